@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.22)
+project(numoe LANGUAGES C CXX)
+
+option(NUMOE_TESTS "Build the tests" OFF)
+option(NUMOE_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
+
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+
+# A folder is a library of all its sources. It may include only the folders that it links.
+function(numoe_folder name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/launch/main.cpp$")
+  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(FILTER sources EXCLUDE REGEX "/kernels/avx2/")
+  endif()
+  add_library(numoe_${name} STATIC ${sources})
+  target_include_directories(numoe_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(numoe_${name} ${ARGN})
+endfunction()
+
+numoe_folder(base PUBLIC spdlog::spdlog Threads::Threads)
+numoe_folder(kernels PUBLIC numoe_base)
+numoe_folder(comm PUBLIC numoe_base numoe_control PRIVATE MPI::MPI_C)
+numoe_folder(node PUBLIC numoe_base PRIVATE PkgConfig::hwloc PkgConfig::numa)
+numoe_folder(engine PUBLIC numoe_comm numoe_node numoe_kernels)
+numoe_folder(coordinator PUBLIC numoe_engine PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
+numoe_folder(launch PUBLIC numoe_coordinator
+             PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
+
+# The headers are MPI's C interface; the mpirun is the one that belongs to them.
+target_compile_definitions(numoe_comm PRIVATE OMPI_SKIP_MPICXX NUMOE_MPIRUN="${MPIEXEC_EXECUTABLE}")
+
+# Only these files get newer instructions, so the binary starts on any x86-64 CPU.
+file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.cpp)
+set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c;-mtune=haswell;-O3")
+
+add_executable(numoe launch/main.cpp)
+target_link_libraries(numoe PRIVATE numoe_launch)
+
+if(NUMOE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace numoe {
+
+/// Two 64-byte lines, because CPUs prefetch them in pairs.
+inline constexpr size_t kFalseSharingBytes = 128;
+
+/// How long a wait spins before it sleeps.
+using SpinTime = std::chrono::microseconds;
+
+/// Outlasts the gaps within a step and between two tokens, so only an idle rank sleeps.
+inline constexpr SpinTime kSpinOnOwnCpu{5000};
+/// On a shared CPU, spinning only delays the thread that is waited for.
+inline constexpr SpinTime kSpinOnSharedCpu{0};
+
+/// A rising count that others wait on. It works between processes too, when placed in shared memory.
+class alignas(kFalseSharingBytes) Counter {
+ public:
+  [[nodiscard]] uint32_t value() const { return value_.load(std::memory_order_acquire); }
+
+  /// Publishes all earlier writes to whoever sees the new count.
+  void add(uint32_t amount);
+
+  /// The count may wrap around, as long as it stays within 2^31 of `target`.
+  [[nodiscard]] bool has_reached(uint32_t target) const { return has_reached(value(), target); }
+  void wait_until(uint32_t target, SpinTime spin);
+
+ private:
+  static bool has_reached(uint32_t value, uint32_t target) {
+    return static_cast<int32_t>(value - target) >= 0;
+  }
+
+  std::atomic<uint32_t> value_{0};
+  std::atomic<uint32_t> sleepers_{0};
+};
+
+}  // namespace numoe

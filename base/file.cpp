@@ -1,0 +1,138 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace numoe {
+namespace {
+
+namespace fs = std::filesystem;
+
+int open_flags(File::Mode mode) {
+  if (mode == File::Mode::kRead) return O_RDONLY;
+  return O_CREAT | (mode == File::Mode::kAppend ? O_RDWR | O_APPEND : O_WRONLY | O_TRUNC);
+}
+
+}  // namespace
+
+File::File(fs::path path, Mode mode) : path_(std::move(path)) {
+  std::error_code ignored;
+  if (fs::is_directory(path_, ignored))
+    throw Error("'{}' is a folder; give the path of a file", path_.string());
+  descriptor_ = open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) {
+    const std::string reason = errno_text();
+    throw Error("cannot open '{}': {}; check the path and its permissions", path_.string(), reason);
+  }
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+uint64_t File::size() const {
+  struct stat status {};
+  fstat(descriptor_, &status);
+  return static_cast<uint64_t>(status.st_size);
+}
+
+void File::read_at(uint64_t offset, std::span<std::byte> into) const {
+  while (!into.empty()) {
+    const ssize_t got = pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) {
+      const std::string reason = got == 0 ? "the file ends there" : errno_text();
+      throw Error("cannot read '{}' at byte {}: {}; copy or download it again", path_.string(), offset,
+                  reason);
+    }
+    offset += static_cast<uint64_t>(got);
+    into = into.subspan(static_cast<size_t>(got));
+  }
+}
+
+std::string File::read_to_end(size_t most_bytes) {
+  std::string text;
+  std::array<char, 65536> chunk{};
+  while (const ssize_t got = read(descriptor_, chunk.data(), chunk.size())) {
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) {
+      const std::string reason = errno_text();
+      throw Error("cannot read '{}': {}; check the file and its disk", path_.string(), reason);
+    }
+    text.append(chunk.data(), static_cast<size_t>(got));
+    if (text.size() > most_bytes) {
+      throw Error("'{}' is longer than the limit of {}; check that it is the right file", path_.string(),
+                  format_bytes(most_bytes));
+    }
+  }
+  return text;
+}
+
+void File::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_to_write();
+    bytes = bytes.subspan(static_cast<size_t>(written));
+  }
+}
+
+void File::clear() {
+  if (ftruncate(descriptor_, 0) != 0) fail_to_write();
+}
+
+void File::flush_to_disk() {
+  if (fsync(descriptor_) != 0) fail_to_write();
+}
+
+bool File::try_lock() { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+void File::fail_to_write() const {
+  const std::string reason = errno_text();
+  throw Error("cannot write '{}': {}; free some space or choose another place", path_.string(), reason);
+}
+
+File open_draft(const fs::path& path, uint64_t size) {
+  // Renaming the draft over a device or a folder would replace it.
+  if (fs::exists(path) && !fs::is_regular_file(path)) {
+    throw Error("'{}' is not a plain file; give the path of a file to write", path.string());
+  }
+  File draft(fs::path(path) += ".partial", File::Mode::kAppend);
+  if (!draft.try_lock()) throw Error("another process is writing '{}'; wait for it to finish", path.string());
+  const uint64_t room = fs::space(draft.path()).available + draft.size();
+  if (size > room) {
+    if (draft.size() == 0) fs::remove(draft.path());
+    throw Error("'{}' needs {}, but its disk has {} free; free some space or choose another place",
+                path.string(), format_bytes(size), format_bytes(room));
+  }
+  return draft;
+}
+
+PendingFile::PendingFile(fs::path path, uint64_t size)
+    : path_(std::move(path)), draft_(open_draft(path_, size)) {
+  draft_.clear();
+}
+
+PendingFile::~PendingFile() {
+  std::error_code ignored;
+  if (!committed_) fs::remove(draft_.path(), ignored);
+}
+
+void PendingFile::commit() {
+  draft_.flush_to_disk();
+  fs::rename(draft_.path(), path_);
+  committed_ = true;
+}
+
+}  // namespace numoe

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace numoe {
+
+inline constexpr uint64_t kKiB = 1024;
+inline constexpr uint64_t kMiB = kKiB * kKiB;
+inline constexpr uint64_t kGiB = kMiB * kKiB;
+
+inline std::string format_bytes(uint64_t bytes) {
+  const auto value = static_cast<double>(bytes);
+  if (bytes >= kGiB) return fmt::format("{:.2f} GiB", value / kGiB);
+  if (bytes >= kMiB) return fmt::format("{:.1f} MiB", value / kMiB);
+  if (bytes >= kKiB) return fmt::format("{:.1f} KiB", value / kKiB);
+  return fmt::format("{} bytes", bytes);
+}
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace numoe

@@ -1,0 +1,29 @@
+# Everything comes from the distribution; scripts/lib/packages.sh names the packages.
+find_package(Threads REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(Protobuf REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
+pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+# Newer Protobuf needs Abseil, which CMake's own module does not link.
+pkg_check_modules(protobuf_lite REQUIRED IMPORTED_TARGET protobuf-lite)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${generated}/comm/control.pb.cc ${generated}/comm/control.pb.h
+  COMMAND protobuf::protoc --cpp_out=${generated} comm/control.proto
+  DEPENDS comm/control.proto
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  VERBATIM)
+add_library(numoe_control STATIC ${generated}/comm/control.pb.cc)
+target_include_directories(numoe_control SYSTEM PUBLIC ${generated})
+target_link_libraries(numoe_control PUBLIC PkgConfig::protobuf_lite)
+target_compile_options(numoe_control PRIVATE -w)

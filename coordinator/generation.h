@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/function_ref.h"
+#include "coordinator/sampler.h"
+#include "coordinator/sequence.h"
+
+namespace numoe::coordinator {
+
+struct GenerationRequest {
+  std::vector<Token> prompt;  ///< Not empty.
+  size_t most_tokens;         ///< They and the prompt, less the last of them, must fit the context.
+  SamplingOptions sampling;
+  std::span<const Token> stop_tokens;
+  bool forbid_stop = false;  ///< Stop tokens are then never sampled.
+};
+
+struct GenerationResult {
+  size_t tokens = 0;  ///< With the stop token.
+  bool stopped = false;
+  double prompt_seconds = 0;
+  double generation_seconds = 0;  ///< From the first token to the last.
+};
+
+/// Continues a prompt. For each token, `on_logits` sees the model's own logits, then `on_token` the choice.
+GenerationResult generate(Sequence& sequence, const GenerationRequest& request,
+                          FunctionRef<void(std::span<const float>)> on_logits,
+                          FunctionRef<void(Token)> on_token);
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,114 @@
+// Byte-level BPE: text is cut into pieces by patterns, and each piece's bytes merge in the order of a list.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "coordinator/tokenizer/pair_merger.h"
+#include "coordinator/tokenizer/pre_tokenizers.h"
+#include "coordinator/tokenizer/scheme.h"
+#include "coordinator/tokenizer/splitter.h"
+#include "coordinator/tokenizer/unicode.h"
+
+namespace numoe::coordinator {
+namespace {
+
+const PreTokenizer& pre_tokenizer_of(const gguf::Metadata& metadata) {
+  const auto& name = metadata.get<std::string>("tokenizer.ggml.pre");
+  std::vector<std::string_view> known;
+  for (const PreTokenizer& candidate : pre_tokenizers()) {
+    if (std::ranges::count(candidate.names, name) != 0) return candidate;
+    known.insert(known.end(), candidate.names.begin(), candidate.names.end());
+  }
+  metadata.reject("tokenizer.ggml.pre",
+                  fmt::format("is '{}', and numoe knows only {}", name, fmt::join(known, ", ")));
+}
+
+uint64_t pair_key(Token left, Token right) { return uint64_t{left} << 32 | right; }
+
+class BytePairs final : public Scheme {
+ public:
+  BytePairs(const gguf::Metadata& metadata, const TokenTable& table)
+      : table_(table), pre_(pre_tokenizer_of(metadata)) {
+    for (const std::string_view pattern : pre_.patterns) splitters_.emplace_back(pattern);
+    for (size_t byte = 0; byte < symbols_.size(); ++byte) {
+      symbols_[byte] = byte_level_symbol(static_cast<unsigned char>(byte));
+      byte_tokens_[byte] = table.find(symbols_[byte]).value_or(kNoToken);
+      bytes_.emplace(symbols_[byte], static_cast<char>(byte));
+    }
+    for (const std::string& merge : metadata.get<std::vector<std::string>>("tokenizer.ggml.merges"))
+      add_merge(merge);
+  }
+
+  void encode(std::string_view text, std::vector<Token>& tokens) const override {
+    if (pre_.composes) return split(to_nfc(text), 0, tokens);
+    split(text, 0, tokens);
+  }
+
+  [[nodiscard]] std::string decode(Token token) const override {
+    std::string bytes;
+    for (std::string_view rest = table_.spelling(token); !rest.empty();) {
+      const std::string_view character = first_character(rest);
+      const auto byte = bytes_.find(character);
+      bytes += byte == bytes_.end() ? character : std::string_view(&byte->second, 1);
+      rest.remove_prefix(character.size());
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] bool adds_bos() const override { return pre_.adds_bos; }
+
+ private:
+  void add_merge(const std::string& merge) {
+    const size_t space = merge.find(' ', 1);
+    if (space == std::string::npos) return;
+    const std::string left = merge.substr(0, space);
+    const std::string right = merge.substr(space + 1);
+    const std::array tokens{table_.find(left), table_.find(right), table_.find(left + right)};
+    if (tokens[0] && tokens[1] && tokens[2]) {
+      merges_.emplace(pair_key(*tokens[0], *tokens[1]),
+                      Merge{static_cast<double>(merges_.size()), *tokens[2]});
+    }
+  }
+
+  void split(std::string_view text, size_t level, std::vector<Token>& tokens) const {
+    if (level == splitters_.size()) return encode_piece(text, tokens);
+    splitters_[level].split(text, [&](std::string_view piece) { split(piece, level + 1, tokens); });
+  }
+
+  void encode_piece(std::string_view piece, std::vector<Token>& tokens) const {
+    if (pre_.whole_pieces) {
+      std::string spelling;
+      for (const char byte : piece) spelling += symbols_[static_cast<unsigned char>(byte)];
+      if (const auto whole = table_.find_normal(spelling)) return tokens.push_back(*whole);
+    }
+    std::vector<Symbol> symbols;
+    for (size_t i = 0; i < piece.size(); ++i) {
+      // Some vocabularies lack a few control bytes, and their own tokenizers drop these.
+      const Token token = byte_tokens_[static_cast<unsigned char>(piece[i])];
+      if (token != kNoToken) symbols.push_back({piece.substr(i, 1), token});
+    }
+    merge_pairs(symbols, [&](const Symbol& left, const Symbol& right) {
+      const auto found = merges_.find(pair_key(left.token, right.token));
+      return found == merges_.end() ? std::nullopt : std::optional(found->second);
+    });
+    for (const Symbol& symbol : symbols) tokens.push_back(symbol.token);
+  }
+
+  const TokenTable& table_;
+  const PreTokenizer& pre_;
+  std::vector<Splitter> splitters_;
+  std::array<std::string, 256> symbols_;
+  std::array<Token, 256> byte_tokens_{};
+  std::unordered_map<std::string_view, char> bytes_;
+  std::unordered_map<uint64_t, Merge> merges_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scheme> make_byte_pairs(const gguf::Metadata& metadata, const TokenTable& table) {
+  return std::make_unique<BytePairs>(metadata, table);
+}
+
+}  // namespace numoe::coordinator

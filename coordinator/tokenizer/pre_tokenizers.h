@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+namespace numoe::coordinator {
+
+/// How a byte-level tokenizer prepares text. A GGUF file gives only its name.
+struct PreTokenizer {
+  std::vector<std::string_view> names;     ///< We write the first.
+  std::vector<std::string_view> patterns;  ///< Each splits the pieces of the one before.
+  bool whole_pieces = false;               ///< A piece that is a token is taken without merging.
+  bool composes = false;                   ///< Text is put into Unicode's NFC first.
+  bool adds_bos = false;                   ///< If the file does not say.
+};
+
+inline constexpr std::string_view kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view kDigitPattern = R"(\p{N})";
+
+const std::vector<PreTokenizer>& pre_tokenizers();
+
+}  // namespace numoe::coordinator

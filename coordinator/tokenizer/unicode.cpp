@@ -1,0 +1,64 @@
+#include "coordinator/tokenizer/unicode.h"
+
+#include <utf8proc.h>
+
+#include <array>
+#include <memory>
+
+#include "base/error.h"
+
+namespace numoe::coordinator {
+namespace {
+
+const utf8proc_uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+/// Negative if the text does not start with a UTF-8 character.
+utf8proc_ssize_t first_length(std::string_view text) {
+  utf8proc_int32_t code_point = 0;
+  return utf8proc_iterate(bytes_of(text), std::ssize(text), &code_point);
+}
+
+bool is_printable(unsigned byte) { return (byte >= '!' && byte <= '~') || (byte >= 0xA1 && byte != 0xAD); }
+
+}  // namespace
+
+void require_utf8(std::string_view text, std::string_view source) {
+  for (size_t at = 0; at < text.size();) {
+    const utf8proc_ssize_t length = first_length(text.substr(at));
+    if (length < 0) {
+      throw Error("{} is not UTF-8: byte {} is 0x{:02X}; save it as UTF-8, or convert it with iconv", source,
+                  at, bytes_of(text)[at]);
+    }
+    at += static_cast<size_t>(length);
+  }
+}
+
+std::string_view first_character(std::string_view text) {
+  return text.substr(0, static_cast<size_t>(std::max<utf8proc_ssize_t>(1, first_length(text))));
+}
+
+std::string to_nfc(std::string_view text) {
+  utf8proc_uint8_t* composed = nullptr;
+  const utf8proc_ssize_t length =
+      utf8proc_map(bytes_of(text), std::ssize(text), &composed,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  if (length < 0) throw Error("cannot normalise the text: {}", utf8proc_errmsg(length));
+  const std::unique_ptr<void, void (*)(void*)> owner(composed, std::free);
+  return {composed, composed + length};
+}
+
+std::string byte_level_symbol(unsigned char byte) {
+  // The bytes that are not printable take the code points from 256 up, in order.
+  utf8proc_int32_t code_point = byte;
+  if (!is_printable(byte)) {
+    code_point = 256;
+    for (unsigned lower = 0; lower < byte; ++lower) code_point += is_printable(lower) ? 0 : 1;
+  }
+  std::array<utf8proc_uint8_t, 4> encoded{};
+  const utf8proc_ssize_t length = utf8proc_encode_char(code_point, encoded.data());
+  return {encoded.begin(), encoded.begin() + length};
+}
+
+}  // namespace numoe::coordinator

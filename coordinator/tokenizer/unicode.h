@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace numoe::coordinator {
+
+/// Throws an Error that names `source` and the first bad byte.
+void require_utf8(std::string_view text, std::string_view source);
+
+/// The first character's bytes; one byte if they are not UTF-8. Requires some text.
+std::string_view first_character(std::string_view text);
+
+/// Unicode's composed normal form. Requires UTF-8.
+std::string to_nfc(std::string_view text);
+
+/// The printable character that stands for a byte in a byte-level vocabulary.
+std::string byte_level_symbol(unsigned char byte);
+
+}  // namespace numoe::coordinator

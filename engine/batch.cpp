@@ -1,0 +1,64 @@
+#include "engine/batch.h"
+
+#include "base/error.h"
+#include "comm/control.pb.h"
+
+namespace numoe::engine {
+namespace {
+
+size_t length_of(const control::Step::Run& run) { return static_cast<size_t>(run.tokens_size()); }
+
+}  // namespace
+
+Batch::Batch(size_t most_tokens, size_t vocabulary_size, PageTable pages)
+    : most_tokens_(most_tokens), vocabulary_size_(vocabulary_size), pages_(std::move(pages)) {
+  tokens_.reserve(most_tokens);
+  runs_.reserve(pages_.sequence_count());
+  outputs_.reserve(most_tokens);
+}
+
+void Batch::check(const control::Step& step) const {
+  size_t tokens = 0;
+  size_t positions = pages_.positions_in_use();
+  for (const auto& run : step.runs()) {
+    const size_t sequence = run.sequence();
+    if (sequence >= pages_.sequence_count() ||
+        std::ranges::count(step.runs(), sequence, &control::Step::Run::sequence) > 1) {
+      throw Error("a step names sequence {} twice, or it is not one of the {} loaded", sequence,
+                  pages_.sequence_count());
+    }
+    if (run.position() > pages_.length(sequence) || run.outputs() > length_of(run)) {
+      throw Error("sequence {} has {} tokens, so a step cannot add {} at position {} with {} outputs",
+                  sequence, pages_.length(sequence), length_of(run), run.position(), run.outputs());
+    }
+    for (const uint32_t token : run.tokens()) {
+      if (token >= vocabulary_size_)
+        throw Error("token {} is outside the vocabulary of {}", token, vocabulary_size_);
+    }
+    tokens += length_of(run);
+    positions += run.position() + length_of(run) - pages_.length(sequence);
+  }
+  if (tokens > most_tokens_)
+    throw Error("a step of {} tokens exceeds the limit of {}; raise -ub", tokens, most_tokens_);
+  if (positions > pages_.context())
+    throw Error("{} tokens exceed the context of {}; raise -c", positions, pages_.context());
+}
+
+void Batch::assign(const control::Step& step) {
+  ++serial_;
+  tokens_.clear();
+  runs_.clear();
+  outputs_.clear();
+  // All shrink before any grows, since one run may need the pages that another gives up.
+  for (const auto& run : step.runs()) pages_.resize(run.sequence(), run.position());
+  for (const auto& run : step.runs()) {
+    pages_.resize(run.sequence(), run.position() + length_of(run));
+    const Range tokens{tokens_.size(), tokens_.size() + length_of(run)};
+    size_t position = run.position();
+    for (const uint32_t id : run.tokens()) tokens_.push_back({id, position++, pages_.pages(run.sequence())});
+    for (size_t token = tokens.end - run.outputs(); token < tokens.end; ++token) outputs_.push_back(token);
+    runs_.push_back(tokens);
+  }
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "engine/pass.h"
+#include "kernels/vector_math.h"
+
+namespace numoe::engine {
+
+struct RmsNorm {
+  std::span<const float> weight;
+  float epsilon;
+
+  /// Each lead repeats it, which is cheaper than an exchange. Returns the first rows of `out`.
+  [[nodiscard]] Rows apply(const Pass& pass, Rows input, Rows out) const {
+    if (pass.is_lead) {
+      pass.pool.for_each(input.count, input.width, [&](size_t row) {
+        kernels::rms_norm(input[row].data(), weight, epsilon, out[row].data());
+      });
+    }
+    return out.first(input.count);
+  }
+};
+
+}  // namespace numoe::engine

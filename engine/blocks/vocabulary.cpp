@@ -1,0 +1,51 @@
+#include "engine/blocks/vocabulary.h"
+
+namespace numoe::engine {
+
+Vocabulary::Vocabulary(const Weights& weights, size_t width)
+    : by_owner_(weights.plan().ranks, weights.workspace().step_tokens()) {
+  const Plan& plan = weights.plan();
+  const size_t tokens = weights.shape("token_embd").extents[1];
+  token_rows_ = plan.rows_over_all(tokens);
+  all_looked_up_ = plan.whole_on_leads(weights.workspace().step_tokens());
+  looked_up_by_rank_.resize(plan.ranks);
+  input_has_ = plan.whole_on_coordinator(width);
+  input_needs_ = plan.whole_on_followers(width);
+  all_logits_ = plan.whole_on_coordinator(tokens);
+  embedding_ = weights.matrix({"token_embd", width, tokens}, token_rows_);
+  output_ = weights.has("output") ? weights.matrix({"output", width, tokens}, token_rows_) : embedding_;
+  looked_up_ = weights.workspace().rows("vocabulary.looked_up", width);
+  logits_ = weights.workspace().rows("vocabulary.logits", tokens);
+}
+
+void Vocabulary::embed(const Pass& pass, float scale, Rows out) {
+  const std::span<const Batch::Token> tokens = pass.batch.tokens();
+  by_owner_.sort(tokens.size(), [&](size_t token) {
+    const auto owner =
+        std::ranges::find_if(token_rows_, [&](Range rows) { return rows.contains(tokens[token].id); });
+    return static_cast<size_t>(owner - token_rows_.begin());
+  });
+  for (size_t rank = 0; rank < token_rows_.size(); ++rank)
+    looked_up_by_rank_[rank] = by_owner_.slots_of_key(rank);
+
+  pass.pool.for_each(tokens.size(), out.width, [&](size_t token) {
+    if (embedding_.rows.contains(tokens[token].id))
+      embedding_.read_row(tokens[token].id, looked_up_[by_owner_.slot_of(token)]);
+  });
+  pass.exchange({looked_up_.by_rows(looked_up_by_rank_, all_looked_up_)});
+  if (!pass.is_lead) return;
+  pass.pool.for_each(tokens.size(), out.width, [&](size_t token) {
+    std::ranges::transform(looked_up_[by_owner_.slot_of(token)], out[token].begin(),
+                           [&](float value) { return value * scale; });
+  });
+}
+
+Rows Vocabulary::logits(const Pass& pass, Rows input) const {
+  const Rows logits = logits_.first(input.count);
+  pass.exchange({input.by_columns(input_has_, input_needs_)});
+  pass.multiply({{&output_, input, logits}});
+  pass.exchange({logits.by_columns(token_rows_, all_logits_)});
+  return logits;
+}
+
+}  // namespace numoe::engine

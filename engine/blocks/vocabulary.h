@@ -1,0 +1,37 @@
+#pragma once
+
+#include "engine/compute/buckets.h"
+#include "engine/load/weights.h"
+#include "engine/pass.h"
+
+namespace numoe::engine {
+
+/// The two ends of a model: the token embedding and the output matrix. Both are sliced by token over all
+/// ranks, and a model that ties them stores the matrix once.
+class Vocabulary {
+ public:
+  Vocabulary(const Weights& weights, size_t width);
+
+  [[nodiscard]] size_t size() const { return logits_.width; }
+
+  /// Writes each token's embedding, times `scale`, to `out` on the leads.
+  void embed(const Pass& pass, float scale, Rows out);
+
+  /// The input is whole on the leads, and the logits on the coordinator.
+  [[nodiscard]] Rows logits(const Pass& pass, Rows input) const;
+
+ private:
+  Shares token_rows_;
+  Shares all_looked_up_;
+  Shares looked_up_by_rank_;
+  Shares input_has_;
+  Shares input_needs_;
+  Shares all_logits_;
+  Matrix embedding_;
+  Matrix output_;
+  Buckets by_owner_;
+  Rows looked_up_;
+  Rows logits_;
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace numoe::engine {
+
+/// Deals the cache's pages, one block of positions each, to sequences. Every rank keeps a table of its own,
+/// and they stay equal because they see the same steps.
+class PageTable {
+ public:
+  /// Has room for any sequences whose lengths add up to at most `context`.
+  PageTable(size_t context, size_t sequences);
+
+  [[nodiscard]] size_t context() const { return context_; }
+  [[nodiscard]] size_t page_count() const { return page_count_; }
+  [[nodiscard]] size_t sequence_count() const { return sequences_.size(); }
+  [[nodiscard]] size_t positions_in_use() const { return positions_in_use_; }
+  [[nodiscard]] size_t length(size_t sequence) const { return sequences_[sequence].length; }
+  [[nodiscard]] std::span<const uint32_t> pages(size_t sequence) const { return sequences_[sequence].pages; }
+
+  /// Requires room.
+  void resize(size_t sequence, size_t length);
+
+ private:
+  struct Sequence {
+    size_t length = 0;
+    std::vector<uint32_t> pages;
+  };
+
+  size_t context_;
+  size_t page_count_;
+  size_t positions_in_use_ = 0;
+  uint32_t first_fresh_page_ = 0;
+  std::vector<uint32_t> returned_pages_;  ///< Reused first, since a fresh page costs memory.
+  std::vector<Sequence> sequences_;
+};
+
+}  // namespace numoe::engine

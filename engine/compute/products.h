@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/compute/matrix.h"
+#include "engine/compute/rows.h"
+#include "node/arena.h"
+#include "node/thread_pool.h"
+
+namespace numoe::engine {
+
+/// Row i of `output` gets weights · (row i of `input`), in the columns of the weights' owned rows.
+struct Product {
+  const Matrix* weights;
+  Rows input;
+  Rows output;
+  const Matrix* up = nullptr;       ///< If set, the output is silu(weights · input) ⊙ (up · input).
+  const uint32_t* picks = nullptr;  ///< If set, row i of the output is made from row picks[i] of the input.
+};
+
+/// Runs matrix products that don't depend on each other as one job, so that threads meet once for all.
+class Products {
+ public:
+  /// No job may have more than `most_products`, nor more than `most_input_bytes` of different inputs.
+  Products(const kernels::KernelSet& kernels, node::ThreadPool& pool, node::Arena& scratch,
+           size_t most_products, size_t most_input_bytes);
+
+  void add(const Product& product);
+  /// Computes what was added, and forgets it.
+  void run();
+
+ private:
+  /// Input rows in the form that a kernel reads.
+  struct Operand {
+    const std::byte* data;
+    size_t stride;
+  };
+  struct Encoding {
+    const kernels::Encoder* encoder;
+    Rows source;
+    std::byte* data;
+    size_t stride;
+    size_t first_row;  ///< Counted over all encodings.
+  };
+  struct Entry {
+    Product product;
+    Operand input;
+    Operand up_input;
+    size_t token_chunks = 0;
+    size_t task_rows = 0;
+    size_t first_task = 0;
+  };
+
+  Operand operand_for(const Matrix& weights, const Rows& input);
+  void encode_inputs();
+  size_t divide_into_tasks();
+  void run_task(const Entry& entry, size_t task, size_t thread) const;
+  void multiply(const Matrix& weights, Range rows, Operand input, const uint32_t* picks, Range tokens,
+                Rows out) const;
+
+  const kernels::KernelSet& kernels_;
+  node::ThreadPool& pool_;
+  std::span<std::byte> encoded_;
+  size_t encoded_bytes_ = 0;
+  size_t encoded_rows_ = 0;
+  std::span<float> up_values_;
+  std::vector<Encoding> encodings_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,23 @@
+// GLM-4.5, 4.5-Air, 4.6 and 4.7: a few dense layers, then sigmoid-routed experts beside a shared one.
+
+#include "engine/blocks/grouped_attention.h"
+#include "engine/blocks/routed_experts.h"
+#include "engine/blocks/transformer.h"
+
+namespace numoe::engine {
+
+Transformer glm4moe(const Keys& keys, const Weights& weights) {
+  const auto model = TransformerConfig::read(keys);
+  const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kHalfSplit);
+  const auto router = RouterConfig::read(keys, Score::kSigmoid);
+  const size_t dense_layers = keys.count("leading_dense_block_count");
+  return {weights, model, [&](const Weights& layer, size_t index) {
+            return Layer{.attention_norm = model.norm(layer, "attn_norm"),
+                         .attention = make_block<GroupedAttention>(layer, attention),
+                         .ffn_norm = model.norm(layer, "post_attention_norm"),
+                         .ffn = index < dense_layers ? make_block<GatedFfn>(layer, model.width)
+                                                     : make_block<RoutedExperts>(layer, router)};
+          }};
+}
+
+}  // namespace numoe::engine

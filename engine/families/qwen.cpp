@@ -1,0 +1,18 @@
+// The dense Qwen models. Qwen2 has Q, K and V biases and Qwen3 has Q/K norms, which the tensors show.
+
+#include "engine/blocks/gated_ffn.h"
+#include "engine/blocks/grouped_attention.h"
+#include "engine/blocks/transformer.h"
+
+namespace numoe::engine {
+
+Transformer qwen(const Keys& keys, const Weights& weights) {
+  const auto model = TransformerConfig::read(keys);
+  const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kHalfSplit);
+  return {weights, model, [&](const Weights& layer, size_t /*index*/) {
+            return plain_layer(model, layer, make_block<GroupedAttention>(layer, attention),
+                               make_block<GatedFfn>(layer, model.width));
+          }};
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "base/file.h"
+#include "engine/gguf/format.h"
+#include "engine/gguf/metadata.h"
+
+namespace numoe::gguf {
+
+/// All of one GGUF file but the tensors' data.
+struct Header {
+  Metadata metadata;
+  std::vector<TensorInfo> tensors;
+};
+
+/// Checks the structure, and that every tensor lies inside the file.
+Header read_header(const File& file);
+
+}  // namespace numoe::gguf

@@ -1,0 +1,68 @@
+#include "engine/handshake.h"
+
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "comm/control.pb.h"
+#include "comm/messages.h"
+#include "comm/mpirun.h"
+
+namespace numoe::engine {
+namespace {
+
+using control::Hello;
+
+Hello introduce(const node::CpuList& permitted) {
+  utsname system{};
+  uname(&system);
+  Hello hello;
+  hello.set_host(system.nodename);
+  hello.mutable_permitted_cpus()->Add(permitted.begin(), permitted.end());
+  for (const kernels::InstructionSet& set : kernels::supported_instruction_sets())
+    hello.add_instruction_sets(std::string(set.name));
+  return hello;
+}
+
+/// All ranks must run the same arithmetic, since each repeats the norms and the choice of experts.
+kernels::InstructionSet common_instruction_set(const std::vector<Hello>& hellos, const std::string& wanted) {
+  std::vector<std::string_view> common;
+  for (const kernels::InstructionSet& set : kernels::supported_instruction_sets()) {
+    const auto has_it = [&](const Hello& hello) {
+      return std::ranges::count(hello.instruction_sets(), set.name) != 0;
+    };
+    if (!std::ranges::all_of(hellos, has_it)) continue;
+    if (wanted.empty() || wanted == set.name) return set;
+    common.push_back(set.name);
+  }
+  throw Error("the ranks cannot run '{}' kernels; give --kernels one of: {}", wanted,
+              fmt::join(common, ", "));
+}
+
+}  // namespace
+
+node::CpuList permitted_cpus(const node::Machine& machine) {
+  return machine.cpus_of_process(comm::bound_by_mpirun_default() ? getppid() : getpid());
+}
+
+Agreement shake_hands(comm::Group& group, const node::Machine& machine, const node::CpuList& permitted,
+                      const control::Load& load) {
+  const Hello own = introduce(permitted);
+  const std::vector<Hello> hellos = comm::all_gather(group, own);
+
+  std::vector<node::CpuList> neighbours;
+  size_t own_index = 0;
+  for (size_t rank = 0; rank < hellos.size(); ++rank) {
+    if (hellos[rank].host() != own.host()) continue;
+    if (rank == group.rank()) own_index = neighbours.size();
+    neighbours.emplace_back(hellos[rank].permitted_cpus().begin(), hellos[rank].permitted_cpus().end());
+  }
+  const node::Topology topology = machine.topology();
+  Agreement agreement{own.host(),
+                      node::assign_seats(topology, neighbours, load.threads_per_host())[own_index], 0,
+                      common_instruction_set(hellos, load.instruction_set())};
+  for (const unsigned node : agreement.seat.nodes) agreement.node_bytes += topology.node_bytes.at(node);
+  return agreement;
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,157 @@
+#include "engine/load/weight_loader.h"
+
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/progress.h"
+
+namespace numoe::engine {
+namespace {
+
+using kernels::kPanelRows;
+
+/// Large enough for a disk, and for threads seldom to fault in the same huge page.
+constexpr size_t kChunkBytes = 4 * kMiB;
+
+const kernels::WeightFormat& format_of(const gguf::TensorInfo& tensor) {
+  return *kernels::find_weight_format(tensor.type->name);
+}
+
+std::string describe(const gguf::Shape& shape) {
+  return fmt::format("[{}]", fmt::join(std::span(shape.extents).first(shape.dimensions()), ", "));
+}
+
+void refuse_types_without_kernels(const gguf::ModelFile& file) {
+  std::map<std::string_view, std::string> examples;
+  for (const auto& [name, tensor] : file.tensors()) {
+    if (kernels::find_weight_format(tensor.type->name) == nullptr) {
+      examples.emplace(tensor.type->name, fmt::format("{} (tensor '{}')", tensor.type->name, name));
+    }
+  }
+  if (examples.empty()) return;
+  std::vector<std::string_view> refused;
+  std::vector<std::string_view> known;
+  for (const auto& [type, example] : examples) refused.push_back(example);
+  for (const kernels::WeightFormat* format : kernels::kWeightFormats) known.push_back(format->name);
+  throw Error("'{}' has weight types that numoe does not run: {}; use a file with only {}", file.name(),
+              fmt::join(refused, ", "), fmt::join(known, ", "));
+}
+
+}  // namespace
+
+WeightLoader::WeightLoader(const gguf::ModelFile& file, node::Arena& memory) : file_(file), memory_(memory) {
+  refuse_types_without_kernels(file);
+}
+
+const gguf::TensorInfo& WeightLoader::find(const std::string& name) const {
+  if (!has(name))
+    throw Error("'{}' has no tensor '{}'; download or convert the model again", file_.name(), name);
+  return file_.tensors().at(name);
+}
+
+const gguf::TensorInfo& WeightLoader::claim(const std::string& name, const gguf::Shape& shape) {
+  const gguf::TensorInfo& tensor = find(name);
+  if (tensor.shape != shape) {
+    throw Error(
+        "'{}': tensor '{}' has the shape {}, but the model's keys call for {}; download or convert the model "
+        "again",
+        file_.name(), name, describe(tensor.shape), describe(shape));
+  }
+  claimed_.insert(name);
+  return tensor;
+}
+
+std::span<const float> WeightLoader::read_vector(const std::string& name, size_t size) {
+  const gguf::TensorInfo& tensor = claim(name, size);
+  const kernels::WeightFormat& format = format_of(tensor);
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+  std::vector<Line> panel(ceil_div(format.panel_bytes(size), sizeof(Line)));
+  std::vector<std::byte> buffer;
+  read_chunk({&tensor, {0, 1}, reinterpret_cast<std::byte*>(panel.data())}, buffer);
+  const std::span<float> values = memory_.allocate<float>(size);
+  format.unpack_row(reinterpret_cast<std::byte*>(panel.data()), 0, values);
+  return values;
+}
+
+Matrix WeightLoader::reserve_matrix(const gguf::TensorInfo& tensor, size_t first_row, Range own_rows) {
+  const kernels::WeightFormat& format = format_of(tensor);
+  const size_t panel_bytes = format.panel_bytes(tensor.shape.depth());
+  const size_t panel_count = ceil_div(own_rows.size(), kPanelRows);
+  std::byte* panels = memory_.allocate<std::byte>(panel_count * panel_bytes).data();
+
+  const Range rows = own_rows.shifted(first_row);
+  const size_t chunk_panels = ceil_div(kChunkBytes, panel_bytes);
+  for (size_t panel = 0; panel < panel_count; panel += chunk_panels) {
+    const Range chunk_rows =
+        Range{panel, panel + chunk_panels}.scaled(kPanelRows).shifted(rows.begin).overlap(rows);
+    chunks_.push_back({&tensor, chunk_rows, panels + panel * panel_bytes});
+  }
+  return {&format, panels, tensor.shape.depth(), own_rows, {}};
+}
+
+void WeightLoader::ignore(const std::string& prefix) {
+  for (auto next = file_.tensors().lower_bound(prefix);
+       next != file_.tensors().end() && next->first.starts_with(prefix); ++next) {
+    claimed_.insert(next->first);
+  }
+}
+
+void WeightLoader::refuse_unclaimed() const {
+  for (const auto& [name, tensor] : file_.tensors()) {
+    if (!claimed_.contains(name)) {
+      throw Error(
+          "'{}' is a variant of its family that numoe does not run: it has a tensor '{}'; use another model",
+          file_.name(), name);
+    }
+  }
+}
+
+void WeightLoader::read_chunk(const Chunk& chunk, std::vector<std::byte>& buffer) const {
+  const gguf::TensorInfo& tensor = *chunk.tensor;
+  const kernels::WeightFormat& format = format_of(tensor);
+  const size_t depth = tensor.shape.depth();
+  const File file = file_.open_shard(tensor);
+  // A panel at a time, so that the rows are still in cache when they are packed.
+  buffer.resize(kPanelRows * tensor.row_bytes());
+  std::byte* panel = chunk.panels;
+  for (size_t first = chunk.rows.begin; first < chunk.rows.end;
+       first += kPanelRows, panel += format.panel_bytes(depth)) {
+    const size_t rows = std::min(kPanelRows, chunk.rows.end - first);
+    file.read_at(tensor.offset + first * tensor.row_bytes(),
+                 std::span(buffer).first(rows * tensor.row_bytes()));
+    for (size_t row = 0; row < rows; ++row)
+      format.pack_row(&buffer[row * tensor.row_bytes()], depth, panel, row);
+  }
+}
+
+void WeightLoader::read_matrices(node::ThreadPool& pool) {
+  const auto bytes_of = [](const Chunk& chunk) { return chunk.rows.size() * chunk.tensor->row_bytes(); };
+  uint64_t total_bytes = 0;
+  for (const Chunk& chunk : chunks_) total_bytes += bytes_of(chunk);
+  std::ranges::sort(chunks_, {}, [](const Chunk& chunk) {
+    return std::tuple(chunk.tensor->shard, chunk.tensor->offset, chunk.rows.begin);
+  });
+
+  Progress progress("loading the coordinator's weights", total_bytes);
+  std::mutex mutex;
+  std::exception_ptr failure;
+  std::vector<std::vector<std::byte>> buffers(pool.size());
+  pool.run(chunks_.size(), [&](size_t index, size_t thread) {
+    try {
+      if (const std::scoped_lock lock(mutex); failure) return;
+      read_chunk(chunks_[index], buffers[thread]);
+      const std::scoped_lock lock(mutex);
+      progress.advance(bytes_of(chunks_[index]));
+    } catch (...) {
+      const std::scoped_lock lock(mutex);
+      failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+  chunks_.clear();
+}
+
+}  // namespace numoe::engine

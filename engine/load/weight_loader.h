@@ -1,0 +1,55 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/compute/matrix.h"
+#include "engine/gguf/model_file.h"
+#include "node/arena.h"
+#include "node/thread_pool.h"
+
+namespace numoe::engine {
+
+/// Reads this rank's rows of a model into its own memory. Matrices are only checked and reserved when they
+/// are asked for, so that a faulty file is refused before the long read.
+class WeightLoader {
+ public:
+  /// Refuses a file with a weight type that has no kernels.
+  WeightLoader(const gguf::ModelFile& file, node::Arena& memory);
+
+  [[nodiscard]] bool has(const std::string& name) const { return file_.tensors().contains(name); }
+
+  /// Throws an Error if it is missing.
+  [[nodiscard]] const gguf::TensorInfo& find(const std::string& name) const;
+  /// Also throws if it has another shape.
+  const gguf::TensorInfo& claim(const std::string& name, const gguf::Shape& shape);
+
+  std::span<const float> read_vector(const std::string& name, size_t size);
+  /// The matrix's row 0 is row `first_row` of the tensor. Its panels are filled by `read_matrices`.
+  Matrix reserve_matrix(const gguf::TensorInfo& tensor, size_t first_row, Range own_rows);
+
+  /// Says that the tensors whose names start so play no part in the forward pass.
+  void ignore(const std::string& prefix);
+  /// A tensor that nothing claimed belongs to a variant of the model that we would run wrongly.
+  void refuse_unclaimed() const;
+
+  void read_matrices(node::ThreadPool& pool);
+
+ private:
+  /// Neighbouring rows that one thread reads and packs at a time.
+  struct Chunk {
+    const gguf::TensorInfo* tensor;
+    Range rows;
+    std::byte* panels;
+  };
+
+  void read_chunk(const Chunk& chunk, std::vector<std::byte>& buffer) const;
+
+  const gguf::ModelFile& file_;
+  node::Arena& memory_;
+  std::set<std::string> claimed_;
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace numoe::engine

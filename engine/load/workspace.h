@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+
+#include "engine/compute/rows.h"
+#include "node/arena.h"
+
+namespace numoe::engine {
+
+/// Hands out the buffers of a forward pass. Layers run one after another, so those that ask for the same
+/// name and size get the same buffer.
+class Workspace {
+ public:
+  Workspace(node::Arena& memory, size_t step_tokens) : memory_(memory), step_tokens_(step_tokens) {}
+
+  /// The most tokens in a step.
+  [[nodiscard]] size_t step_tokens() const { return step_tokens_; }
+
+  template <typename Element>
+  std::span<Element> array(const std::string& name, size_t count) {
+    std::byte*& buffer = buffers_[{name, count * sizeof(Element)}];
+    if (buffer == nullptr) buffer = memory_.allocate<std::byte>(count * sizeof(Element)).data();
+    return {reinterpret_cast<Element*>(buffer), count};
+  }
+
+  Rows rows(const std::string& name, size_t width, size_t rows_per_token = 1) {
+    // An odd number of cache lines, so that the same column of many rows spreads over the cache's sets.
+    constexpr size_t kLineFloats = 16;
+    const size_t stride = (ceil_div(width, kLineFloats) | 1U) * kLineFloats;
+    const size_t count = step_tokens_ * rows_per_token;
+    return {array<float>(name, count * stride).data(), count, width, stride};
+  }
+
+  /// Blocks that put many products into one job say so here.
+  void expect_products(size_t count) { most_products_ = std::max(most_products_, count); }
+  [[nodiscard]] size_t most_products() const { return most_products_; }
+
+ private:
+  node::Arena& memory_;
+  size_t step_tokens_;
+  size_t most_products_ = 8;
+  std::map<std::tuple<std::string, size_t>, std::byte*> buffers_;
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "base/range.h"
+
+namespace numoe::engine {
+
+/// A range for each rank.
+using Shares = std::vector<Range>;
+
+struct HeadShares {
+  Shares query_heads;
+  Shares cached_heads;  ///< The KV heads that a rank's query heads read. Ranks may share one.
+  Shares kv_rows;       ///< The rows of the K and V matrices that it computes. Ranks never share one.
+};
+
+struct ExpertShares {
+  Shares experts;
+  Shares hidden_rows;  ///< Of the gate and up matrices of each of a rank's experts.
+  Shares output_rows;  ///< Of their down matrices.
+};
+
+/// Says which rank owns which rows, heads and experts. Every placement is a Plan, not a code path.
+///
+/// The *leads* are the ranks that keep the residual stream, and so run norms, attention and routing: all of
+/// them, or the coordinator alone. Every rank owns rows of the feed-forward and vocabulary matrices.
+struct Plan {
+  size_t ranks = 1;
+  bool attention_on_coordinator = false;
+  bool whole_experts = false;
+
+  [[nodiscard]] size_t leads() const { return attention_on_coordinator ? 1 : ranks; }
+
+  [[nodiscard]] Shares rows_over_all(size_t rows) const;
+  [[nodiscard]] Shares rows_over_leads(size_t rows) const;
+  [[nodiscard]] HeadShares heads(size_t query_heads, size_t kv_heads, size_t head_size) const;
+  [[nodiscard]] ExpertShares experts(size_t count, size_t hidden_width, size_t output_width) const;
+
+  // Some ranks have, or need, all `count` columns of something, and the others none.
+  [[nodiscard]] Shares whole_on_all(size_t count) const { return whole_on_first(ranks, count); }
+  [[nodiscard]] Shares whole_on_leads(size_t count) const { return whole_on_first(leads(), count); }
+  [[nodiscard]] Shares whole_on_coordinator(size_t count) const { return whole_on_first(1, count); }
+  [[nodiscard]] Shares whole_on_followers(size_t count) const;
+
+ private:
+  [[nodiscard]] Shares whole_on_first(size_t owners, size_t count) const;
+  [[nodiscard]] Shares split_over_first(size_t owners, size_t count, size_t granule) const;
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,132 @@
+#include "engine/rank.h"
+
+#include <optional>
+#include <set>
+
+#include "base/error.h"
+#include "comm/messages.h"
+#include "engine/shard.h"
+
+namespace numoe::engine {
+namespace {
+
+using control::RankReport;
+
+constexpr size_t kControlSlotBytes = 16 * kKiB;
+
+RankReport describe(const Agreement& agreement) {
+  std::set<unsigned> cpus;
+  for (const node::CpuList& thread : agreement.seat.threads) cpus.insert(thread.begin(), thread.end());
+  RankReport report;
+  report.set_host(agreement.host);
+  report.mutable_cpus()->Add(cpus.begin(), cpus.end());
+  report.mutable_nodes()->Add(agreement.seat.nodes.begin(), agreement.seat.nodes.end());
+  report.set_threads(static_cast<uint32_t>(agreement.seat.threads.size()));
+  report.set_shares_cpus(agreement.seat.shares_cpus);
+  report.set_instruction_set(std::string(agreement.instruction_set.name));
+  return report;
+}
+
+}  // namespace
+
+struct Rank::Loaded {
+  std::optional<node::ThreadPool> pool;
+  std::optional<comm::Group> group;
+  std::optional<Shard> shard;
+};
+
+Rank::Rank(const comm::World& world)
+    : world_(world),
+      permitted_cpus_(permitted_cpus(machine_)),
+      control_(world, {.slot_bytes = kControlSlotBytes}) {
+  command_bytes_.reserve(kControlSlotBytes);
+}
+
+Rank::~Rank() = default;
+
+void Rank::send(control::Command command, const google::protobuf::MessageLite& message) {
+  command_bytes_.assign(1, static_cast<char>(command));
+  message.AppendToString(&command_bytes_);
+  control_.broadcast(command_bytes_);
+}
+
+std::vector<RankReport> Rank::load(const control::Load& load) {
+  send(control::LOAD, load);
+  return load_together(load);
+}
+
+Rows Rank::step(const control::Step& step) {
+  if (!loaded_) throw Error("no model is loaded");
+  loaded_->shard->check(step);
+  send(control::STEP, step);
+  return loaded_->shard->run(step);
+}
+
+void Rank::shut_down(int exit_status) {
+  control::ShutDown message;
+  message.set_exit_status(exit_status);
+  send(control::SHUT_DOWN, message);
+}
+
+int Rank::follow() {
+  control::Load load;
+  control::Step step;
+  control::ShutDown shut_down;
+  while (true) {
+    control_.broadcast(command_bytes_);
+    const std::string_view message = std::string_view(command_bytes_).substr(1);
+    if (command_bytes_[0] == control::SHUT_DOWN) return comm::parse(message, shut_down).exit_status();
+    if (command_bytes_[0] == control::STEP) {
+      loaded_->shard->run(comm::parse(message, step));
+      continue;
+    }
+    try {
+      load_together(comm::parse(message, load));
+    } catch (const Error&) {
+      // The coordinator has the same error, and reports it.
+    }
+  }
+}
+
+std::vector<RankReport> Rank::load_together(const control::Load& load) {
+  loaded_.reset();
+  control_.set_spin_time(kSpinOnSharedCpu);
+  const Agreement agreement = shake_hands(control_, machine_, permitted_cpus_, load);
+  RankReport report = describe(agreement);
+  auto loaded = std::make_unique<Loaded>();
+
+  do_stage(report, [&] { loaded->pool.emplace(machine_, agreement.seat); });
+  // Only now that the rank is pinned does its outbox land on the right node.
+  loaded->group.emplace(world_, comm::GroupOptions{.ranks_per_host = load.ranks_per_host()});
+  loaded->group->set_spin_time(loaded->pool->spin_time());
+  do_stage(report, [&] { loaded->shard.emplace(load, agreement, *loaded->pool, *loaded->group); });
+  std::vector<RankReport> reports = do_stage(report, [&] {
+    loaded->shard->read_weights();
+    const node::Arena& memory = loaded->shard->weight_memory();
+    report.set_weight_bytes(memory.allocated_bytes());
+    report.set_local_share(memory.measure_local_share().value_or(-1));
+    report.set_binding_failure(memory.binding_failure());
+  });
+
+  control_.set_spin_time(loaded->pool->spin_time());
+  loaded_ = std::move(loaded);
+  return reports;
+}
+
+/// Runs something that may fail on some ranks only, and makes all of them throw the first failure.
+std::vector<RankReport> Rank::do_stage(RankReport& report, FunctionRef<void()> stage) {
+  try {
+    stage();
+  } catch (const std::exception& error) {
+    report.set_error(error.what());
+  }
+  std::vector<RankReport> reports = comm::all_gather(control_, report);
+  for (size_t rank = 0; rank < reports.size(); ++rank) {
+    if (reports[rank].error().empty()) continue;
+    if (rank == 0) throw Error("{}", reports[rank].error());
+    throw Error("rank {} on {}: {}", rank, reports[rank].host(), reports[rank].error());
+  }
+  return reports;
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/control.pb.h"
+#include "comm/group.h"
+#include "engine/compute/rows.h"
+#include "node/machine.h"
+
+namespace numoe::engine {
+
+/// What every rank runs. On the coordinator, each of `load`, `step` and `shut_down` sends a command to the
+/// others, which are in `follow`, and then does the coordinator's own share of it.
+class Rank {
+ public:
+  explicit Rank(const comm::World& world);
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+  ~Rank();
+
+  [[nodiscard]] size_t rank_count() const { return world_.size(); }
+
+  /// Returns each rank's report. After an Error, no model is loaded and the ranks still follow.
+  std::vector<control::RankReport> load(const control::Load& load);
+  /// Returns the logits of the step's outputs, in order. They last until the next step.
+  /// After an Error, nothing has changed.
+  Rows step(const control::Step& step);
+  void shut_down(int exit_status);
+
+  /// Obeys the coordinator until it shuts down, and returns the exit status that it gave.
+  int follow();
+
+ private:
+  struct Loaded;
+
+  void send(control::Command command, const google::protobuf::MessageLite& message);
+  std::vector<control::RankReport> load_together(const control::Load& load);
+  std::vector<control::RankReport> do_stage(control::RankReport& report, FunctionRef<void()> stage);
+
+  const comm::World& world_;
+  node::Machine machine_;
+  node::CpuList permitted_cpus_;
+  comm::Group control_;
+  std::string command_bytes_;
+  std::unique_ptr<Loaded> loaded_;
+};
+
+}  // namespace numoe::engine

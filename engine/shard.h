@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/control.pb.h"
+#include "engine/blocks/transformer.h"
+#include "engine/handshake.h"
+
+namespace numoe::engine {
+
+/// One rank's part of a loaded model, with the memory that it lives in.
+class Shard {
+ public:
+  /// Checks the file and lays the model out, but reads no matrix yet.
+  Shard(const control::Load& load, const Agreement& agreement, node::ThreadPool& pool, comm::Group& group);
+  Shard(const Shard&) = delete;
+  Shard& operator=(const Shard&) = delete;
+  ~Shard() = default;
+
+  void read_weights();
+
+  [[nodiscard]] const node::Arena& weight_memory() const { return weight_memory_; }
+
+  void check(const control::Step& step) const { batch_->check(step); }
+  /// Collective. See Transformer::forward.
+  Rows run(const control::Step& step);
+
+ private:
+  const kernels::KernelSet& kernels_;
+  node::ThreadPool& pool_;
+  comm::Group& group_;
+  Plan plan_;
+  node::Arena weight_memory_;
+  node::Arena cache_memory_;
+  node::Arena scratch_memory_;
+  std::optional<gguf::ModelFile> file_;  ///< Until the weights are read, as is the loader.
+  std::optional<WeightLoader> loader_;
+  std::optional<Transformer> model_;
+  std::optional<Batch> batch_;
+  std::optional<Products> products_;
+};
+
+}  // namespace numoe::engine

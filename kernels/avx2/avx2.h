@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/kernel_set.h"
+
+namespace numoe::kernels::avx2 {
+
+/// Needs AVX2, FMA and F16C. Gives the same bits as the portable set.
+extern const KernelSet kKernels;
+
+void multiply_f32(const Matmul& job) noexcept;
+void multiply_f16(const Matmul& job) noexcept;
+void multiply_bf16(const Matmul& job) noexcept;
+void multiply_q8(const Matmul& job) noexcept;
+extern const Encoder kQ8Encoder;
+
+void swiglu(std::span<float> gate, const float* up) noexcept;
+SoftmaxPart exponentiate_scores(float* scores, size_t visible, float scale) noexcept;
+void blend(std::span<float> sum, float sum_factor, const float* addend, float addend_factor) noexcept;
+
+}  // namespace numoe::kernels::avx2

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "kernels/kernel_set.h"
+
+namespace numoe::kernels {
+
+struct InstructionSet {
+  std::string_view name;
+  const KernelSet* kernels;
+};
+
+/// Those that this CPU runs, the best first. The last is always "portable".
+std::vector<InstructionSet> supported_instruction_sets();
+
+}  // namespace numoe::kernels

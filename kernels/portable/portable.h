@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/kernel_set.h"
+
+namespace numoe::kernels::portable {
+
+/// Plain C++ for any CPU, and the reference that the other sets are tested against.
+extern const KernelSet kKernels;
+
+}  // namespace numoe::kernels::portable

@@ -1,0 +1,54 @@
+#pragma once
+
+// libm's results vary with its version and with the CPU. These functions use only IEEE arithmetic, so
+// that ranks on different hosts compute the same bits.
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace numoe::kernels {
+
+/// Shared with the vector forms of `exponential`, which must round in the same way.
+namespace exp_terms {
+inline constexpr float kLowest = -80.0F;  // Below it the result is 0, which keeps slow subnormals away.
+inline constexpr float kHighest = 88.0F;
+inline constexpr float kLog2OfE = 1.44269504F;
+inline constexpr float kLn2High = 0.693359375F;  // Few bits, so that its multiples are exact.
+inline constexpr float kLn2Low = -2.12194440e-4F;
+inline constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+inline constexpr std::array kTaylor{1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+}  // namespace exp_terms
+
+/// e^x to a relative error of 4e-7. Exactly 1 at 0; NaN stays NaN.
+inline float exponential(float x) {
+  using namespace exp_terms;
+  if (x < kLowest) return 0;
+  x = x > kHighest ? kHighest : x;
+  const float shifted = x * kLog2OfE + kRounder;
+  const float twos = shifted - kRounder;
+  const float rest = x - twos * kLn2High - twos * kLn2Low;
+  float series = kTaylor[0];
+  for (size_t term = 1; term < kTaylor.size(); ++term) series = series * rest + kTaylor[term];
+  return series * std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127U) << 23);
+}
+
+inline float sigmoid(float x) { return 1.0F / (1.0F + exponential(-x)); }
+
+/// Requires a positive, finite `x`.
+double logarithm(double x);
+
+/// Requires a positive, finite `base`, and a result in range.
+double power(double base, double exponent);
+
+/// The cosine and sine of an angle.
+struct Rotation {
+  float cos;
+  float sin;
+};
+
+/// Accurate to float precision for angles up to 1e8.
+Rotation rotation_by(double radians);
+
+}  // namespace numoe::kernels

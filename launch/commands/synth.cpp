@@ -1,0 +1,55 @@
+#include <spdlog/spdlog.h>
+
+#include "base/error.h"
+#include "base/range.h"
+#include "launch/commands/commands.h"
+#include "launch/synth/shapes.h"
+#include "launch/weight_types.h"
+
+namespace numoe::launch {
+namespace {
+
+constexpr size_t kLeastVocabulary = 512;
+
+const ModelShape& shape_named(const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const ModelShape& shape : model_shapes()) {
+    if (shape.name == name) return shape;
+    names.push_back(shape.name);
+  }
+  throw Error("there is no shape '{}'; give --shape one of: {}", name, fmt::join(names, ", "));
+}
+
+ShapeSizes choose_sizes(const ModelShape& shape, const SynthOptions& options) {
+  ShapeSizes sizes = shape.real_sizes;
+  if (options.layers != 0) {
+    // A smaller vocabulary keeps the output matrix's share of a token's time as in the real model.
+    sizes.vocabulary =
+        std::max(kLeastVocabulary, round_up(sizes.vocabulary * options.layers / sizes.layers, 256));
+    sizes.layers = options.layers;
+    sizes.dense_layers = 0;
+  }
+  if (options.vocabulary != 0) sizes.vocabulary = options.vocabulary;
+  if (options.experts != 0) sizes.experts = options.experts;
+  if (sizes.vocabulary < kLeastVocabulary)
+    throw Error("--vocab {} is too few; give at least {}", sizes.vocabulary, kLeastVocabulary);
+  if (sizes.experts < sizes.active_experts) {
+    throw Error("--expert-count {} is fewer than the {} that a token uses; raise it", sizes.experts,
+                sizes.active_experts);
+  }
+  return sizes;
+}
+
+}  // namespace
+
+void execute(const SynthOptions& options) {
+  const ModelShape& shape = shape_named(options.shape);
+  const ShapeSizes sizes = choose_sizes(shape, options);
+  RandomModel model(weight_format_named(options.type), options.seed);
+  shape.describe(model, sizes);
+  spdlog::info("{} with {} layers, {} experts and {} tokens; its output is noise", shape.name, sizes.layers,
+               sizes.experts, sizes.vocabulary);
+  model.writer().write(options.path);
+}
+
+}  // namespace numoe::launch

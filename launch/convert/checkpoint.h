@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/units.h"
+#include "engine/gguf/writer.h"
+
+namespace numoe::launch {
+
+using Json = nlohmann::json;
+
+/// What keeps a checkpoint from being converted. Whoever catches it adds the checkpoint's name and the cure.
+class Unconvertible : public Error {
+ public:
+  using Error::Error;
+};
+
+inline std::string read_small_file(const std::filesystem::path& path) {
+  return File(path, File::Mode::kRead).read_to_end(256 * kMiB);
+}
+
+/// Treats null as absent, as transformers does.
+template <typename Value>
+Value value_or(const Json& object, const std::string& key, Value fallback) {
+  return object.contains(key) && !object[key].is_null() ? object[key].get<Value>() : fallback;
+}
+
+/// What the tensors' conversion needs to know of config.json.
+struct Architecture {
+  std::string family;
+  size_t vocabulary_size;
+  size_t head_size;
+  bool pairs_adjacent;  ///< GGUF files of this family reorder the rows of Q and K for it.
+};
+
+/// Adds the hyper-parameters.
+Architecture convert_config(const Json& config, gguf::Writer& writer);
+
+void convert_tokenizer(const std::filesystem::path& folder, size_t vocabulary_size, gguf::Writer& writer);
+
+}  // namespace numoe::launch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace numoe::launch {
+
+/// A model on the hub, as a user names it: OWNER/NAME or OWNER/NAME:QUANT.
+struct ModelName {
+  std::string repository;
+  std::string quantization;  ///< A word in a file's path, or the whole of it. May be empty.
+
+  /// Throws an Error for anything else.
+  static ModelName parse(const std::string& text);
+
+  /// The models among `paths` that it could mean. Without a quantisation, those of the best type that we run.
+  [[nodiscard]] std::vector<std::string> matches(const std::vector<std::string>& paths) const;
+};
+
+/// The GGUF models among `paths`: whole files and first shards, without vision adapters.
+std::vector<std::string> gguf_models(std::vector<std::string> paths);
+
+/// The paths of all the files of a model, given its first.
+std::vector<std::string> files_of_model(const std::string& first);
+
+}  // namespace numoe::launch

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "launch/options.h"
+
+namespace numoe::launch {
+
+/// Fetches the model first if it is named on the hub and not yet here.
+std::filesystem::path model_path(const ModelChoice& model);
+
+/// A file's text is the same with or without a byte-order mark, CRLF line ends and a final newline.
+std::string prompt_text(const PromptChoice& prompt);
+
+}  // namespace numoe::launch

@@ -1,0 +1,228 @@
+#include "launch/options.h"
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace numoe::launch {
+namespace {
+
+constexpr double kMostThreads = 4096;
+constexpr double kMostStepTokens = 65536;
+constexpr double kMostPositions = 1 << 24;
+
+/// CLI11 has no long names with one dash, which llama.cpp's users type.
+const std::map<std::string, std::string> kShortForms{
+    {"-hf", "--hf-repo"}, {"-ub", "--ubatch-size"}, {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
+
+/// CLI11's own range check lets NaN through, and reads "010" as eight.
+CLI::Validator between(double least, double most) {
+  const auto check = [=](std::string& text) {
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    if (text.empty() || *end != '\0' || !(value >= least && value <= most)) {
+      return fmt::format("'{}' is not a number from {} to {}", text, least, most);
+    }
+    while (text.size() > 1 && text[0] == '0' && std::isdigit(text[1]) != 0) text.erase(0, 1);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+template <typename Value>
+CLI::Option* add_number(CLI::App& app, const std::string& names, Value& value, double least, double most,
+                        const std::string& help) {
+  return app.add_option(names, value, help)->transform(between(least, most))->capture_default_str();
+}
+
+template <typename Value>
+void add_list(CLI::App& app, const std::string& names, std::vector<Value>& values, double least, double most,
+              const std::string& help) {
+  add_number(app, names, values, least, most, help + "; a list with commas")
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void add_choice(CLI::App& app, const std::string& names, std::string& value,
+                const std::vector<std::string>& choices, const std::string& help) {
+  app.add_option(names, value, help)
+      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->capture_default_str();
+}
+
+void add_word(CLI::App& app, const std::string& names, std::string& value, const std::string& help) {
+  app.add_option(names, value, help)
+      ->transform([](const std::string& text) { return ascii_lowercase(text); })
+      ->capture_default_str();
+}
+
+void add_model(CLI::App& app, ModelChoice& model) {
+  app.add_option("--hf-repo", model.hub_name, "(-hf) A model on Hugging Face, fetched on first use")
+      ->type_name("REPO[:QUANT]")
+      ->excludes(
+          app.add_option("-m,--model", model.path, "A GGUF file, or any shard of one")->type_name("FILE"));
+}
+
+void add_prompt(CLI::App& app, PromptChoice& prompt) {
+  app.add_option("-f,--file", prompt.file, "Read the text from a UTF-8 file; - is standard input")
+      ->type_name("FILE")
+      ->excludes(app.add_option("-p,--prompt", prompt.text, "The text, exactly as it is"));
+  app.add_flag("-e,--escape", prompt.has_escapes,
+               R"(Turn \n, \r, \t and \\ in the text into what they stand for)");
+}
+
+void add_engine(CLI::App& app, EngineOptions& engine) {
+  add_choice(app, "--attention", engine.attention, {"auto", "sharded", "coordinator"},
+             "Who runs attention and routing");
+  add_choice(app, "--experts", engine.experts, {"auto", "sliced", "whole"},
+             "Slice each expert over all ranks, or give it to one");
+  add_word(app, "--kernels", engine.kernels, "auto, avx2 or portable");
+  add_word(app, "--cache-type-k", engine.key_type, "(-ctk) Cached keys: f16, bf16 or f32");
+  add_word(app, "--cache-type-v", engine.value_type, "(-ctv) Cached values: f16, bf16 or f32");
+  add_number(app, "--ranks-per-host", engine.ranks_per_host, 0, kMostThreads,
+             "Treat runs of this many ranks as separate hosts, which exchange through MPI; 0 is off");
+  add_number(app, "-b,--batch-size", engine.batch_tokens, 1, UINT32_MAX, "A cap on -ub, as in llama.cpp")
+      ->default_str("");
+}
+
+void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
+  add_number(app, "--temp", sampling.temperature, 0, 100, "Temperature; 0 always takes the likeliest token");
+  add_number(app, "--top-k", sampling.top_k, 0, kMostPositions, "Keep this many tokens; 0 is all");
+  add_number(app, "--top-p", sampling.top_p, 0, 1,
+             "Keep the likeliest tokens that add up to this probability");
+  add_number(app, "--min-p", sampling.min_p, 0, 1,
+             "Drop tokens less likely than this share of the likeliest");
+  add_number(app, "--repeat-penalty", sampling.repeat_penalty, 0.01, 100,
+             "Scale the logits of recent tokens down by this");
+  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -100, 100,
+             "Subtract this for each recent use of a token");
+  add_number(app, "--presence-penalty", sampling.presence_penalty, -100, 100,
+             "Subtract this once from each recent token");
+  add_number(app, "--repeat-last-n", sampling.penalty_window, -1, kMostPositions,
+             "How many tokens count as recent; -1 is all");
+}
+
+constexpr const char* kThreadsHelp = "Threads on each host, over all its ranks; 0 is one for each core";
+constexpr const char* kStepHelp = "(-ub) The most tokens in one pass";
+
+void describe(CLI::App& app, RunOptions& run) {
+  add_model(app, run.model);
+  add_prompt(app, run.prompt);
+  add_number(app, "-n,--n-predict,--predict", run.most_tokens, -1, kMostPositions,
+             "The most tokens to generate; -1 is no limit");
+  add_number(app, "-c,--ctx-size", run.context, 0, kMostPositions,
+             "Room for prompt and answer, in tokens; 0 is the model's");
+  add_sampling(app, run.sampling);
+  add_number(app, "-s,--seed", run.seed, -1, 0x1p53, "-1 picks one at random");
+  app.add_flag("--ignore-eos", run.ignore_eos, "Never sample a token that ends the answer");
+  app.add_flag("--special", run.show_special, "Print control tokens too");
+  app.add_option("--logits-out", run.logits_file,
+                 "Write the logits behind each sampled token, as little-endian f32")
+      ->type_name("FILE");
+  add_number(app, "-t,--threads", run.threads, 0, kMostThreads, kThreadsHelp);
+  add_number(app, "--ubatch-size", run.step_tokens, 1, kMostStepTokens, kStepHelp);
+  add_engine(app, run.engine);
+}
+
+void describe(CLI::App& app, BenchOptions& bench) {
+  add_model(app, bench.model);
+  add_list(app, "-p,--n-prompt", bench.prompt_lengths, 0, kMostPositions, "Tokens to prefill");
+  add_list(app, "-n,--n-gen", bench.generation_lengths, 0, kMostPositions, "Tokens to decode");
+  add_number(app, "-r,--repetitions", bench.repetitions, 1, 1e6, "Timed runs of each test");
+  app.add_option("-w,--warmup", bench.warm_up, "Run one untimed step before each test: 1 or 0")
+      ->capture_default_str();
+  add_choice(app, "-o,--output", bench.output, {"md", "json"}, "The format of the results");
+  add_list(app, "-t,--threads", bench.threads, 0, kMostThreads, kThreadsHelp);
+  add_list(app, "--ubatch-size", bench.step_tokens, 1, kMostStepTokens, kStepHelp);
+  add_engine(app, bench.engine);
+}
+
+void describe(CLI::App& app, TokenizeOptions& tokenize) {
+  add_model(app, tokenize.model);
+  add_prompt(app, tokenize.prompt);
+  app.add_flag("--no-bos", tokenize.no_bos, "Leave out the token that the model wants first");
+  app.add_flag("--no-parse-special", tokenize.no_parse_special,
+               "Treat the spelling of a control token as ordinary text");
+}
+
+void describe(CLI::App& app, SynthOptions& synth) {
+  add_word(app, "--shape", synth.shape, "The model to imitate: glm-4.7");
+  app.get_option("--shape")->required();
+  add_word(app, "--type", synth.type, "Of the matrices: q8_0, bf16, f16 or f32");
+  add_number(app, "--layers", synth.layers, 0, 1024,
+             "Only this many, all with experts; 0 is the real model's layers");
+  add_number(app, "--vocab", synth.vocabulary, 0, 1 << 20,
+             "Tokens; 0 is the real number, cut in proportion to --layers");
+  add_number(app, "--expert-count", synth.experts, 0, 4096, "Experts in a layer; 0 is the real number");
+  add_number(app, "-s,--seed", synth.seed, 0, 0x1p53, "The same seed gives the same file");
+  app.add_option("OUT", synth.path, "The GGUF file to write")->required();
+}
+
+void describe(CLI::App& app, PullOptions& pull) {
+  app.add_option("REPO,--hf-repo", pull.hub_name, "OWNER/NAME on Hugging Face, or OWNER/NAME:QUANT")
+      ->required();
+}
+
+template <typename Command>
+void add_command(CLI::App& app, Options& options, const std::string& name, const std::string& help) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  const auto values = std::make_shared<Command>();
+  describe(command, *values);
+  add_number(command, "--ranks", options.ranks, 0, 1024, "Processes to start; 0 is one for each NUMA node");
+  command.add_flag("-q,--quiet", options.quiet, "Log only warnings and errors");
+  command.callback([&options, values] { options.command = *values; });
+}
+
+void expand_short_forms(const CLI::App& command, std::vector<std::string>& arguments) {
+  for (size_t i = 1; i < arguments.size(); ++i) {
+    if (const auto form = kShortForms.find(arguments[i]); form != kShortForms.end())
+      arguments[i] = form->second;
+    if (!arguments[i].starts_with('-')) continue;
+    const CLI::Option* option = command.get_option_no_throw(arguments[i]);
+    // CLI11 would read "-ngl" as "-n gl".
+    if (option == nullptr && arguments[i].size() > 2 && std::isalpha(arguments[i][1]) != 0 &&
+        std::isalpha(arguments[i][2]) != 0) {
+      throw Error("there is no option {}; see 'numoe {} --help'", arguments[i], command.get_name());
+    }
+    if (option != nullptr && option->get_items_expected_max() != 0) ++i;  // A value stays as it is.
+  }
+}
+
+}  // namespace
+
+std::optional<Options> parse_options(std::vector<std::string> arguments) {
+  Options options;
+  CLI::App app("Runs mixture-of-experts GGUF models on CPUs, one MPI rank for each NUMA node.", "numoe");
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.require_subcommand(0, 1);
+  add_command<RunOptions>(app, options, "run", "Complete a prompt");
+  add_command<BenchOptions>(app, options, "bench", "Measure prefill and decode speed");
+  add_command<TokenizeOptions>(app, options, "tokenize", "Print a text's token ids as a JSON array");
+  add_command<SynthOptions>(app, options, "synth", "Write a random-weight model with a real model's shape");
+  add_command<PullOptions>(app, options, "pull", "Fetch a model from Hugging Face, and print its path");
+
+  if (arguments.empty()) throw Error("no command was given; see 'numoe --help'");
+  const auto commands =
+      app.get_subcommands([&](const CLI::App* command) { return command->get_name() == arguments[0]; });
+  if (!commands.empty()) {
+    expand_short_forms(*commands.front(), arguments);
+  } else if (arguments[0] != "-h" && arguments[0] != "--help") {
+    throw Error("there is no command '{}'; see 'numoe --help'", arguments[0]);
+  }
+
+  const std::string command = arguments[0];
+  std::ranges::reverse(arguments);  // As CLI11 wants them.
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", app.help());
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw Error("{}; see 'numoe {} --help'", error.what(), command);
+  }
+  return options;
+}
+
+}  // namespace numoe::launch

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "coordinator/sampler.h"
+
+namespace numoe::launch {
+
+/// Exactly one is set.
+struct ModelChoice {
+  std::string path;
+  std::string hub_name;
+};
+
+struct PromptChoice {
+  std::string text;
+  std::string file;
+  bool has_escapes = false;
+
+  [[nodiscard]] bool reads_standard_input() const { return file == "-" || file == "/dev/stdin"; }
+};
+
+/// How a model is split and run. None of it changes a result, but for the cache types.
+struct EngineOptions {
+  std::string attention = "auto";
+  std::string experts = "auto";
+  std::string kernels = "auto";
+  std::string key_type = "f16";
+  std::string value_type = "f16";
+  uint32_t ranks_per_host = 0;
+  uint32_t batch_tokens = UINT32_MAX;
+};
+
+inline constexpr uint32_t kDefaultStepTokens = 512;
+
+struct RunOptions {
+  ModelChoice model;
+  PromptChoice prompt;
+  EngineOptions engine;
+  uint32_t threads = 0;
+  uint32_t step_tokens = kDefaultStepTokens;
+  size_t context = 0;
+  int64_t most_tokens = -1;
+  coordinator::SamplingOptions sampling;
+  int64_t seed = -1;
+  bool ignore_eos = false;
+  bool show_special = false;
+  std::string logits_file;
+};
+
+struct BenchOptions {
+  ModelChoice model;
+  EngineOptions engine;
+  std::vector<uint32_t> threads{0};
+  std::vector<uint32_t> step_tokens{kDefaultStepTokens};
+  std::vector<size_t> prompt_lengths{512};
+  std::vector<size_t> generation_lengths{128};
+  size_t repetitions = 5;
+  bool warm_up = true;
+  std::string output = "md";
+};
+
+struct TokenizeOptions {
+  ModelChoice model;
+  PromptChoice prompt;
+  bool no_bos = false;
+  bool no_parse_special = false;
+};
+
+struct SynthOptions {
+  std::string shape;
+  std::string type = "q8_0";
+  size_t layers = 0;
+  size_t vocabulary = 0;
+  size_t experts = 0;
+  uint64_t seed = 1;
+  std::string path;
+};
+
+struct PullOptions {
+  std::string hub_name;
+};
+
+struct Options {
+  size_t ranks = 0;  ///< 0 is one for each NUMA node.
+  bool quiet = false;
+  std::variant<RunOptions, BenchOptions, TokenizeOptions, SynthOptions, PullOptions> command;
+};
+
+/// Empty if the arguments only asked for help, which has been printed. Throws an Error for bad ones.
+std::optional<Options> parse_options(std::vector<std::string> arguments);
+
+}  // namespace numoe::launch

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <random>
+#include <string>
+
+#include "engine/gguf/writer.h"
+#include "kernels/formats/weight_format.h"
+
+namespace numoe::launch {
+
+/// A GGUF file in the making, whose weights are random yet keep activations near 1 and spread tokens over
+/// experts.
+class RandomModel {
+ public:
+  RandomModel(const kernels::WeightFormat& matrix_format, uint64_t seed)
+      : matrix_format_(matrix_format), random_(seed) {}
+
+  gguf::Writer& writer() { return writer_; }
+
+  /// A byte-level vocabulary that can spell any text.
+  void add_tokenizer(size_t size);
+  void add_embedding(const std::string& name, gguf::Shape shape) {
+    add_random(name, shape, matrix_format_, 1);
+  }
+  void add_matrix(const std::string& name, gguf::Shape shape);
+  /// In F32, as in published files.
+  void add_router(const std::string& name, gguf::Shape shape);
+  void add_constant(const std::string& name, size_t size, float value);
+
+ private:
+  void add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,
+                  float deviation);
+
+  const kernels::WeightFormat& matrix_format_;
+  std::mt19937_64 random_;
+  std::map<std::pair<const kernels::WeightFormat*, float>, std::vector<std::byte>> pools_;
+  gguf::Writer writer_;
+};
+
+}  // namespace numoe::launch

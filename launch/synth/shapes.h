@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "launch/synth/random_model.h"
+
+namespace numoe::launch {
+
+/// What may be cut down so that a shape fits a machine. Widths never are.
+struct ShapeSizes {
+  size_t layers;
+  size_t dense_layers;
+  size_t experts;
+  size_t active_experts;
+  size_t vocabulary;
+};
+
+struct ModelShape {
+  std::string_view name;
+  ShapeSizes real_sizes;
+  void (*describe)(RandomModel& model, const ShapeSizes& sizes);
+};
+
+std::span<const ModelShape> model_shapes();
+
+}  // namespace numoe::launch

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "kernels/formats/weight_format.h"
+
+namespace numoe::launch {
+
+/// The type that a user names, in any case, for a file that we write.
+inline const kernels::WeightFormat& weight_format_named(const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const kernels::WeightFormat* format : kernels::kWeightFormats) {
+    if (ascii_lowercase(format->name) == ascii_lowercase(name)) return *format;
+    names.push_back(format->name);
+  }
+  throw Error("numoe cannot write weights of type '{}'; choose one of: {}", name, fmt::join(names, ", "));
+}
+
+}  // namespace numoe::launch

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace numoe::node {
+
+/// Owns memory on given NUMA nodes, and hands out views of it that last as long as it does.
+/// The memory starts as zeros and costs nothing until it is touched.
+class Arena {
+ public:
+  /// Several nodes are interleaved; with none, the kernel chooses.
+  explicit Arena(std::vector<unsigned> nodes) : nodes_(std::move(nodes)) {}
+
+  template <typename Element>
+  std::span<Element> allocate(size_t count) {
+    return {static_cast<Element*>(allocate_bytes(count * sizeof(Element))), count};
+  }
+
+  [[nodiscard]] size_t allocated_bytes() const;
+
+  /// Why the kernel refused to bind the memory, or empty.
+  [[nodiscard]] const std::string& binding_failure() const { return binding_failure_; }
+
+  /// Asks the kernel what share of a sample of the touched pages is on the nodes. Empty if it won't say.
+  [[nodiscard]] std::optional<double> measure_local_share() const;
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(std::byte* start) const;
+  };
+  struct Mapping {
+    std::unique_ptr<std::byte, Unmap> start;
+    size_t used = 0;
+  };
+
+  void* allocate_bytes(size_t bytes);
+  void add_mapping(size_t bytes);
+
+  std::vector<unsigned> nodes_;
+  std::vector<Mapping> mappings_;
+  std::string binding_failure_;
+};
+
+}  // namespace numoe::node

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "node/topology.h"
+
+namespace numoe::node {
+
+/// Where one rank works.
+struct Seat {
+  std::vector<CpuList> threads;  ///< The CPUs that each thread may run on: one, unless they are shared.
+  std::vector<unsigned> nodes;   ///< Where its memory goes. Empty if its cores have none of their own.
+  bool shares_cpus = false;      ///< The host has more threads than CPUs for them.
+};
+
+/// Seats the ranks of one host. `permitted[i]` is where rank i may run; ranks with the same CPUs divide them,
+/// a node each where possible. `total_threads` is for the whole host, and 0 means one for each core.
+std::vector<Seat> assign_seats(const Topology& topology, std::span<const CpuList> permitted,
+                               size_t total_threads);
+
+/// One rank for each node that has memory and some of the permitted CPUs.
+size_t natural_rank_count(const Topology& topology, const CpuList& permitted);
+
+}  // namespace numoe::node

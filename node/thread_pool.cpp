@@ -1,0 +1,57 @@
+#include "node/thread_pool.h"
+
+namespace numoe::node {
+
+ThreadPool::ThreadPool(const Machine& machine, const Seat& seat)
+    : spin_time_(seat.shares_cpus ? kSpinOnSharedCpu : kSpinOnOwnCpu) {
+  try {
+    // A thread inherits its maker's binding, so it and its stack start in the right place.
+    for (size_t thread = 1; thread < seat.threads.size(); ++thread) {
+      machine.bind_this_thread(seat.threads[thread]);
+      helpers_.emplace_back([this, thread] { help(thread); });
+    }
+    machine.bind_this_thread(seat.threads[0]);
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  stopping_ = true;
+  jobs_started_.add(1);
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::run(size_t count, Task task) {
+  if (count <= 1 || helpers_.empty()) return CallingThread().run(count, task);
+  const uint32_t all_done = tasks_done_.value() + static_cast<uint32_t>(count);
+  task_ = &task;
+  task_count_ = count;
+  tickets_left_.store(static_cast<int64_t>(count), std::memory_order_release);
+  jobs_started_.add(1);
+  serve_tickets(0);
+  tasks_done_.wait_until(all_done, spin_time_);
+}
+
+void ThreadPool::help(size_t thread) {
+  SpinTime spin{0};  // Its maker is still on this CPU.
+  for (uint32_t seen = 0;; spin = spin_time_) {
+    jobs_started_.wait_until(seen + 1, spin);
+    seen = jobs_started_.value();
+    if (stopping_) return;
+    serve_tickets(thread);
+  }
+}
+
+void ThreadPool::serve_tickets(size_t thread) {
+  uint32_t served = 0;
+  for (int64_t ticket = 0; (ticket = tickets_left_.fetch_sub(1, std::memory_order_acquire)) > 0; ++served) {
+    (*task_)(task_count_ - static_cast<size_t>(ticket), thread);
+  }
+  if (served != 0) tasks_done_.add(served);
+}
+
+}  // namespace numoe::node

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "base/counter.h"
+#include "base/executor.h"
+#include "base/range.h"
+#include "node/machine.h"
+#include "node/seat.h"
+
+namespace numoe::node {
+
+/// A rank's pinned threads. The thread that makes the pool is its thread 0, and the only one that may call
+/// it.
+///
+/// A job is a number of tickets. It ends when every ticket is served, not when every thread has come by,
+/// so a thread that the kernel has put aside holds up nobody.
+class ThreadPool final : public Executor {
+ public:
+  ThreadPool(const Machine& machine, const Seat& seat);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() override;
+
+  [[nodiscard]] size_t size() const { return helpers_.size() + 1; }
+  [[nodiscard]] SpinTime spin_time() const { return spin_time_; }
+
+  void run(size_t count, Task task) override;
+
+  /// Calls `body` for each index below `count`. Each touches about `values_each` floats, which settles how
+  /// many are worth handing to another thread.
+  template <typename Body>
+  void for_each(size_t count, size_t values_each, const Body& body) {
+    constexpr size_t kValuesPerTask = 4096;
+    const size_t per_task = ceil_div(kValuesPerTask, std::max<size_t>(values_each, 1));
+    run(ceil_div(count, per_task), [&](size_t task, size_t /*thread*/) {
+      for (size_t index = task * per_task; index < std::min(count, (task + 1) * per_task); ++index)
+        body(index);
+    });
+  }
+
+ private:
+  void help(size_t thread);
+  void serve_tickets(size_t thread);
+  void stop();
+
+  Counter jobs_started_;
+  Counter tasks_done_;
+  alignas(kFalseSharingBytes) std::atomic<int64_t> tickets_left_{0};
+  // Read only by the holder of a ticket, while the job cannot end.
+  const Task* task_ = nullptr;
+  size_t task_count_ = 0;
+
+  alignas(kFalseSharingBytes) std::atomic<bool> stopping_{false};
+  SpinTime spin_time_;
+  std::vector<std::thread> helpers_;
+};
+
+}  // namespace numoe::node
