@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# Installs the distribution's packages that a job needs and that are missing.
+
+# Each line: the job, the Debian and Ubuntu package, the Fedora package.
+PACKAGES="
+build g++                   gcc-c++
+build cmake                 cmake
+build ninja-build           ninja-build
+build pkg-config            pkgconf-pkg-config
+build ca-certificates       ca-certificates
+build libopenmpi-dev        openmpi-devel
+build openmpi-bin           openmpi
+build libhwloc-dev          hwloc-devel
+build libnuma-dev           numactl-devel
+build libprotobuf-dev       protobuf-lite-devel
+build protobuf-compiler     protobuf-compiler
+build libspdlog-dev         spdlog-devel
+build libcli11-dev          cli11-devel
+build nlohmann-json3-dev    json-devel
+build libpcre2-dev          pcre2-devel
+build libutf8proc-dev       utf8proc-devel
+build libcurl4-openssl-dev  libcurl-devel
+build libssl-dev            openssl-devel
+test  libgtest-dev          gtest-devel
+test  libgmock-dev          gmock-devel
+test  python3-venv          python3
+test  openssh-client        openssh-clients
+lint  git                   git-core
+lint  clang-format          clang-tools-extra
+lint  clang-tidy            clang-tools-extra
+lint  shellcheck            ShellCheck
+"
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+has_command() { command -v "$1" >/dev/null; }
+
+is_installed() {
+  if has_command apt-get; then
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]
+  else
+    rpm -q --whatprovides "$1" >/dev/null
+  fi
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif has_command sudo; then
+    sudo "$@"
+  else
+    return 1
+  fi
+}
+
+# Usage: install_packages JOB...
+install_packages() {
+  if ! has_command apt-get && ! has_command dnf; then
+    echo "This system has neither apt nor dnf; scripts/lib/packages.sh lists what it must already have." >&2
+    return
+  fi
+  local job debian fedora package install missing=()
+  while read -r job debian fedora; do
+    [[ -n $job && " $* " == *" $job "* ]] || continue
+    if has_command apt-get; then package=$debian; else package=$fedora; fi
+    is_installed "$package" || missing+=("$package")
+  done <<<"$PACKAGES"
+  ((${#missing[@]})) || return 0
+
+  echo "Installing ${missing[*]}" >&2
+  if has_command apt-get; then
+    install=(apt-get install -y -q --no-install-recommends "${missing[@]}")
+    # One unreachable source fails the update, but need not stop the install.
+    as_root apt-get update -q >&2 || true
+  else
+    install=(dnf install -y "${missing[@]}")
+  fi
+  as_root env DEBIAN_FRONTEND=noninteractive "${install[@]}" >&2 ||
+    die "cannot install the packages; check the network, or ask an administrator to run: ${install[*]}"
+}

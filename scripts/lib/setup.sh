@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Shared by the scripts, which run from the project's root.
+
+source scripts/lib/packages.sh
+
+# Fedora keeps Open MPI off the default path.
+[[ ! -d /usr/lib64/openmpi/bin ]] || PATH=/usr/lib64/openmpi/bin:$PATH
+
+VENV=$PWD/build/venv
+
+# Usage: install_python_packages REQUIREMENTS_FILE
+install_python_packages() {
+  local stamp=$VENV/installed-${1//\//-}
+  cmp -s "$1" "$stamp" && return
+  [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
+  "$VENV/bin/pip" install --quiet --requirement "$1" >&2
+  cp "$1" "$stamp"
+}
+
+# Usage: configure [CMAKE_OPTION...]
+configure() {
+  local generator=(-G Ninja)
+  [[ ! -f build/CMakeCache.txt ]] || generator=()
+  cmake -S . -B build "${generator[@]}" --log-level=WARNING "$@" >&2
+}
+
+configure_with_tests() { configure -DNUMOE_TESTS=ON -DNUMOE_PYTHON="$VENV/bin/python"; }
+
+# Usage: build [CMAKE_BUILD_OPTION...]
+build() { cmake --build build --parallel "$(nproc)" "$@" >&2; }

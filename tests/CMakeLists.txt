@@ -1,0 +1,38 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+set(NUMOE_PYTHON python3 CACHE STRING "A Python that has tests/requirements.txt")
+
+file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS *_test.cpp)
+set(mpi_sources ${unit_sources})
+list(FILTER unit_sources EXCLUDE REGEX "_mpi_test.cpp$")
+list(FILTER mpi_sources INCLUDE REGEX "_mpi_test.cpp$")
+
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE numoe_launch GTest::gmock GTest::gtest_main)
+gtest_discover_tests(unit_tests)
+
+add_executable(mpi_tests ${mpi_sources} support/mpi_main.cpp)
+target_link_libraries(mpi_tests PRIVATE numoe_launch GTest::gmock)
+foreach(ranks 1 2 3 8)
+  add_test(NAME mpi_tests.${ranks}_ranks
+           COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --mca pml ob1 -np ${ranks}
+                   $<TARGET_FILE:mpi_tests>)
+  set_tests_properties(mpi_tests.${ranks}_ranks PROPERTIES TIMEOUT 300)
+endforeach()
+
+# Tests compile faster unoptimised, and the code under test is in the libraries.
+target_compile_options(unit_tests PRIVATE -O0)
+target_compile_options(mpi_tests PRIVATE -O0)
+
+# Preloaded into ranks, so that the product needs no hooks for tests.
+foreach(shim random_delays memory_usage)
+  add_library(${shim} MODULE support/${shim}.cpp)
+  target_link_libraries(${shim} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+
+file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} test_*.py)
+foreach(file ${python_tests})
+  add_test(NAME ${file} COMMAND ${NUMOE_PYTHON} -m pytest -q ${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${file} PROPERTIES TIMEOUT 900
+                       ENVIRONMENT "NUMOE_BUILD=${PROJECT_BINARY_DIR};MPIRUN=${MPIEXEC_EXECUTABLE}")
+endforeach()

@@ -1,0 +1,84 @@
+#include "comm/group.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <thread>
+
+#include "tests/support/mpi_world.h"
+
+namespace numoe::comm {
+namespace {
+
+using testing::world;
+
+/// A table with random shares. Ranks draw the same numbers, so they agree on its shape.
+struct Table {
+  size_t rows;
+  size_t columns;
+  uint32_t salt;
+  std::vector<Range> has;
+  std::vector<Range> needs;
+  std::vector<uint32_t> cells;
+
+  explicit Table(std::mt19937& random)
+      : rows(random() % 5), columns(1 + random() % 9000), salt(static_cast<uint32_t>(random())) {
+    std::vector<size_t> edges{0, columns};
+    while (edges.size() <= world().size()) edges.push_back(random() % 3 == 0 ? 0 : random() % columns);
+    std::ranges::sort(edges);
+    for (size_t rank = 0; rank < world().size(); ++rank) {
+      has.push_back({edges[rank], edges[rank + 1]});
+      const size_t first = random() % columns;
+      needs.push_back(
+          std::array{Range{0, columns}, Range{}, Range{first, (first + columns) / 2}}[random() % 3]);
+    }
+    cells = filled({has[world().rank()]});
+  }
+
+  [[nodiscard]] std::vector<uint32_t> filled(std::initializer_list<Range> parts) const {
+    std::vector<uint32_t> values(rows * (columns + 1));
+    for (size_t cell = 0; cell < values.size(); ++cell) {
+      for (const Range part : parts)
+        values[cell] =
+            part.contains(cell % (columns + 1)) ? static_cast<uint32_t>(cell) ^ salt : values[cell];
+    }
+    return values;
+  }
+
+  Transfer transfer() {
+    return {cells.data(), rows, (columns + 1) * sizeof(uint32_t), sizeof(uint32_t), has, needs};
+  }
+  [[nodiscard]] bool is_complete() const {
+    return cells == filled({has[world().rank()], needs[world().rank()]});
+  }
+};
+
+/// Every transport passes the same tests. The parameter is the ranks on a host; 0 is all.
+class Groups : public ::testing::TestWithParam<size_t> {};
+
+INSTANTIATE_TEST_SUITE_P(, Groups, ::testing::Values(0, 1, 2));
+
+TEST_P(Groups, EachRankGetsJustWhatItNeedsThoughOthersLag) {
+  Group group(world(), {.slot_bytes = 40960, .ranks_per_host = GetParam()});
+  CallingThread thread;
+  std::mt19937 shapes;
+  std::mt19937 own_delays(group.rank());
+  for (int round = 0; round < 100; ++round) {
+    Table first(shapes);
+    Table second(shapes);
+    if (own_delays() % 8 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    group.exchange({first.transfer(), second.transfer()}, thread);
+    EXPECT_TRUE(first.is_complete() && second.is_complete()) << "round " << round;
+  }
+}
+
+TEST_P(Groups, MessagesOfAnyLengthReachAll) {
+  Group group(world(), {.slot_bytes = 4096, .ranks_per_host = GetParam()});
+  const auto message_of = [](size_t rank) { return std::string(rank * 5000, static_cast<char>('a' + rank)); };
+  const std::vector<std::string> messages = group.all_gather(message_of(group.rank()));
+  ASSERT_EQ(messages.size(), group.size());
+  for (size_t rank = 0; rank < group.size(); ++rank) EXPECT_EQ(messages[rank], message_of(rank));
+}
+
+}  // namespace
+}  // namespace numoe::comm

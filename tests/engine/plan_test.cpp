@@ -1,0 +1,55 @@
+#include "engine/plan.h"
+
+#include <gmock/gmock.h>
+
+namespace numoe::engine {
+namespace {
+
+bool owns_each_once(const Shares& shares, size_t count) {
+  std::vector<int> owners(count);
+  for (const Range share : shares) {
+    for (size_t index = share.begin; index < share.end; ++index) ++owners.at(index);
+  }
+  return owners == std::vector(count, 1);
+}
+
+TEST(Plan, GivesEveryRowAndHeadOneOwner) {
+  for (size_t ranks = 1; ranks <= 33; ++ranks) {
+    for (const bool on_coordinator : {false, true}) {
+      const Plan plan{ranks, on_coordinator};
+      for (const size_t rows : {1U, 17U, 160U, 1536U, 49155U}) {
+        EXPECT_TRUE(owns_each_once(plan.rows_over_all(rows), rows));
+        EXPECT_TRUE(owns_each_once(plan.rows_over_leads(rows), rows));
+      }
+      for (const auto& [heads, kv_heads] : {std::pair{96U, 8U}, {9U, 3U}, {5U, 1U}, {4U, 4U}}) {
+        const HeadShares shares = plan.heads(heads, kv_heads, 24);
+        EXPECT_TRUE(owns_each_once(shares.query_heads, heads));
+        EXPECT_TRUE(owns_each_once(shares.kv_rows, size_t{kv_heads} * 24));
+      }
+    }
+  }
+}
+
+TEST(Plan, CutsGlmEvenlyOverEightSocketsWithNoExchangeOfKeys) {
+  const Plan plan{8};
+  const HeadShares heads = plan.heads(96, 8, 128);
+  EXPECT_EQ(heads.query_heads[3], (Range{36, 48}));
+  EXPECT_EQ(heads.cached_heads[3], (Range{3, 4}));
+  EXPECT_EQ(heads.kv_rows[3], (Range{384, 512}));
+  const ExpertShares experts = plan.experts(160, 1536, 5120);
+  EXPECT_EQ(experts.experts[3], (Range{0, 160}));
+  EXPECT_EQ(experts.hidden_rows[3], (Range{576, 768}));
+  EXPECT_EQ(experts.output_rows[3], (Range{1920, 2560}));
+}
+
+TEST(Plan, LeavesFollowersOnlyTheExperts) {
+  const Plan plan{.ranks = 8, .attention_on_coordinator = true, .whole_experts = true};
+  EXPECT_EQ(plan.heads(96, 8, 128).query_heads[0], (Range{0, 96}));
+  EXPECT_TRUE(plan.heads(96, 8, 128).cached_heads[1].empty());
+  EXPECT_TRUE(plan.rows_over_leads(160)[1].empty());
+  EXPECT_EQ(plan.experts(160, 1536, 5120).experts[1], (Range{20, 40}));
+  EXPECT_EQ(plan.experts(160, 1536, 5120).hidden_rows[1], (Range{0, 1536}));
+}
+
+}  // namespace
+}  // namespace numoe::engine

@@ -1,0 +1,78 @@
+"""The same bits however a model is split, under a real mpirun."""
+
+import functools
+import itertools
+import re
+
+import pytest
+
+from support import numoe
+from support.tiny_models import MODELS
+
+WIDE = "glm4moe-wide"
+PLACEMENTS = {
+    f"{attention}-{experts}": ("--attention", attention, "--experts", experts)
+    for attention, experts in itertools.product(["sharded", "coordinator"], ["sliced", "whole"])
+}
+every_placement = pytest.mark.parametrize("placement", PLACEMENTS.values(), ids=PLACEMENTS)
+
+
+@pytest.fixture(scope="module")
+def check(model_file):
+    @functools.cache
+    def alone(name, matrix_type):
+        return numoe.logits(model_file(name, matrix_type), MODELS[name].prompt, "--ranks", 1, "-t", 1)
+
+    def compare(name, *options, matrix_type="Q8_0", **launch):
+        split = numoe.logits(model_file(name, matrix_type), MODELS[name].prompt, *options, **launch)
+        numoe.assert_same_bits(split, alone(name, matrix_type))
+
+    return compare
+
+
+@every_placement
+@pytest.mark.parametrize("step_tokens", [1, 7, 512])
+@pytest.mark.parametrize("ranks", [1, 2, 3, 5, 8])
+def test_ranks_placements_and_batches(check, ranks, step_tokens, placement):
+    check(WIDE, "-ub", step_tokens, *placement, mpirun=ranks)
+
+
+def test_all_eight_ranks_own_a_like_share(model_file):
+    log = numoe.succeed("run", "-m", model_file(WIDE, "Q8_0"), "-p", "a", "-n", 1, mpirun=8).stderr
+    shares = [float(size) for size in re.findall(r"rank \d.* ([\d.]+) MiB of weights", log)]
+    assert len(shares) == 8
+    assert min(shares) > max(shares) / 2
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("ranks", "placement"), [(3, "coordinator-whole"), (8, "sharded-sliced")])
+def test_every_family(check, name, ranks, placement):
+    check(name, "-ub", 50, *PLACEMENTS[placement], mpirun=ranks)
+
+
+@pytest.mark.parametrize("matrix_type", ["F32", "F16", "BF16"])
+def test_every_type(check, matrix_type):
+    check("glm4moe", "-ub", 7, "-t", 10, matrix_type=matrix_type, mpirun=5)
+
+
+@pytest.mark.parametrize(("threads", "step_tokens"), [(1, 1), (2, 1), (2, 512), (3, 7), (7, 100), (18, 2048)])
+@pytest.mark.parametrize("name", [WIDE, "llama-long"])
+def test_thread_counts(check, name, threads, step_tokens):
+    check(name, "--ranks", 1, "-t", threads, "-ub", step_tokens)
+
+
+@every_placement
+@pytest.mark.parametrize(("ranks", "ranks_per_host"), [(3, 1), (5, 2)])
+def test_through_mpi_between_hosts(check, ranks, ranks_per_host, placement):
+    check(WIDE, "--ranks-per-host", ranks_per_host, *placement, mpirun=ranks)
+
+
+@pytest.mark.parametrize("name", [WIDE, "llama-long"])
+def test_portable_kernels(check, name):
+    check(name, "--kernels", "portable", "--ranks", 2)
+
+
+@every_placement
+def test_eight_ranks_of_eighteen_threads_with_random_delays(check, placement):
+    delays = ("-x", f"LD_PRELOAD={numoe.BUILD / 'tests' / 'librandom_delays.so'}")
+    check(WIDE, "-t", 8 * 18, "-ub", 7, *placement, mpirun=8, mpirun_options=delays)

@@ -1,0 +1,122 @@
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from support import numoe
+
+
+@pytest.fixture(scope="module")
+def synthetic(tmp_path_factory):
+    path = tmp_path_factory.mktemp("synth") / "glm.gguf"
+    numoe.succeed(
+        "synth", "--shape", "GLM-4.7", "--layers", 1, "--expert-count", 12, "--type", "Q8_0", path, mpirun=2
+    )
+    yield path
+    path.unlink()
+
+
+def test_synth_has_the_real_widths(synthetic):
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(synthetic).tensors}
+    assert list(tensors["blk.0.attn_q.weight"].shape) == [5120, 96 * 128]
+    assert list(tensors["blk.0.attn_k.weight"].shape) == [5120, 8 * 128]
+    assert list(tensors["blk.0.ffn_down_exps.weight"].shape) == [1536, 5120, 12]
+    assert list(tensors["output.weight"].shape) == [5120, 1792]
+    assert tensors["blk.0.ffn_down_exps.weight"].tensor_type.name == "Q8_0"
+
+
+def test_synth_spreads_tokens_over_experts(synthetic):
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(synthetic).tensors}
+    embeddings = gguf.quants.dequantize(tensors["token_embd.weight"].data, gguf.GGMLQuantizationType.Q8_0)
+    favourites = np.bincount(
+        (embeddings @ tensors["blk.0.ffn_gate_inp.weight"].data.T).argmax(axis=1), minlength=12
+    )
+    assert favourites.min() > favourites.mean() / 2
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--shape", "gpt-5"), "glm-4.7"),
+        (("--type", "q4_k"), "Q8_0"),
+        (("--expert-count", 3), "fewer than the 8"),
+    ],
+)
+def test_synth_refuses_and_keeps_the_old_file(tmp_path, options, cause):
+    (tmp_path / "m.gguf").write_text("old")
+    assert cause in numoe.refusal("synth", "--shape", "glm-4.7", "--layers", 1, *options, tmp_path / "m.gguf")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_synth_refuses_at_once_what_no_disk_holds(tmp_path):
+    options = ("--shape", "glm-4.7", "--layers", 1024, "--expert-count", 4096, "--type", "f32")
+    assert "but its disk has" in numoe.refusal("synth", *options, tmp_path / "m.gguf")
+    assert not list(tmp_path.iterdir())
+
+
+def usage(model, ranks, *options, tokens):
+    """Each rank's count of allocations and peak resident bytes."""
+    preload = ("-x", f"LD_PRELOAD={numoe.BUILD / 'tests' / 'libmemory_usage.so'}")
+    arguments = ("run", "-m", model, "-p", "Hello", "-n", tokens, "--ignore-eos", "--seed", 1, "-q", *options)
+    log = numoe.succeed(*arguments, mpirun=ranks, mpirun_options=preload).stderr
+    reports = sorted(
+        tuple(map(int, line.split()[1:])) for line in log.splitlines() if line.startswith("usage ")
+    )
+    assert [rank for rank, _, _ in reports] == list(range(ranks))
+    return np.array(reports)[:, 1:].T
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("--attention", "coordinator", "--experts", "whole"), ("--ranks-per-host", 1)]
+)
+def test_nothing_is_allocated_per_token(model_file, options):
+    few, _ = usage(model_file("glm4moe", "Q8_0"), 2, "-t", 4, *options, tokens=100)
+    many, _ = usage(model_file("glm4moe", "Q8_0"), 2, "-t", 4, *options, tokens=3100)
+    # MPI's start-up varies by a few allocations from run to run.
+    assert np.abs(many - few).max() < 100
+
+
+@pytest.mark.parametrize("options", [(), ("--attention", "coordinator", "--experts", "whole")])
+def test_ranks_hold_one_copy_of_the_weights(synthetic, model_file, options):
+    # A tiny model shows what ranks need besides weights: the program, MPI, scratch and cache.
+    _, overhead = usage(model_file("glm4moe", "Q8_0"), 3, "-ub", 1, *options, tokens=4)
+    _, resident = usage(synthetic, 3, "-ub", 1, *options, tokens=4)
+    assert 0.95 < (resident.sum() - overhead.sum()) / synthetic.stat().st_size < 1.05
+
+
+@pytest.mark.parametrize("launch", [{}, {"mpirun": 2}])
+def test_bench_json(model_file, launch):
+    options = ("-p", "5,70", "-n", 3, "-r", 3, "-t", "2,4", "-o", "json")
+    results = json.loads(numoe.succeed("bench", "-m", model_file("qwen3moe"), *options, **launch).stdout)
+    tests = [(result["n_threads"], result["n_prompt"], result["n_gen"]) for result in results]
+    assert tests == [(2, 5, 0), (2, 70, 0), (2, 0, 3), (4, 5, 0), (4, 70, 0), (4, 0, 3)]
+    for result in results:
+        assert len(result["samples_ts"]) == 3
+        assert result["avg_ts"] == pytest.approx(statistics.mean(result["samples_ts"]))
+        assert result["stddev_ts"] == pytest.approx(statistics.stdev(result["samples_ts"]))
+
+
+def test_bench_table(model_file):
+    table = numoe.succeed(
+        "bench", "-m", model_file("qwen3moe", "Q8_0"), "-r", 1, "--ranks", 2
+    ).stdout.decode()
+    heading, _, *rows = [[cell.strip() for cell in line.split("|")] for line in table.splitlines()]
+    cells = [[row[heading.index(name)] for name in ("model", "ranks", "test")] for row in rows]
+    assert cells == [["qwen3moe Q8_0", "2", "pp512"], ["qwen3moe Q8_0", "2", "tg128"]]
+
+
+def test_compare_reports_ratios_to_a_peer(model_file, tmp_path):
+    peer = tmp_path / "llama-bench"
+    results = [{"n_prompt": 512, "n_gen": 0, "avg_ts": 1e-9}, {"n_prompt": 0, "n_gen": 64, "avg_ts": 1e12}]
+    peer.write_text(f"#!/bin/sh\necho '{json.dumps(results)}'\n")
+    peer.chmod(0o755)
+    script = Path(__file__).parents[2] / "scripts" / "compare"
+    arguments = [sys.executable, script, peer, "-m", model_file("qwen2"), "--numoe", numoe.PROGRAM, "--json"]
+    report = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
+    assert report["pp512"]["ratio"] > 1 > report["tg64"]["ratio"]
+    assert report["tg64"]["ratio"] == pytest.approx(statistics.median(report["tg64"]["numoe"]) / 1e12)

@@ -1,0 +1,193 @@
+import json
+import random
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from support import numoe, tiny_models
+from support.gguf_files import as_gguf
+from support.mock_hub import REPOSITORY, MockHub
+
+CONTENT = random.Random(1).randbytes(300_000)
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with MockHub() as server:
+        server.environment = {
+            "HF_ENDPOINT": server.url,
+            "NUMOE_CACHE": tmp_path / "cache",
+            "HF_TOKEN": "",
+            "no_proxy": "*",
+        }
+        yield server
+        server.shutdown()
+
+
+def pull(hub, suffix="", **launch):
+    result = numoe.succeed("pull", REPOSITORY + suffix, environment=hub.environment, **launch)
+    return Path(result.stdout.decode().removesuffix("\n"))
+
+
+def refusal(hub, name=REPOSITORY):
+    return numoe.refusal("pull", name, environment=hub.environment)
+
+
+def add_checkpoint(hub, folder, name):
+    model = tiny_models.MODELS[name]
+    tiny_models.save_checkpoint(model, folder)
+    reference = tiny_models.read_reference("byte_pairs")
+    keys, tokenizer = reference["keys"], reference["files"][model.tokenizer]
+    normal = [token for token, kind in zip(keys["tokens"], keys["token_type"], strict=True) if kind == 1]
+    tokenizer["model"] |= {
+        "vocab": {token: index for index, token in enumerate(normal)},
+        "merges": keys["merges"],
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"eos_token": "<|im_end|>", "chat_template": "{{ messages }}"})
+    )
+    hub.add_folder(folder)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "chosen"),
+    [
+        ("", "m-Q8_0.gguf"),
+        (":f16", "m.F16.gguf"),
+        (":Q4_K", "a b/m-Q4_K.gguf"),
+        (":m-BF16.gguf", "m-BF16.gguf"),
+    ],
+)
+def test_chooses_one_file(hub, suffix, chosen):
+    names = [
+        "README.md",
+        "m-BF16.gguf",
+        "m.F16.gguf",
+        "m-Q4_K_M.gguf",
+        "a b/m-Q4_K.gguf",
+        "mmproj-Q8_0.gguf",
+        "m-Q8_0.gguf",
+    ]
+    hub.files = {name: name.encode() for name in names}
+    assert pull(hub, suffix).read_text() == chosen
+    assert hub.downloads == [(chosen, 0)]
+
+
+def test_split_model_is_fetched_once_and_then_runs_without_the_hub(hub, model_file, tmp_path):
+    (tmp_path / "upload/Q8_0").mkdir(parents=True)
+    as_gguf("qwen2").write(tmp_path / "upload/Q8_0/m.gguf", "Q8_0", split_max_tensors=10)
+    hub.add_folder(tmp_path / "upload")
+    options = ("-p", "Hello", "-n", 8, "--temp", 0)
+    expected = numoe.succeed("run", "-m", model_file("qwen2", "Q8_0"), *options).stdout
+
+    first = numoe.succeed(
+        "run", "-hf", f"{REPOSITORY}:q8_0", *options, "--ranks", 2, environment=hub.environment
+    )
+    assert first.stdout == expected
+    assert "downloading Q8_0/m-00003-of-00003.gguf: 100%" in first.stderr
+    assert pull(hub, mpirun=2).name == "m-00001-of-00003.gguf"
+    assert len(hub.downloads) == 3
+    hub.token = "now locked"
+    assert numoe.succeed("run", "-hf", REPOSITORY, *options, environment=hub.environment).stdout == expected
+
+
+def test_goes_on_after_a_broken_connection(hub):
+    hub.files, hub.bytes_per_reply = {"m.gguf": CONTENT}, 120_000
+    assert pull(hub).read_bytes() == CONTENT
+    assert [first for _, first in hub.downloads] == [0, 120_000, 240_000]
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_resumes_in_a_later_run(hub, tmp_path, honours_ranges):
+    hub.files, hub.bytes_per_reply, hub.replies_left = {"m.gguf": CONTENT}, 120_000, 1
+    assert "cannot download 'm.gguf'" in refusal(hub)
+    assert not list(tmp_path.rglob("*.gguf"))
+    hub.bytes_per_reply, hub.replies_left, hub.honours_ranges = None, None, honours_ranges
+    assert pull(hub).read_bytes() == CONTENT
+    assert hub.downloads[-1] == ("m.gguf", 120_000)
+
+
+def test_a_corrupt_download_is_not_kept(hub):
+    hub.files, hub.served_instead = {"m.gguf": CONTENT}, {"m.gguf": CONTENT[::-1]}
+    assert "wrong checksum" in refusal(hub)
+    hub.served_instead = {}
+    assert pull(hub).read_bytes() == CONTENT
+
+
+def test_a_gated_model_needs_the_token(hub):
+    hub.files, hub.token = {"m.gguf": CONTENT}, "secret"
+    assert "HF_TOKEN" in refusal(hub)
+    hub.environment["HF_TOKEN"] = "secret"
+    assert pull(hub).read_bytes() == CONTENT
+
+
+def test_a_listed_path_cannot_leave_the_cache(hub):
+    hub.files = {"../../../escaped.gguf": CONTENT}
+    assert "neither GGUF nor safetensors" in refusal(hub)
+    assert not hub.downloads
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("tiny", "OWNER/NAME"),
+        ("../tiny", "OWNER/NAME"),
+        ("owner/other", "HTTP 404"),
+        (
+            REPOSITORY,
+            "several models that fit; after a colon, give a type or name out of: m-Q4_0.gguf, m-Q6_K.gguf",
+        ),
+        (REPOSITORY + ":Q2_K", "no file for 'Q2_K'"),
+    ],
+)
+def test_bad_name(hub, name, cause):
+    hub.files = {"m-Q4_0.gguf": CONTENT, "m-Q6_K.gguf": CONTENT}
+    assert cause in refusal(hub, name)
+
+
+@pytest.mark.parametrize("name", ["granitemoe", "llama-biased", "qwen2", "qwen3", "qwen3moe"])
+def test_converts_safetensors_as_the_gguf_package_does(hub, model_file, tmp_path, name):
+    add_checkpoint(hub, tmp_path / "upload", name)
+    path = pull(hub)
+    assert [file.name for file in path.parent.iterdir()] == ["tiny-Q8_0.gguf"]
+
+    converted, expected = gguf.GGUFReader(path), gguf.GGUFReader(model_file(name, "Q8_0"))
+    assert {tensor.name for tensor in converted.tensors} == {tensor.name for tensor in expected.tensors}
+    assert converted.fields["tokenizer.chat_template"].contents() == "{{ messages }}"
+    prompt = tiny_models.MODELS[name].prompt + "<|im_end|><think>"
+    numoe.assert_same_bits(numoe.logits(path, prompt), numoe.logits(model_file(name, "Q8_0"), prompt))
+
+
+def test_rounds_inexact_weights_as_the_gguf_package_does(hub, tmp_path, monkeypatch):
+    def inexact(_, shape):
+        return np.random.RandomState(1).standard_normal(shape).astype(np.float16)
+
+    monkeypatch.setattr(tiny_models, "random_tensor", inexact)
+    add_checkpoint(hub, tmp_path / "upload", "qwen2")
+    for type_name in ("Q8_0", "BF16", "F16"):
+        tensors = gguf.GGUFReader(pull(hub, ":" + type_name)).tensors
+        tensor = next(tensor for tensor in tensors if tensor.name == "output.weight")
+        weights = inexact("", (tiny_models.VOCABULARY, 160)).astype(np.float32)
+        assert (
+            tensor.data.tobytes()
+            == gguf.quants.quantize(weights, gguf.GGMLQuantizationType[type_name]).tobytes()
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("glm4moe", "model type is 'glm4_moe'"), ("qwen3-yarn", "RoPE scaling")]
+)
+def test_an_unconvertible_checkpoint_is_refused_before_its_weights_are_fetched(hub, tmp_path, name, cause):
+    add_checkpoint(hub, tmp_path / "upload", name)
+    assert cause in refusal(hub)
+    assert all(path.endswith(".json") for path, _ in hub.downloads)
+
+
+def test_a_truncated_checkpoint_leaves_no_model(hub, tmp_path):
+    add_checkpoint(hub, tmp_path / "upload", "qwen2")
+    hub.files["model.safetensors"] = hub.files["model.safetensors"][:-100]
+    assert "does not fit its place in 'model.safetensors'" in refusal(hub)
+    assert not list(tmp_path.rglob("*.gguf*"))

@@ -1,0 +1,114 @@
+#include "node/seat.h"
+
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <numeric>
+
+#include "node/cpu_quota.h"
+#include "tests/support/temporary_folder.h"
+
+namespace numoe::node {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+
+CpuList cpus(unsigned first, unsigned count) {
+  CpuList list(count);
+  std::iota(list.begin(), list.end(), first);
+  return list;
+}
+
+/// Eight sockets of 18 cores, whose second hardware threads are numbered from 144.
+Topology x3950() {
+  Topology topology;
+  for (unsigned core = 0; core < 144; ++core) topology.cores.push_back({{core, core + 144}, core / 18});
+  for (unsigned node = 0; node < 8; ++node) topology.node_bytes[node] = uint64_t{128} << 30;
+  return topology;
+}
+
+std::vector<Seat> unbound_seats(const Topology& topology, size_t ranks, size_t threads = 0) {
+  return assign_seats(topology, std::vector(ranks, cpus(0, 288)), threads);
+}
+
+CpuList pinned_cpus(const Seat& seat) {
+  CpuList list;
+  for (const CpuList& thread : seat.threads) list.insert(list.end(), thread.begin(), thread.end());
+  return list;
+}
+
+TEST(Seats, ByDefaultEachSocketGetsARankAndEachCoreAThread) {
+  ASSERT_EQ(natural_rank_count(x3950(), cpus(0, 288)), 8);
+  const std::vector<Seat> seats = unbound_seats(x3950(), 8);
+  for (unsigned rank = 0; rank < 8; ++rank) {
+    EXPECT_EQ(pinned_cpus(seats[rank]), cpus(18 * rank, 18));
+    EXPECT_THAT(seats[rank].nodes, ElementsAre(rank));
+    EXPECT_FALSE(seats[rank].shares_cpus);
+  }
+}
+
+TEST(Seats, TheThreadCountIsTheHostsAndFillsCoresBeforeTheirSiblings) {
+  EXPECT_EQ(pinned_cpus(unbound_seats(x3950(), 8, 64)[1]), cpus(18, 8));
+  CpuList with_sibling = cpus(18, 18);
+  with_sibling.push_back(162);
+  EXPECT_EQ(pinned_cpus(unbound_seats(x3950(), 8, 152)[1]), with_sibling);
+  EXPECT_TRUE(unbound_seats(x3950(), 8, 400)[1].shares_cpus);
+}
+
+TEST(Seats, AnyRankCountUsesEveryCoreOnce) {
+  for (size_t ranks = 1; ranks <= 40; ++ranks) {
+    CpuList used;
+    for (const Seat& seat : unbound_seats(x3950(), ranks))
+      std::ranges::copy(pinned_cpus(seat), std::back_inserter(used));
+    EXPECT_EQ(used, cpus(0, 144)) << ranks << " ranks";
+  }
+  EXPECT_THAT(unbound_seats(x3950(), 2)[1].nodes, ElementsAre(4, 5, 6, 7));
+}
+
+TEST(Seats, RanksKeepToTheirOwnBindings) {
+  const std::vector<Seat> seats =
+      assign_seats(x3950(), std::vector{cpus(90, 18), cpus(0, 18), cpus(90, 18)}, 0);
+  EXPECT_EQ(pinned_cpus(seats[0]), cpus(90, 9));
+  EXPECT_EQ(pinned_cpus(seats[1]), cpus(0, 18));
+  EXPECT_EQ(pinned_cpus(seats[2]), cpus(99, 9));
+  EXPECT_THAT(seats[2].nodes, ElementsAre(5));
+}
+
+TEST(Seats, MoreRanksThanCoresShareThem) {
+  EXPECT_THAT(assign_seats(x3950(), std::vector(3, cpus(0, 2)), 0),
+              Each(::testing::Field(&Seat::shares_cpus, true)));
+}
+
+TEST(Seats, ANodeWithoutMemoryGetsNoRank) {
+  Topology topology = x3950();
+  topology.node_bytes.erase(3);
+  EXPECT_EQ(natural_rank_count(topology, cpus(0, 288)), 7);
+  EXPECT_THAT(unbound_seats(topology, 7)[3].nodes, ElementsAre(4));
+}
+
+TEST(Seats, ACpuQuotaLimitsTheThreads) {
+  Topology topology = x3950();
+  topology.cpu_quota = 16;
+  EXPECT_EQ(pinned_cpus(unbound_seats(topology, 8)[7]), cpus(126, 2));
+  EXPECT_TRUE(unbound_seats(topology, 8, 24)[7].shares_cpus);
+}
+
+TEST(CpuQuota, IsTheTightestOfAGroupAndItsAncestors) {
+  const testing::TemporaryFolder folder;
+  const auto write = [&](const std::string& name, const std::string& text) {
+    create_directories((folder / name).parent_path());
+    std::ofstream(folder / name) << text;
+  };
+  write("membership", "3:cpu,cpuacct:/old\n0::/a/b\n");
+  write("mount/a/b/cpu.max", "max 100000\n");
+  EXPECT_EQ(read_cpu_quota(folder / "membership", folder / "mount"), SIZE_MAX);
+  write("mount/a/cpu.max", "650000 100000\n");
+  EXPECT_EQ(read_cpu_quota(folder / "membership", folder / "mount"), 6);
+  write("mount/cpu,cpuacct/old/cpu.cfs_quota_us", "50000\n");
+  write("mount/cpu,cpuacct/old/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(read_cpu_quota(folder / "membership", folder / "mount"), 1);
+}
+
+}  // namespace
+}  // namespace numoe::node

@@ -1,0 +1,42 @@
+#include "node/thread_pool.h"
+
+#include <gtest/gtest.h>
+#include <sched.h>
+#include <unistd.h>
+
+namespace numoe::node {
+namespace {
+
+TEST(ThreadPool, RunsEachTaskOnceWhetherItSpinsOrSleeps) {
+  const Machine machine;
+  for (const auto& [threads, shares_cpus] : {std::pair{1U, false}, {2U, false}, {18U, true}}) {
+    ThreadPool pool(machine, {std::vector(threads, machine.cpus_of_process(getpid())), {}, shares_cpus});
+    for (size_t job = 0; job < 3000; ++job) {
+      std::vector<int> calls(job % 40);
+      pool.run(calls.size(),
+               [&](size_t index, size_t thread) { calls[index] += thread < pool.size() ? 1 : 100; });
+      ASSERT_EQ(calls, std::vector(job % 40, 1));
+    }
+  }
+}
+
+TEST(ThreadPool, PinsItsThreads) {
+  const Machine machine;
+  const CpuList all = machine.cpus_of_process(getpid());
+  const Seat seat{{{all.back()}, {all.front()}}, {}, true};
+  {
+    ThreadPool pool(machine, seat);
+    Counter arrived;
+    std::vector<CpuList> seen(2);
+    pool.run(2, [&](size_t /*index*/, size_t thread) {
+      arrived.add(1);
+      arrived.wait_until(2, kSpinOnSharedCpu);
+      seen[thread] = {static_cast<unsigned>(sched_getcpu())};
+    });
+    EXPECT_EQ(seen, seat.threads);
+  }
+  machine.bind_this_thread(all);
+}
+
+}  // namespace
+}  // namespace numoe::node
