@@ -104,7 +104,13 @@ WeightPairs load_pairs(const Q8PanelBlock& block, size_t quad, size_t half) {
 /// whose partial sums would not fit the registers.
 void add_products(__m256i& sum, __m256i a, __m256i b) {
   sum = _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
-  asm("" : "+x"(sum));
+  asm volatile("" : "+x"(sum));
+}
+
+/// Else GCC reloads the weights for each input, and loads become the limit.
+WeightPairs in_registers(WeightPairs pairs) {
+  asm volatile("" : "+x"(pairs.even), "+x"(pairs.odd));
+  return pairs;
 }
 
 __m256 add_block(__m256 total, __m256i dot, __m256 weight_scales, float input_scale) {
@@ -222,6 +228,7 @@ template <size_t Inputs>
   });
   for (size_t block = blocks.begin; block < blocks.end; ++block, ++wide) {
     lookahead.take_turn();
+    asm volatile("" : "+m"(totals));  // Keeps them out of the registers, which are all needed.
     __m256i dots[Inputs][kHalves];
     unrolled<Inputs>([&](auto input) {
       const __m256i start = _mm256_set1_epi32(inputs[input][block].winograd_start);
@@ -229,13 +236,14 @@ template <size_t Inputs>
           [&](auto half) { dots[input][half] = _mm256_sub_epi32(start, wide->self_products[half]); });
     });
     unrolled<kQ8Quads>([&](auto quad) {
+      const WeightPairs weights[kHalves] = {in_registers(wide->quads[quad][0]),
+                                            in_registers(wide->quads[quad][1])};
       unrolled<Inputs>([&](auto input) {
         const __m256i even = _mm256_set1_epi32(inputs[input][block].quads[quad].even);
         const __m256i odd = _mm256_set1_epi32(inputs[input][block].quads[quad].odd);
         unrolled<kHalves>([&](auto half) {
-          const WeightPairs& weights = wide->quads[quad][half];
-          add_products(dots[input][half], _mm256_add_epi16(weights.even, odd),
-                       _mm256_add_epi16(weights.odd, even));
+          add_products(dots[input][half], _mm256_add_epi16(weights[half].even, odd),
+                       _mm256_add_epi16(weights[half].odd, even));
         });
       });
     });
