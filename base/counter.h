@@ -14,7 +14,7 @@ inline constexpr size_t kFalseSharingBytes = 128;
 using SpinTime = std::chrono::microseconds;
 
 /// Outlasts the gaps within a step and between two tokens, so only an idle rank sleeps.
-inline constexpr SpinTime kSpinOnOwnCpu{5000};
+inline constexpr SpinTime kSpinOnOwnCpu{200'000};
 /// On a shared CPU, spinning only delays the thread that is waited for.
 inline constexpr SpinTime kSpinOnSharedCpu{0};
 

@@ -1,5 +1,6 @@
 #include "engine/compute/products.h"
 
+#include <bit>
 #include <cassert>
 
 #include "kernels/vector_math.h"
@@ -89,8 +90,8 @@ size_t Products::divide_into_tasks() {
     entry.token_chunks = ceil_div(entry.product.output.count, kTaskTokens);
     const size_t tokens = ceil_div(entry.product.output.count, entry.token_chunks);
     const size_t rows = std::min(task_cost / cost_of_row(entry.product, tokens), kTaskOutputs / tokens);
-    // Kernels like panels in pairs.
-    entry.task_rows = rows < 2 * kPanelRows ? kPanelRows : rows / (2 * kPanelRows) * (2 * kPanelRows);
+    // A power of two, since kernels read two or four panels side by side.
+    entry.task_rows = std::bit_floor(std::max(rows, kPanelRows));
     entry.first_task = tasks;
     tasks += entry.token_chunks * ceil_div(entry.product.weights->rows.size(), entry.task_rows);
   }

@@ -44,7 +44,7 @@ struct WideBlock {
 };
 
 constexpr size_t kMostDirectInputs = 4;
-constexpr size_t kDirectPrefetchBytes = 1024;
+constexpr size_t kDirectPrefetchBytes = 512;
 /// Eight sums, four vectors of weights, two of inputs and two temporaries fill the sixteen registers.
 constexpr size_t kTileInputs = 4;
 /// 18 KB of widened blocks, which stay in the first-level cache while all inputs pass.
@@ -172,18 +172,18 @@ template <size_t Inputs, size_t Streams>
   }
 }
 
-/// One core reads several distant streams faster than one.
-template <size_t Inputs>
-void multiply_few(const Matmul& job) {
-  constexpr size_t kStreams = 2;
-  const size_t stream_rows = ceil_div(job.rows, kPanelRows) / kStreams * kPanelRows;
-  for (size_t row = 0; row < stream_rows; row += kPanelRows) {
-    std::array<size_t, kStreams> rows{};
-    for (size_t stream = 0; stream < kStreams; ++stream) rows[stream] = stream * stream_rows + row;
+/// One core reads several distant streams faster than one. What does not divide into Streams takes fewer.
+template <size_t Inputs, size_t Streams = 4>
+void multiply_few(const Matmul& job, size_t first_row = 0) {
+  const size_t stream_rows = ceil_div(job.rows - first_row, kPanelRows) / Streams * kPanelRows;
+  for (size_t row = first_row; row < first_row + stream_rows; row += kPanelRows) {
+    std::array<size_t, Streams> rows{};
+    for (size_t stream = 0; stream < Streams; ++stream) rows[stream] = stream * stream_rows + row;
     multiply_direct<Inputs>(job, rows);
   }
-  for (size_t row = kStreams * stream_rows; row < job.rows; row += kPanelRows) {
-    multiply_direct<Inputs>(job, std::array{row});
+  first_row += Streams * stream_rows;
+  if constexpr (Streams > 1) {
+    if (first_row < job.rows) multiply_few<Inputs, Streams / 2>(job, first_row);
   }
 }
 
