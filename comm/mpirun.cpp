@@ -3,61 +3,93 @@
 #include <mpi.h>
 #include <unistd.h>
 
-#include <cstdlib>
+#include <array>
 #include <filesystem>
+#include <fstream>
 
-#include "base/error.h"
+#include "base/environment.h"
+#include "base/text.h"
 
 namespace numoe::comm {
 namespace {
 
-bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
-
-// Arguments go through the environment because mpirun reads ":" and "--mca" even among a program's own.
-std::string argument_variable(size_t index) { return fmt::format("NUMOE_ARGUMENT_{}", index); }
+constexpr const char* kSizeVariable = "OMPI_COMM_WORLD_SIZE";
 
 void set_default(const char* variable, const char* value) { setenv(variable, value, /*replace=*/0); }
 
-}  // namespace
-
-bool started_by_mpirun() { return is_set("OMPI_COMM_WORLD_SIZE"); }
-
-bool bound_by_mpirun_default() {
-  return is_set("OMPI_MCA_orte_bound_at_launch") && !is_set("OMPI_MCA_hwloc_base_binding_policy") &&
-         !is_set("OMPI_MCA_hwloc_base_cpu_set") && !is_set("OMPI_MCA_hwloc_base_cpu_list") &&
-         !is_set("OMPI_MCA_orte_rankfile");
+std::vector<std::string> read_process_list(pid_t process, const char* name, char separator) {
+  std::ifstream file(std::filesystem::path("/proc") / std::to_string(process) / name);
+  std::vector<std::string> entries;
+  for (std::string entry; std::getline(file, entry, separator);) entries.push_back(entry);
+  return entries;
 }
 
-void relaunch(const LocalLaunch& launch) {
-  for (size_t i = 0; i < launch.arguments.size(); ++i) {
-    setenv(argument_variable(i).c_str(), launch.arguments[i].c_str(), /*replace=*/1);
+bool is_in_a_rank(pid_t process) {
+  return std::ranges::any_of(read_process_list(process, "environ", '\0'),
+                             [](const std::string& entry) { return entry.starts_with(kSizeVariable); });
+}
+
+pid_t parent_of(pid_t process) {
+  constexpr std::string_view kLabel = "PPid:";
+  for (const std::string& line : read_process_list(process, "status", '\n')) {
+    if (line.starts_with(kLabel)) return std::stoi(line.substr(kLabel.size()));
   }
-  unsetenv(argument_variable(launch.arguments.size()).c_str());
+  return 0;
+}
+
+/// Wrappers such as `time` or `perf` may stand between it and us.
+pid_t find_launcher() {
+  pid_t process = getppid();
+  while (is_in_a_rank(process)) process = parent_of(process);
+  return process;
+}
+
+/// Open MPI 4 hands its options on to the ranks as variables; with 5 they show only on its command line.
+bool binding_was_asked_for(pid_t launcher) {
+  std::string settings;
+  for (const std::string& word : read_process_list(launcher, "cmdline", '\0')) {
+    if (word == program_invocation_name) break;
+    settings += word + ' ';
+  }
+  for (const std::string& entry : read_process_list(getpid(), "environ", '\0')) {
+    if (entry.starts_with("OMPI_MCA_") || entry.starts_with("PRTE_MCA_")) settings += entry + ' ';
+  }
+  settings = replace_all(ascii_lowercase(settings), "-", "_");
+  return std::ranges::any_of(
+      std::array{"_bind_to", "binding_policy", "cpu_set", "cpu_list", "rankfile", ":pe=", "pe_list"},
+      [&](const char* sign) { return settings.find(sign) != std::string::npos; });
+}
+
+}  // namespace
+
+bool started_by_mpirun() { return std::getenv(kSizeVariable) != nullptr; }
+
+pid_t process_with_permitted_cpus() {
+  const bool may_be_bound =
+      OMPI_MAJOR_VERSION >= 5 || !environment_or("OMPI_MCA_orte_bound_at_launch", "").empty();
+  if (!started_by_mpirun() || !may_be_bound) return getpid();
+  const pid_t launcher = find_launcher();
+  return launcher == 0 || binding_was_asked_for(launcher) ? getpid() : launcher;
+}
+
+std::vector<std::string> prepare_local_mpirun(size_t ranks) {
   // Shared memory is all that one host needs. It starts faster, and the ranks open no port.
   set_default("OMPI_MCA_pml", "ob1");
   set_default("OMPI_MCA_btl", OMPI_MAJOR_VERSION < 5 ? "self,vader" : "self,sm");
   if constexpr (OMPI_MAJOR_VERSION < 5) {
-    set_default("OMPI_MCA_plm", "isolated");                          // Else it fails on a host without ssh.
-    set_default("OMPI_MCA_btl_vader_single_copy_mechanism", "none");  // Else it complains in a container.
+    set_default("OMPI_MCA_plm", "isolated");                 // Else it fails on a host without ssh.
+    set_default("OMPI_MCA_odls_base_sigkill_timeout", "0");  // Else ranks outlast Ctrl-C by a second.
   }
-
-  std::vector<std::string> words{NUMOE_MPIRUN,      "--quiet",   "--allow-run-as-root",
-                                 "--oversubscribe", "--bind-to", "none"};
-  words.insert(words.end(), {"--stdin", launch.forward_input ? "0" : "none", "-np",
-                             std::to_string(launch.ranks), std::filesystem::read_symlink("/proc/self/exe")});
-  std::vector<char*> argv(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
-  execv(argv[0], argv.data());
-  const std::string reason = errno_text();
-  throw Error("cannot start '{}': {}; install Open MPI, or use --ranks 1", words[0], reason);
-}
-
-std::vector<std::string> program_arguments(int argc, const char* const* argv) {
-  if (argc > 1 || !started_by_mpirun()) return {argv + 1, argv + argc};
-  std::vector<std::string> arguments;
-  while (const char* argument = std::getenv(argument_variable(arguments.size()).c_str()))
-    arguments.emplace_back(argument);
-  return arguments;
+  return {NUMOE_MPIRUN,
+          "--allow-run-as-root",
+          "--oversubscribe",
+          "--bind-to",
+          "none",
+          "--stdin",
+          "none",
+          "-np",
+          std::to_string(ranks),
+          std::filesystem::read_symlink("/proc/self/exe")};
 }
 
 }  // namespace numoe::comm

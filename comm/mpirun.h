@@ -2,7 +2,8 @@
 
 // What we know of Open MPI's launcher and of the environment that it gives a rank.
 
-#include <cstddef>
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
@@ -10,19 +11,11 @@ namespace numoe::comm {
 
 bool started_by_mpirun();
 
-/// True if mpirun bound this rank though nobody asked it to. That binding can be as narrow as one core.
-bool bound_by_mpirun_default();
+/// The process whose CPUs this rank may use: itself, or its mpirun if that bound it though nobody asked.
+/// Such a default binding can be as narrow as one core.
+pid_t process_with_permitted_cpus();
 
-struct LocalLaunch {
-  size_t ranks;
-  std::vector<std::string> arguments;  ///< Without the program's name.
-  bool forward_input;                  ///< Else standard input is left for whoever runs next.
-};
-
-/// Replaces this process by an mpirun that starts this program several times on this host.
-[[noreturn]] void relaunch(const LocalLaunch& launch);
-
-/// The program's arguments without its name, which after `relaunch` are not in `argv`.
-std::vector<std::string> program_arguments(int argc, const char* const* argv);
+/// The command that starts this program several times on this host. Also sets the variables that it needs.
+std::vector<std::string> prepare_local_mpirun(size_t ranks);
 
 }  // namespace numoe::comm

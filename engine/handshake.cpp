@@ -1,7 +1,6 @@
 #include "engine/handshake.h"
 
 #include <sys/utsname.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "comm/control.pb.h"
@@ -42,7 +41,7 @@ kernels::InstructionSet common_instruction_set(const std::vector<Hello>& hellos,
 }  // namespace
 
 node::CpuList permitted_cpus(const node::Machine& machine) {
-  return machine.cpus_of_process(comm::bound_by_mpirun_default() ? getppid() : getpid());
+  return machine.cpus_of_process(comm::process_with_permitted_cpus());
 }
 
 Agreement shake_hands(comm::Group& group, const node::Machine& machine, const node::CpuList& permitted,

@@ -27,6 +27,18 @@ RankReport describe(const Agreement& agreement) {
   return report;
 }
 
+void require_room(const control::Load& load, const Agreement& own, const std::vector<RankReport>& reports) {
+  uint64_t bytes = 0;
+  for (const RankReport& report : reports) {
+    if (report.host() == own.host && std::ranges::equal(report.nodes(), own.seat.nodes))
+      bytes += report.weight_bytes();
+  }
+  if (own.node_bytes == 0 || bytes <= own.node_bytes) return;
+  throw Error(
+      "'{}' puts {} of weights on NUMA node {}, which has {} in all; use more nodes or a smaller model",
+      load.model_path(), format_bytes(bytes), fmt::join(own.seat.nodes, "+"), format_bytes(own.node_bytes));
+}
+
 }  // namespace
 
 struct Rank::Loaded {
@@ -99,11 +111,14 @@ std::vector<RankReport> Rank::load_together(const control::Load& load) {
   // Only now that the rank is pinned does its outbox land on the right node.
   loaded->group.emplace(world_, comm::GroupOptions{.ranks_per_host = load.ranks_per_host()});
   loaded->group->set_spin_time(loaded->pool->spin_time());
-  do_stage(report, [&] { loaded->shard.emplace(load, agreement, *loaded->pool, *loaded->group); });
   std::vector<RankReport> reports = do_stage(report, [&] {
+    loaded->shard.emplace(load, agreement, *loaded->pool, *loaded->group);
+    report.set_weight_bytes(loaded->shard->weight_memory().allocated_bytes());
+  });
+  do_stage(report, [&] { require_room(load, agreement, reports); });
+  reports = do_stage(report, [&] {
     loaded->shard->read_weights();
     const node::Arena& memory = loaded->shard->weight_memory();
-    report.set_weight_bytes(memory.allocated_bytes());
     report.set_local_share(memory.measure_local_share().value_or(-1));
     report.set_binding_failure(memory.binding_failure());
   });

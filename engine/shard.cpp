@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 
-#include "base/error.h"
 #include "engine/families/families.h"
 
 namespace numoe::engine {
@@ -31,13 +30,6 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
                   .value_type = cache_type(load.value_type())};
   model_.emplace(build_model(*file_, site));
   loader_->refuse_unclaimed();
-  if (agreement.node_bytes != 0 && weight_memory_.allocated_bytes() > agreement.node_bytes) {
-    throw Error(
-        "'{}' needs {} for a rank's weights, but NUMA node {} has {} in all; use more nodes or a smaller "
-        "model",
-        file_->name(), format_bytes(weight_memory_.allocated_bytes()), fmt::join(agreement.seat.nodes, "+"),
-        format_bytes(agreement.node_bytes));
-  }
 
   batch_.emplace(load.max_step_tokens(), model_->vocabulary_size(), std::move(pages));
   // Every input of a product is in the workspace, and no encoding of it is larger than its floats.

@@ -15,8 +15,7 @@ constexpr size_t kMostPromptBytes = 64 * kMiB;
 
 std::string read_prompt_file(const PromptChoice& prompt) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = File(prompt.reads_standard_input() ? "/dev/stdin" : prompt.file, File::Mode::kRead)
-                         .read_to_end(kMostPromptBytes);
+  std::string text = read_prompt_bytes(prompt);
   coordinator::require_utf8(text, fmt::format("'{}'", prompt.file));
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   text = replace_all(text, "\r\n", "\n");
@@ -43,6 +42,11 @@ std::filesystem::path model_path(const ModelChoice& model) {
   if (!model.hub_name.empty()) return find_or_pull(model.hub_name);
   if (model.path.empty()) throw Error("no model was given; add -m FILE or -hf REPO");
   return model.path;
+}
+
+std::string read_prompt_bytes(const PromptChoice& prompt) {
+  return File(prompt.reads_standard_input() ? "/dev/stdin" : prompt.file, File::Mode::kRead)
+      .read_to_end(kMostPromptBytes);
 }
 
 std::string prompt_text(const PromptChoice& prompt) {

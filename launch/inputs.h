@@ -10,6 +10,9 @@ namespace numoe::launch {
 /// Fetches the model first if it is named on the hub and not yet here.
 std::filesystem::path model_path(const ModelChoice& model);
 
+/// The prompt's file, as it is.
+std::string read_prompt_bytes(const PromptChoice& prompt);
+
 /// A file's text is the same with or without a byte-order mark, CRLF line ends and a final newline.
 std::string prompt_text(const PromptChoice& prompt);
 

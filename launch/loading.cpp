@@ -1,5 +1,6 @@
 #include "launch/loading.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include "base/units.h"

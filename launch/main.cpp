@@ -5,6 +5,7 @@
 #include "comm/mpirun.h"
 #include "engine/handshake.h"
 #include "launch/commands/commands.h"
+#include "launch/front/front.h"
 #include "launch/inputs.h"
 
 namespace numoe::launch {
@@ -18,37 +19,43 @@ size_t natural_rank_count() {
   return node::natural_rank_count(machine.topology(), engine::permitted_cpus(machine));
 }
 
-/// Returns only if this job already has the ranks that the command needs.
 template <typename Command>
-void start_ranks(const Command& command, size_t wanted, size_t present,
-                 const std::vector<std::string>& arguments) {
+int execute_on_ranks(const Command& command, size_t wanted, engine::Rank& ranks,
+                     std::vector<std::string> arguments) {
   if (comm::started_by_mpirun()) {
-    if (wanted != 0 && wanted != present)
-      throw Error("mpirun started {} ranks, but --ranks says {}; leave --ranks out", present, wanted);
-    return;
+    if (wanted != 0 && wanted != ranks.rank_count()) {
+      throw Error("mpirun started {} ranks, but --ranks says {}; leave --ranks out", ranks.rank_count(),
+                  wanted);
+    }
+  } else if (const size_t count = wanted != 0 ? wanted : natural_rank_count(); count > 1) {
+    std::string input;
+    if constexpr (requires { command.prompt; }) {
+      // A rank cannot open our pipes, nor read the terminal.
+      if (command.prompt.reads_standard_input() || std::filesystem::is_other(command.prompt.file)) {
+        input = read_prompt_bytes(command.prompt);
+        arguments.insert(arguments.end(), {"--file", "-"});
+      }
+    }
+    return run_behind_front(count, arguments, input);
   }
-  const size_t ranks = wanted != 0 ? wanted : natural_rank_count();
-  if (ranks == 1) return;
-  model_path(command.model);  // A download draws its progress better from here than from under mpirun.
-  bool forward_input = false;
-  if constexpr (requires { command.prompt; }) forward_input = command.prompt.reads_standard_input();
-  comm::relaunch({ranks, arguments, forward_input});
+  execute(command, ranks);
+  return EXIT_SUCCESS;
 }
 
-void coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
+int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   const std::optional<Options> options = parse_options(arguments);
-  if (!options) return;
+  if (!options) return EXIT_SUCCESS;
   if (options->quiet) spdlog::set_level(spdlog::level::warn);
   const auto execute_command = [&]<typename Command>(const Command& command) {
     if constexpr (kRunsModel<Command>) {
-      start_ranks(command, options->ranks, ranks.rank_count(), arguments);
-      execute(command, ranks);
+      return execute_on_ranks(command, options->ranks, ranks, arguments);
     } else {
       if (std::max(options->ranks, ranks.rank_count()) > 1) spdlog::info("this command needs only one rank");
       execute(command);
+      return EXIT_SUCCESS;
     }
   };
-  std::visit(execute_command, options->command);
+  return std::visit(execute_command, options->command);
 }
 
 int run_rank(const comm::World& world, const std::vector<std::string>& arguments) {
@@ -57,14 +64,15 @@ int run_rank(const comm::World& world, const std::vector<std::string>& arguments
     spdlog::set_level(spdlog::level::warn);
     return rank.follow();
   }
-  int exit_status = EXIT_SUCCESS;
+  const FrontLink front(arguments);
+  int exit_status = EXIT_FAILURE;
   try {
-    coordinate(rank, arguments);
+    exit_status = coordinate(rank, front.arguments());
   } catch (const std::runtime_error& error) {
     spdlog::error("{}", error.what());
-    exit_status = EXIT_FAILURE;
   }
   rank.shut_down(exit_status);
+  front.report(exit_status);
   return exit_status;
 }
 
@@ -76,7 +84,7 @@ int main(int argc, char** argv) {
   spdlog::set_pattern("%^%l%$: %v");
   const numoe::comm::World world;
   try {
-    return numoe::launch::run_rank(world, numoe::comm::program_arguments(argc, argv));
+    return numoe::launch::run_rank(world, {argv + 1, argv + argc});
   } catch (const std::exception& error) {
     spdlog::critical("rank {} failed: {}", world.rank(), error.what());
     world.abort(EXIT_FAILURE);

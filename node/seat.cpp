@@ -31,8 +31,13 @@ Cores divide_cores(const std::vector<Cores>& nodes, size_t count, size_t index) 
   Cores cores;
   if (count <= nodes.size()) {
     const Range share = even_share(nodes.size(), count, index);
-    for (size_t node = share.begin; node < share.end; ++node)
-      std::ranges::copy(nodes[node], std::back_inserter(cores));
+    // The nodes take turns, so that fewer threads than cores still use every node's memory channels.
+    const size_t longest = std::ranges::max(nodes, {}, &Cores::size).size();
+    for (size_t turn = 0; turn < longest; ++turn) {
+      for (size_t node = share.begin; node < share.end; ++node) {
+        if (turn < nodes[node].size()) cores.push_back(nodes[node][turn]);
+      }
+    }
     return cores;
   }
   for (size_t node = 0; node < nodes.size(); ++node) {

@@ -1,6 +1,6 @@
 // Byte-level BPE: text is cut into pieces by patterns, and each piece's bytes merge in the order of a list.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

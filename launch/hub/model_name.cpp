@@ -65,6 +65,13 @@ std::vector<std::string> gguf_models(std::vector<std::string> paths) {
   return paths;
 }
 
+bool names_few_bits(const std::string& path) {
+  const std::string lower = ascii_lowercase(path);
+  return std::ranges::any_of(std::string_view("123456"), [&](char bits) {
+    return lower.find({'q', bits, '_'}) != std::string::npos;
+  });
+}
+
 std::vector<std::string> files_of_model(const std::string& first) {
   std::vector<std::string> paths{first};
   if (const auto shard = gguf::ShardName::parse(first)) {

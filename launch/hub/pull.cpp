@@ -1,5 +1,8 @@
 #include "launch/hub/pull.h"
 
+#include <spdlog/spdlog.h>
+
+#include <fstream>
 #include <optional>
 
 #include "base/environment.h"
@@ -14,6 +17,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Holds the path of the file that the bare name stands for, which only the hub's full list can tell.
+constexpr const char* kDefaultRecord = "default";
+
 fs::path cache_folder(const ModelName& name) {
   const std::string user_cache = environment_or("XDG_CACHE_HOME", environment_or("HOME", ".") + "/.cache");
   return fs::absolute(environment_or("NUMOE_CACHE", user_cache + "/numoe")) / name.repository;
@@ -27,8 +33,10 @@ void create_cache_folder(const fs::path& folder) {
                 error.message());
 }
 
-std::optional<fs::path> find_cached(const ModelName& name) {
+std::optional<fs::path> find_cached(ModelName name) {
   const fs::path folder = cache_folder(name);
+  if (name.quantization.empty() && !std::getline(std::ifstream(folder / kDefaultRecord), name.quantization))
+    return std::nullopt;
   std::vector<std::string> paths;
   std::error_code absent;
   for (const auto& entry : fs::recursive_directory_iterator(folder, absent))
@@ -49,6 +57,8 @@ fs::path pull_gguf(const ModelName& name, const Repository& repository, const fs
     throw Error("'{}' has several models that fit; after a colon, give a type or name out of: {}",
                 name.repository, fmt::join(matches, ", "));
   }
+  if (names_few_bits(matches[0]))
+    spdlog::warn("by its name, numoe does not run the weight types of {}; Q8_0 works", matches[0]);
   for (const std::string& path : files_of_model(matches[0])) repository.download(path, folder);
   return folder / matches[0];
 }
@@ -90,8 +100,11 @@ fs::path pull(const std::string& name) {
   const Repository repository(model.repository);
   const fs::path folder = cache_folder(model);
   create_cache_folder(folder);
-  return gguf_models(repository.paths()).empty() ? pull_checkpoint(model, repository, folder)
-                                                 : pull_gguf(model, repository, folder);
+  fs::path path = gguf_models(repository.paths()).empty() ? pull_checkpoint(model, repository, folder)
+                                                          : pull_gguf(model, repository, folder);
+  if (model.quantization.empty())
+    std::ofstream(folder / kDefaultRecord) << path.lexically_relative(folder).string();
+  return path;
 }
 
 fs::path find_or_pull(const std::string& name) {

@@ -11,7 +11,7 @@ VENV=$PWD/build/venv
 # Usage: install_python_packages REQUIREMENTS_FILE
 install_python_packages() {
   local stamp=$VENV/installed-${1//\//-}
-  cmp -s "$1" "$stamp" && return
+  [[ -f $stamp && $(<"$stamp") == $(<"$1") ]] && return
   [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
   "$VENV/bin/pip" install --quiet --requirement "$1" >&2
   cp "$1" "$stamp"

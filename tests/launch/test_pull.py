@@ -94,6 +94,14 @@ def test_split_model_is_fetched_once_and_then_runs_without_the_hub(hub, model_fi
     assert numoe.succeed("run", "-hf", REPOSITORY, *options, environment=hub.environment).stdout == expected
 
 
+def test_a_bare_name_does_not_settle_for_whatever_is_cached(hub, model_file):
+    hub.files = {"m-Q4_K_M.gguf": CONTENT, "m-Q8_0.gguf": model_file("qwen2", "Q8_0").read_bytes()}
+    log = numoe.succeed("pull", REPOSITORY + ":Q4_K_M", environment=hub.environment).stderr
+    assert "does not run the weight types of m-Q4_K_M.gguf" in log
+    log = numoe.succeed("run", "-hf", REPOSITORY, "-p", "a", "-n", 1, environment=hub.environment).stderr
+    assert "m-Q8_0.gguf: qwen2" in log
+
+
 def test_goes_on_after_a_broken_connection(hub):
     hub.files, hub.bytes_per_reply = {"m.gguf": CONTENT}, 120_000
     assert pull(hub).read_bytes() == CONTENT
@@ -152,7 +160,7 @@ def test_bad_name(hub, name, cause):
 def test_converts_safetensors_as_the_gguf_package_does(hub, model_file, tmp_path, name):
     add_checkpoint(hub, tmp_path / "upload", name)
     path = pull(hub)
-    assert [file.name for file in path.parent.iterdir()] == ["tiny-Q8_0.gguf"]
+    assert sorted(file.name for file in path.parent.iterdir()) == ["default", "tiny-Q8_0.gguf"]
 
     converted, expected = gguf.GGUFReader(path), gguf.GGUFReader(model_file(name, "Q8_0"))
     assert {tensor.name for tensor in converted.tensors} == {tensor.name for tensor in expected.tensors}

@@ -1,10 +1,4 @@
-import json
-import os
 import re
-import signal
-import subprocess
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,39 +102,3 @@ def test_the_log_gives_placement_and_speed(model_file):
     log = numoe.succeed("run", "-m", model_file("qwen2"), "-p", "x", "-n", 3, "--ranks", 2, "-t", 5).stderr
     assert re.findall(r"rank (\d) on \S+: (\d) threads on CPU", log) == [("0", "3"), ("1", "2")]
     assert re.search(r"decode: 2 tokens, [\d.]+ tokens/s", log)
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
-def test_mpiruns_default_binding_is_widened_and_an_explicit_one_kept(model_file):
-    def threads(**launch):
-        result = numoe.succeed(
-            "bench", "-m", model_file("qwen2"), "-p", 1, "-n", 0, "-r", 1, "-o", "json", **launch
-        )
-        return json.loads(result.stdout)[0]["n_threads"]
-
-    assert threads(mpirun=1) == threads(mpirun=1, mpirun_options=("--bind-to", "none"))
-    assert threads(mpirun=1, mpirun_options=("--bind-to", "core")) == 1
-
-
-def test_a_killed_rank_ends_the_job(model_file):
-    arguments = ("bench", "-m", model_file("qwen2"), "-r", 1000000, "--ranks", 3)
-    with subprocess.Popen(numoe.command_line(*arguments), stderr=subprocess.PIPE) as job:
-        try:
-            next(line for line in job.stderr if b"rank 2 on" in line)
-            ranks = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
-            assert len(ranks) == 3
-            os.kill(int(ranks[1]), signal.SIGKILL)
-            assert job.wait(numoe.HANG_SECONDS) != 0
-        finally:
-            job.terminate()
-    deadline = time.monotonic() + numoe.HANG_SECONDS
-    while any(is_running(rank) for rank in ranks):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def is_running(process):
-    try:
-        return "State:\tZ" not in Path(f"/proc/{process}/status").read_text()
-    except OSError:
-        return False

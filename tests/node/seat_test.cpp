@@ -61,9 +61,11 @@ TEST(Seats, AnyRankCountUsesEveryCoreOnce) {
     CpuList used;
     for (const Seat& seat : unbound_seats(x3950(), ranks))
       std::ranges::copy(pinned_cpus(seat), std::back_inserter(used));
+    std::ranges::sort(used);
     EXPECT_EQ(used, cpus(0, 144)) << ranks << " ranks";
   }
   EXPECT_THAT(unbound_seats(x3950(), 2)[1].nodes, ElementsAre(4, 5, 6, 7));
+  EXPECT_THAT(pinned_cpus(unbound_seats(x3950(), 2, 10)[1]), ElementsAre(72, 90, 108, 126, 73));
 }
 
 TEST(Seats, RanksKeepToTheirOwnBindings) {

@@ -1,0 +1,31 @@
+#pragma once
+
+// When numoe starts its own ranks, the process that the user started stays in front of mpirun. It lends its
+// standard streams to rank 0, since mpirun's forwarding reorders them and hides write errors, and it shows
+// mpirun's own output only if a rank is lost.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launch/front/stream_socket.h"
+
+namespace numoe::launch {
+
+/// Runs the ranks, which get `input` as standard input, and returns the status to exit with.
+int run_behind_front(size_t ranks, const std::vector<std::string>& arguments, const std::string& input);
+
+/// The coordinator's side. If no front started it, this changes nothing.
+class FrontLink {
+ public:
+  explicit FrontLink(std::vector<std::string> own_arguments);
+
+  [[nodiscard]] const std::vector<std::string>& arguments() const { return arguments_; }
+  void report(int exit_status) const;
+
+ private:
+  std::vector<std::string> arguments_;
+  std::optional<StreamSocket> socket_;
+};
+
+}  // namespace numoe::launch
