@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <utility>
 
 namespace numoe {
 namespace {
@@ -23,17 +24,28 @@ void Counter::add(uint32_t amount) {
   if (sleepers_.load() != 0) syscall(SYS_futex, &value_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-void Counter::wait_until(uint32_t target, SpinTime spin) {
+bool Counter::spin_until(uint32_t target, SpinTime spin) const {
   using Clock = std::chrono::steady_clock;
+  using std::chrono_literals::operator""ms;
   constexpr int kPollsPerClockReading = 32;
+  // Beside another busy program, spinning makes every wait cost a time slice, whereas a thread that wakes
+  // from sleep gets the CPU at once. A gap between two readings of the clock gives such a program away.
+  constexpr auto kLostTurn = 2ms;
+  constexpr auto kRestAfterLostTurn = 100ms;
+  thread_local Clock::time_point resting_until;
 
-  if (has_reached(target)) return;
-  for (const auto deadline = Clock::now() + spin; Clock::now() < deadline;) {
-    for (int poll = 0; poll < kPollsPerClockReading; ++poll) {
-      if (has_reached(target)) return;
-      relax_cpu();
-    }
+  Clock::time_point now = Clock::now();
+  for (const auto deadline = now + spin; now < deadline && now >= resting_until;) {
+    for (int poll = 0; poll < kPollsPerClockReading && !has_reached(target); ++poll) relax_cpu();
+    const Clock::time_point before = std::exchange(now, Clock::now());
+    if (now - before > kLostTurn) resting_until = now + kRestAfterLostTurn;
+    if (has_reached(target)) return true;
   }
+  return false;
+}
+
+void Counter::wait_until(uint32_t target, SpinTime spin) {
+  if (has_reached(target) || spin_until(target, spin)) return;
   sleepers_.fetch_add(1);
   for (uint32_t seen = value_.load(); !has_reached(seen, target); seen = value_.load()) {
     syscall(SYS_futex, &value_, FUTEX_WAIT, seen, nullptr, nullptr, 0);

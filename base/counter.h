@@ -35,6 +35,8 @@ class alignas(kFalseSharingBytes) Counter {
     return static_cast<int32_t>(value - target) >= 0;
   }
 
+  [[nodiscard]] bool spin_until(uint32_t target, SpinTime spin) const;
+
   std::atomic<uint32_t> value_{0};
   std::atomic<uint32_t> sleepers_{0};
 };

@@ -96,7 +96,7 @@ void File::flush_to_disk() {
   if (fsync(descriptor_) != 0) fail_to_write();
 }
 
-bool File::try_lock() { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
 void File::fail_to_write() const {
   const std::string reason = errno_text();

@@ -29,7 +29,7 @@ class File {
   void clear();
   void flush_to_disk();
   /// Takes an advisory lock that lasts until the file is closed. False if another process has it.
-  [[nodiscard]] bool try_lock();
+  [[nodiscard]] bool try_lock() const;
 
  private:
   [[noreturn]] void fail_to_write() const;

@@ -9,7 +9,7 @@
 namespace numoe::launch {
 
 /// The type that a user names, in any case, for a file that we write.
-inline const kernels::WeightFormat& weight_format_named(const std::string& name) {
+inline const kernels::WeightFormat& weight_format_named(std::string_view name) {
   std::vector<std::string_view> names;
   for (const kernels::WeightFormat* format : kernels::kWeightFormats) {
     if (ascii_lowercase(format->name) == ascii_lowercase(name)) return *format;

@@ -32,6 +32,8 @@ void refuse_types_without_kernels(const gguf::ModelFile& file) {
   if (examples.empty()) return;
   std::vector<std::string_view> refused;
   std::vector<std::string_view> known;
+  refused.reserve(examples.size());
+  known.reserve(kernels::kWeightFormats.size());
   for (const auto& [type, example] : examples) refused.push_back(example);
   for (const kernels::WeightFormat* format : kernels::kWeightFormats) known.push_back(format->name);
   throw Error("'{}' has weight types that numoe does not run: {}; use a file with only {}", file.name(),
