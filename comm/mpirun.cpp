@@ -64,6 +64,8 @@ bool binding_was_asked_for(pid_t launcher) {
 
 bool started_by_mpirun() { return std::getenv(kSizeVariable) != nullptr; }
 
+bool mpirun_holds_unfinished_lines() { return OMPI_MAJOR_VERSION >= 5 && started_by_mpirun(); }
+
 pid_t process_with_permitted_cpus() {
   const bool may_be_bound =
       OMPI_MAJOR_VERSION >= 5 || !environment_or("OMPI_MCA_orte_bound_at_launch", "").empty();

@@ -15,6 +15,10 @@ bool started_by_mpirun();
 /// Such a default binding can be as narrow as one core.
 pid_t process_with_permitted_cpus();
 
+/// True if mpirun passes standard output on by whole lines. Open MPI 5 does, and it moves an unfinished line
+/// to standard error if anything is written there next.
+bool mpirun_holds_unfinished_lines();
+
 /// The command that starts this program several times on this host. Also sets the variables that it needs.
 std::vector<std::string> prepare_local_mpirun(size_t ranks);
 

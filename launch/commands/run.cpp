@@ -1,10 +1,12 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include "comm/mpirun.h"
 #include "coordinator/generation.h"
 #include "coordinator/tokenizer/tokenizer.h"
 #include "engine/families/families.h"
 #include "launch/commands/commands.h"
+#include "launch/front/front.h"
 #include "launch/inputs.h"
 #include "launch/loading.h"
 #include "launch/output.h"
@@ -83,6 +85,11 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
       {options.threads, options.step_tokens, std::min(context, request.prompt.size() + request.most_tokens)});
   if (options.seed < 0 && request.sampling.temperature != 0) spdlog::info("seed {}", request.sampling.seed);
 
+  const bool log_would_take_output = comm::mpirun_holds_unfinished_lines() && !is_behind_front();
+  if (log_would_take_output)
+    spdlog::info(
+        "this mpirun passes on whole lines only; start numoe without it to see each token and the speed");
+
   coordinator::Sequence sequence(ranks, model.load);
   const auto on_logits = [&](std::span<const float> logits) {
     if (logits_file) logits_file->write(std::as_bytes(logits));
@@ -93,6 +100,7 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   };
   const GenerationResult result = generate(sequence, request, on_logits, on_token);
 
+  if (log_would_take_output) return;
   // On standard error, so that it ends the terminal's line without adding to the completion.
   if (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);
   if (!result.stopped && result.tokens < wanted)

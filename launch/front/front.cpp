@@ -89,8 +89,11 @@ int run_behind_front(size_t ranks, const std::vector<std::string>& arguments, co
   if (const std::optional<int> status = reported.get()) return *status;
   fmt::print(stderr, "\n{}", mpirun_output.open(File::Mode::kRead).read_to_end(SIZE_MAX));
   throw Error(
-      "a rank was lost or did not start, as mpirun says above; after signal 9, check whether memory ran out");
+      "a rank was lost or did not start, as mpirun says above; after signal 9 check whether memory ran out, "
+      "and if mpirun cannot start, bring the loopback interface up or use --ranks 1");
 }
+
+bool is_behind_front() { return std::getenv(kSocketVariable) != nullptr; }
 
 FrontLink::FrontLink(std::vector<std::string> own_arguments) : arguments_(std::move(own_arguments)) {
   const std::string name = environment_or(kSocketVariable, "");

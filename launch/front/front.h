@@ -15,6 +15,8 @@ namespace numoe::launch {
 /// Runs the ranks, which get `input` as standard input, and returns the status to exit with.
 int run_behind_front(size_t ranks, const std::vector<std::string>& arguments, const std::string& input);
 
+bool is_behind_front();
+
 /// The coordinator's side. If no front started it, this changes nothing.
 class FrontLink {
  public:

@@ -1,4 +1,5 @@
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -64,9 +65,7 @@ def usage(model, ranks, *options, tokens):
     preload = ("-x", f"LD_PRELOAD={numoe.BUILD / 'tests' / 'libmemory_usage.so'}")
     arguments = ("run", "-m", model, "-p", "Hello", "-n", tokens, "--ignore-eos", "--seed", 1, "-q", *options)
     log = numoe.succeed(*arguments, mpirun=ranks, mpirun_options=preload).stderr
-    reports = sorted(
-        tuple(map(int, line.split()[1:])) for line in log.splitlines() if line.startswith("usage ")
-    )
+    reports = sorted(tuple(map(int, report)) for report in re.findall(r"usage (\d+) (\d+) (\d+)", log))
     assert [rank for rank, _, _ in reports] == list(range(ranks))
     return np.array(reports)[:, 1:].T
 

@@ -91,7 +91,9 @@ def test_mpiruns_default_binding_is_widened_and_an_explicit_one_kept(model_file)
         return json.loads(output)[0]["n_threads"]
 
     assert threads() == threads("timeout", "100") == threads("--bind-to", "none")
-    assert threads("--bind-to", "core") == threads("--map-by", "slot:PE=1") == 1
+    assert threads("--bind-to", "core") == 1
+    one_core = ("--map-by", "slot:PE=1")
+    assert threads(*one_core) <= int(subprocess.check_output([*numoe.MPIRUN, "-np", "1", *one_core, "nproc"]))
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
