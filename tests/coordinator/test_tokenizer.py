@@ -5,8 +5,9 @@ import json
 import pytest
 
 from support import numoe, texts
-from support.gguf_files import GgufModel, tokenizer_keys
+from support.gguf_files import GgufModel
 from support.tiny_models import read_reference
+from support.vocabularies import tokenizer_keys
 
 KINDS = ["gpt-2", "smollm", "llama-bpe", "glm4", "qwen2", "sentencepiece"]
 

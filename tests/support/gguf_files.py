@@ -8,6 +8,7 @@ import gguf
 import numpy as np
 
 from support import tiny_models
+from support.vocabularies import tokenizer_keys
 
 ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 
@@ -45,20 +46,6 @@ class GgufModel:
         for name in [name for name in self.tensors if f".{parts[0]}." in name]:
             pieces = [self.tensors.pop(name.replace(parts[0], part)) for part in parts]
             self.tensors[name.replace(parts[0], whole)] = np.concatenate(pieces, axis=axis)
-
-
-def tokenizer_keys(name):
-    if name == "sentencepiece":
-        keys = tiny_models.read_reference("sentencepiece")["keys"]
-    else:
-        reference = tiny_models.read_reference("byte_pairs")
-        keys = reference["keys"] | {"pre": name}
-    padding = tiny_models.VOCABULARY - len(keys["tokens"])
-    keys["tokens"] += [f"[PAD{index}]" for index in range(padding)]
-    keys["token_type"] += [int(gguf.TokenType.UNUSED)] * padding
-    if "scores" in keys:
-        keys["scores"] += [0.0] * padding
-    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
 
 
 def model_keys(config):
