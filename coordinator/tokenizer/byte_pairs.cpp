@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "coordinator/tokenizer/pair_merger.h"
+#include "coordinator/tokenizer/merge_table.h"
 #include "coordinator/tokenizer/pre_tokenizers.h"
 #include "coordinator/tokenizer/scheme.h"
 #include "coordinator/tokenizer/splitter.h"
@@ -25,20 +25,16 @@ const PreTokenizer& pre_tokenizer_of(const gguf::Metadata& metadata) {
                   fmt::format("is '{}', and numoe knows only {}", name, fmt::join(known, ", ")));
 }
 
-uint64_t pair_key(Token left, Token right) { return uint64_t{left} << 32 | right; }
-
 class BytePairs final : public Scheme {
  public:
   BytePairs(const gguf::Metadata& metadata, const TokenTable& table)
-      : table_(table), pre_(pre_tokenizer_of(metadata)) {
+      : table_(table), pre_(pre_tokenizer_of(metadata)), merges_(metadata, table) {
     for (const std::string_view pattern : pre_.patterns) splitters_.emplace_back(pattern);
     for (size_t byte = 0; byte < symbols_.size(); ++byte) {
       symbols_[byte] = byte_level_symbol(static_cast<unsigned char>(byte));
       byte_tokens_[byte] = table.find(symbols_[byte]).value_or(kNoToken);
       bytes_.emplace(symbols_[byte], static_cast<char>(byte));
     }
-    for (const std::string& merge : metadata.get<std::vector<std::string>>("tokenizer.ggml.merges"))
-      add_merge(merge);
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
@@ -57,21 +53,11 @@ class BytePairs final : public Scheme {
     return bytes;
   }
 
-  [[nodiscard]] bool adds_bos() const override { return pre_.adds_bos; }
-
- private:
-  void add_merge(const std::string& merge) {
-    const size_t space = merge.find(' ', 1);
-    if (space == std::string::npos) return;
-    const std::string left = merge.substr(0, space);
-    const std::string right = merge.substr(space + 1);
-    const std::array tokens{table_.find(left), table_.find(right), table_.find(left + right)};
-    if (tokens[0] && tokens[1] && tokens[2]) {
-      merges_.emplace(pair_key(*tokens[0], *tokens[1]),
-                      Merge{static_cast<double>(merges_.size()), *tokens[2]});
-    }
+  [[nodiscard]] bool adds_bos(const gguf::Metadata& metadata) const override {
+    return metadata.flag("tokenizer.ggml.add_bos_token", pre_.adds_bos);
   }
 
+ private:
   void split(std::string_view text, size_t level, std::vector<Token>& tokens) const {
     if (level == splitters_.size()) return encode_piece(text, tokens);
     splitters_[level].split(text, [&](std::string_view piece) { split(piece, level + 1, tokens); });
@@ -89,20 +75,17 @@ class BytePairs final : public Scheme {
       const Token token = byte_tokens_[static_cast<unsigned char>(piece[i])];
       if (token != kNoToken) symbols.push_back({piece.substr(i, 1), token});
     }
-    merge_pairs(symbols, [&](const Symbol& left, const Symbol& right) {
-      const auto found = merges_.find(pair_key(left.token, right.token));
-      return found == merges_.end() ? std::nullopt : std::optional(found->second);
-    });
+    merges_.apply(symbols);
     for (const Symbol& symbol : symbols) tokens.push_back(symbol.token);
   }
 
   const TokenTable& table_;
   const PreTokenizer& pre_;
+  MergeTable merges_;
   std::vector<Splitter> splitters_;
   std::array<std::string, 256> symbols_;
   std::array<Token, 256> byte_tokens_{};
   std::unordered_map<std::string_view, char> bytes_;
-  std::unordered_map<uint64_t, Merge> merges_;
 };
 
 }  // namespace

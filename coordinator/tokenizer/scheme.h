@@ -17,8 +17,7 @@ class Scheme {
   virtual void encode(std::string_view text, std::vector<Token>& tokens) const = 0;
   /// The bytes that a normal or byte token stands for.
   [[nodiscard]] virtual std::string decode(Token token) const = 0;
-  /// For files that do not say.
-  [[nodiscard]] virtual bool adds_bos() const = 0;
+  [[nodiscard]] virtual bool adds_bos(const gguf::Metadata& metadata) const = 0;
 };
 
 // Both keep a reference to `table`.

@@ -32,7 +32,7 @@ Tokenizer::Tokenizer(const gguf::Metadata& metadata)
                      : table_.type(token) == TokenType::kUnused ? ""
                                                                 : scheme_->decode(token));
   }
-  if (metadata.flag("tokenizer.ggml.add_bos_token", scheme_->adds_bos())) {
+  if (scheme_->adds_bos(metadata)) {
     added_bos_ = token_in_key(metadata, "bos");
     if (!added_bos_) added_bos_ = table_.find("<s>");
   }

@@ -27,6 +27,8 @@ class Tokenizer {
   [[nodiscard]] const std::string& decode(Token token) const { return texts_[token]; }
   [[nodiscard]] bool is_control(Token token) const;
 
+  /// The token that `encode` puts first, if any.
+  [[nodiscard]] std::optional<Token> added_bos() const { return added_bos_; }
   /// The tokens that end a generation.
   [[nodiscard]] std::span<const Token> stop_tokens() const { return stop_tokens_; }
 

@@ -1,0 +1,52 @@
+#include "coordinator/tokenizer/character_alphabet.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "coordinator/tokenizer/unicode.h"
+
+namespace numoe::coordinator {
+namespace {
+
+constexpr std::string_view kSpaceMark = "▁";
+
+}  // namespace
+
+CharacterAlphabet::CharacterAlphabet(const TokenTable& table) : table_(table) {
+  const Token unknown = table.find("<unk>").value_or(0);
+  for (size_t byte = 0; byte < byte_tokens_.size(); ++byte)
+    byte_tokens_[byte] = table.find(fmt::format("<0x{:02X}>", byte)).value_or(unknown);
+}
+
+std::string CharacterAlphabet::with_space_marks(std::string_view text) {
+  return replace_all(text, " ", kSpaceMark);
+}
+
+std::vector<Symbol> CharacterAlphabet::symbols_of(std::string_view marked) const {
+  std::vector<Symbol> symbols;
+  while (!marked.empty()) {
+    const std::string_view character = first_character(marked);
+    symbols.push_back({character, table_.find_normal(character).value_or(kNoToken)});
+    marked.remove_prefix(character.size());
+  }
+  return symbols;
+}
+
+void CharacterAlphabet::append_tokens(const std::vector<Symbol>& symbols, std::vector<Token>& tokens) const {
+  for (const Symbol& symbol : symbols) {
+    if (symbol.token != kNoToken) {
+      tokens.push_back(symbol.token);
+    } else {
+      for (const char byte : symbol.text) tokens.push_back(byte_tokens_[static_cast<unsigned char>(byte)]);
+    }
+  }
+}
+
+std::string CharacterAlphabet::decode(Token token) const {
+  if (table_.type(token) != TokenType::kByte) return replace_all(table_.spelling(token), kSpaceMark, " ");
+  return {static_cast<char>(std::ranges::find(byte_tokens_, token) - byte_tokens_.begin())};
+}
+
+}  // namespace numoe::coordinator
