@@ -20,8 +20,10 @@ class Scheme {
   [[nodiscard]] virtual bool adds_bos(const gguf::Metadata& metadata) const = 0;
 };
 
-// Both keep a reference to `table`.
+// All keep a reference to `table`.
 std::unique_ptr<Scheme> make_byte_pairs(const gguf::Metadata& metadata, const TokenTable& table);
 std::unique_ptr<Scheme> make_sentence_piece(const gguf::Metadata& metadata, const TokenTable& table);
+/// Also corrects the types of some tokens.
+std::unique_ptr<Scheme> make_gemma(const gguf::Metadata& metadata, TokenTable& table);
 
 }  // namespace numoe::coordinator

@@ -16,10 +16,15 @@ std::string with_unicode_spaces(std::string_view pattern) {
                      R"(\S)", "[^" + spaces + "]");
 }
 
+/// Since 10.40, PCRE2's \p{Han} also takes the punctuation that is written with that script.
+std::string with_strict_scripts(std::string_view pattern) {
+  return replace_all(pattern, R"(\p{Han})", PCRE2_MINOR >= 40 ? R"(\p{sc:Han})" : R"(\p{Han})");
+}
+
 }  // namespace
 
 Splitter::Splitter(std::string_view pattern) : code_(nullptr, pcre2_code_free) {
-  const std::string source = with_unicode_spaces(pattern);
+  const std::string source = with_strict_scripts(with_unicode_spaces(pattern));
   int status = 0;
   PCRE2_SIZE offset = 0;
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), PCRE2_UTF | PCRE2_UCP,

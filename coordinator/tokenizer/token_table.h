@@ -38,6 +38,11 @@ class TokenTable {
     return token && type(*token) == TokenType::kNormal ? token : std::nullopt;
   }
 
+  /// Does nothing if no token is spelt so.
+  void set_type(std::string_view spelling, TokenType type) {
+    if (const std::optional<Token> token = find(spelling)) types_[*token] = type;
+  }
+
  private:
   std::vector<std::string> spellings_;
   std::vector<TokenType> types_;

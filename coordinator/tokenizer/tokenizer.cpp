@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <utility>
 
 #include "coordinator/tokenizer/unicode.h"
@@ -9,11 +10,21 @@
 namespace numoe::coordinator {
 namespace {
 
-std::unique_ptr<Scheme> make_scheme(const gguf::Metadata& metadata, const TokenTable& table) {
+/// A file's keys do not name all that ends a turn: GLM, for one, ends its own by starting the next role's.
+constexpr std::array kStopSpellings{// Llama, Granite, Qwen and GLM
+                                    "</s>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>",
+                                    "<|im_end|>", "<|user|>", "<|observation|>",
+                                    // Gemma, DeepSeek and Kimi
+                                    "<eos>", "<turn|>", "<|tool_response>", "<｜end▁of▁sentence｜>", "[EOS]",
+                                    "[EOT]"};
+
+std::unique_ptr<Scheme> make_scheme(const gguf::Metadata& metadata, TokenTable& table) {
   const auto& model = metadata.get<std::string>("tokenizer.ggml.model");
   if (model == "gpt2") return make_byte_pairs(metadata, table);
   if (model == "llama") return make_sentence_piece(metadata, table);
-  metadata.reject("tokenizer.ggml.model", fmt::format("is '{}', and numoe knows only gpt2 and llama", model));
+  if (model == "gemma4") return make_gemma(metadata, table);
+  metadata.reject("tokenizer.ggml.model",
+                  fmt::format("is '{}', and numoe knows only gpt2, llama and gemma4", model));
 }
 
 }  // namespace
@@ -34,6 +45,7 @@ Tokenizer::Tokenizer(const gguf::Metadata& metadata)
   }
   if (scheme_->adds_bos(metadata)) {
     added_bos_ = token_in_key(metadata, "bos");
+    if (!added_bos_) added_bos_ = table_.find("<bos>");
     if (!added_bos_) added_bos_ = table_.find("<s>");
   }
   find_stop_tokens(metadata);
@@ -52,9 +64,7 @@ void Tokenizer::find_stop_tokens(const gguf::Metadata& metadata) {
   for (const char* role : {"eos", "eot", "eom"}) {
     if (const auto token = token_in_key(metadata, role)) stop_tokens_.push_back(*token);
   }
-  // The keys alone are incomplete: GLM, for one, ends its turn by starting the next role's.
-  for (const char* spelling : {"</s>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
-                               "<|eom_id|>", "<|user|>", "<|observation|>"}) {
+  for (const char* spelling : kStopSpellings) {
     if (const auto token = table_.find(spelling); token && is_special(*token)) stop_tokens_.push_back(*token);
   }
 }

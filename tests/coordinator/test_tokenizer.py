@@ -1,42 +1,108 @@
 """Token ids against those of the `tokenizers` and `sentencepiece` libraries."""
 
+import itertools
 import json
 
 import pytest
+from gguf import TokenType
 
-from support import numoe, texts
-from support.gguf_files import GgufModel
+from support import numoe, vocabularies
+from support.gguf_files import GgufModel, as_gguf
 from support.tiny_models import read_reference
 from support.vocabularies import tokenizer_keys
 
-KINDS = ["gpt-2", "smollm", "llama-bpe", "glm4", "qwen2", "sentencepiece"]
+TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 
 
 @pytest.fixture
 def tokenize(tmp_path):
-    def run(kind, *options, **launch):
-        path = tmp_path / f"{kind}.gguf"
-        if not path.exists():
-            GgufModel("llama", tokenizer_keys(kind)).write(path)
+    def run(kind, *options, keys=None, **launch):
+        path = GgufModel("llama", keys or tokenizer_keys(kind)).write(tmp_path / "tokenizer.gguf")
         return json.loads(numoe.succeed("tokenize", "-m", path, *options, **launch).stdout)
 
     return run
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_ids_match_the_reference(tokenize, kind):
-    if kind == "sentencepiece":
-        samples, expected = texts.SAMPLES, read_reference(kind)[kind]
-    else:
-        samples, expected = (
-            texts.SAMPLES + texts.SAMPLES_WITH_SPECIAL_TOKENS,
-            read_reference("byte_pairs")[kind],
-        )
-    for text, ids in zip(samples, expected, strict=True):
+@pytest.fixture
+def recite(tmp_path):
+    """Gives what is printed when a model with this tokenizer tries to answer with these tokens."""
+
+    def run(keys, spellings):
+        model = as_gguf("qwen2")
+        model.keys = {key: value for key, value in model.keys.items() if "tokenizer" not in key} | keys
+        for name, tensor in model.tensors.items():
+            tensor[...] = "norm" in name
+        ids = [keys[TOKENS].index(spelling) for spelling in ["x", *spellings]]
+        for step, (token, following) in enumerate(itertools.pairwise(ids)):
+            model.tensors["token_embd.weight"][token, step] = 1
+            model.tensors["output.weight"][following, step] = 10
+        options = ("-p", "x", "-n", len(spellings), "--temp", 0)
+        return numoe.succeed("run", "-m", model.write(tmp_path / "m.gguf"), *options).stdout.decode()
+
+    return run
+
+
+def with_token(keys, spelling, token_type):
+    """A new token takes the place of the last padding."""
+    token = keys[TOKENS].index(spelling) if spelling in keys[TOKENS] else -1
+    keys[TOKENS][token], keys[TYPES][token] = spelling, int(token_type)
+    return keys
+
+
+def faulty_gemma_keys():
+    """The mistakes of early files."""
+    keys = tokenizer_keys("gemma4") | {"tokenizer.ggml.add_bos_token": False}
+    keys[TYPES] = [int(TokenType.CONTROL) if kind == TokenType.USER_DEFINED else kind for kind in keys[TYPES]]
+    keys["tokenizer.ggml.eos_token_id"] = keys[TOKENS].index("<turn|>")
+    return with_token(with_token(keys, "<eos>", TokenType.NORMAL), "</s>", TokenType.CONTROL)
+
+
+@pytest.mark.parametrize(("kind", "file"), vocabularies.FILES.items())
+def test_ids_match_the_reference(tokenize, kind, file):
+    for text, ids in zip(vocabularies.SAMPLES[file], read_reference(file)[kind], strict=True):
         assert tokenize(kind, "-p", text) == ids, text
 
 
-@pytest.mark.parametrize(("kind", "bos"), [("llama-bpe", "<|begin_of_text|>"), ("sentencepiece", "<s>")])
+def test_a_faulty_gemma_file_gives_the_same_ids(tokenize):
+    for text, ids in zip(vocabularies.SAMPLES["gemma4"], read_reference("gemma4")["gemma4"], strict=True):
+        assert tokenize("gemma4", "-p", text, keys=faulty_gemma_keys()) == ids, text
+
+
+def test_gemma_takes_a_run_of_newlines_whole(tokenize):
+    # No merge leads to this token.
+    keys = with_token(tokenizer_keys("gemma4"), "\n" * 9, TokenType.NORMAL)
+    tokens = tokenize("gemma4", "--no-bos", "-p", "a" + "\n" * 9 + "b", keys=keys)
+    assert [keys[TOKENS][token] for token in tokens] == ["a", "\n" * 9, "b"]
+
+
+@pytest.mark.parametrize("end", ["<eos>", "<turn|>", "<|tool_response>"])
+def test_gemma_prints_its_markers_and_stops(recite, end):
+    text = ["<|channel>", "\n", "<channel|>", "</s>", "<|tool_call>", '<|"|>', "<tool_call|>"]
+    spellings = [*text, "<|turn>", "▁", "<0xE6>", "<0xB8>", "<0xA1>", end, "b"]
+    assert recite(faulty_gemma_keys(), spellings) == "".join(text) + " 渡"
+
+
+@pytest.mark.parametrize(
+    ("kind", "end"),
+    [
+        ("glm4", "<|user|>"),
+        ("glm4", "<|observation|>"),
+        ("deepseek-v3", "<｜end▁of▁sentence｜>"),
+        ("kimi-k2", "<|im_end|>"),
+        ("kimi-k2", "[EOS]"),
+        ("kimi-k2", "[EOT]"),
+        ("gemma4", "<turn|>"),
+    ],
+)
+def test_a_turn_ends_at_tokens_that_no_key_names(recite, kind, end):
+    keys = with_token(tokenizer_keys(kind), end, TokenType.CONTROL)
+    del keys["tokenizer.ggml.eos_token_id"]
+    assert recite(keys, ["a", end, "b"]) == "a"
+
+
+@pytest.mark.parametrize(
+    ("kind", "bos"), [("llama-bpe", "<|begin_of_text|>"), ("sentencepiece", "<s>"), ("gemma4", "<bos>")]
+)
 def test_there_is_exactly_one_bos(tokenize, kind, bos):
     plain = tokenize(kind, "-p", "Hello")
     assert tokenize(kind, "-p", bos + "Hello") == plain
@@ -63,8 +129,8 @@ def test_escapes_are_read_only_on_request(tokenize):
     assert tokenize("glm4", "-e", "-p", r"a\n\\n\q") == tokenize("glm4", "-p", "a\n\\n\\q")
 
 
-@pytest.mark.parametrize("kind", ["glm4", "sentencepiece"])
-@pytest.mark.parametrize("character", ["a", " ", "="])
+@pytest.mark.parametrize("kind", ["glm4", "deepseek-v3", "kimi-k2", "sentencepiece", "gemma4"])
+@pytest.mark.parametrize("character", ["a", "A", " ", "="])
 def test_a_megabyte_without_a_break(tokenize, kind, character):
     # A quadratic method would run into the limit for hangs.
     assert len(tokenize(kind, "-f", "-", stdin=character.encode() * 2**20 + b"x")) > 2**15

@@ -32,6 +32,21 @@ SAMPLES_WITH_SPECIAL_TOKENS = [
     "<|im_start<|im_end|><|im_end|>|> <thin<think>k>",
 ]
 
+# For the patterns that tell scripts and cases apart.
+SCRIPT_SAMPLES = [
+    "camelCaseName HTTPServer parseXMLFile ǅungla iPhone's McDONALD'S they'Re",
+    "港口。「港口」、渡轮abc渡轮ABC渡轮123々〆〇ー・フェリー・みなと港龥龦㐀𠀀港",
+    "x.append(y) #include <vector> _private -flag $HOME \\n @name .é ~/.config",
+    "a\u0301B\u0301c \u0301\u0301x ʰAʰ नौकाA €5 ©2026 a\x01b\x01\x01 +\r\n\n=\n",
+]
+
+GEMMA_SAMPLES = [
+    "a" + "\n" * 23 + "b\n\n \n▁c ▁ d",
+    "<s>struck</s> <0x41> 渡🚢",
+    '<|turn>model\n<|channel>thought\n<channel|><|tool_call>call:tide{port:<|"|>Brest<|"|>}<tool_call|>',
+    "<|tool_response> 4 m <tool_response|> <turn|>\n<eos>",
+]
+
 SHORT_PROMPT = STORY + SAMPLES[13]
 # Long enough for attention's 16 lanes of 64 positions to wrap around.
 LONG_PROMPT = "".join(f"Day {day}. {STORY}" for day in range(1, 13))
