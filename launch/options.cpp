@@ -148,7 +148,8 @@ void describe(CLI::App& app, TokenizeOptions& tokenize) {
 }
 
 void describe(CLI::App& app, SynthOptions& synth) {
-  add_word(app, "--shape", synth.shape, "The model to imitate: glm-4.7");
+  add_word(app, "--shape", synth.shape,
+           "The model to imitate: glm-4.7, glm-4.7-flash, glm-5.1, gemma-4-26b or qwen3-coder-next");
   app.get_option("--shape")->required();
   add_word(app, "--type", synth.type, "Of the matrices: q8_0, bf16, f16 or f32");
   add_number(app, "--layers", synth.layers, 0, 1024,
@@ -157,7 +158,8 @@ void describe(CLI::App& app, SynthOptions& synth) {
              "Tokens; 0 is the real number, cut in proportion to --layers");
   add_number(app, "--expert-count", synth.experts, 0, 4096, "Experts in a layer; 0 is the real number");
   add_number(app, "-s,--seed", synth.seed, 0, 0x1p53, "The same seed gives the same file");
-  app.add_option("OUT", synth.path, "The GGUF file to write")->required();
+  app.add_flag("--dry-run", synth.dry_run, "Print the number of parameters and the size, and write nothing");
+  app.add_option("OUT", synth.path, "The GGUF file to write");
 }
 
 void describe(CLI::App& app, PullOptions& pull) {

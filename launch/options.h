@@ -77,6 +77,7 @@ struct SynthOptions {
   size_t vocabulary = 0;
   size_t experts = 0;
   uint64_t seed = 1;
+  bool dry_run = false;
   std::string path;
 };
 

@@ -62,9 +62,22 @@ void Writer::add_integers(const std::string& key, const std::vector<int32_t>& va
   for (const int32_t value : values) append(entries_, value);
 }
 
+void Writer::add_flags(const std::string& key, const std::vector<bool>& values) {
+  start_entry(key, ValueType::kArray);
+  append(entries_, ValueType::kBool);
+  append<uint64_t>(entries_, values.size());
+  for (const bool value : values) append(entries_, value);
+}
+
 void Writer::add_tensor(const std::string& name, Shape shape, const TensorType& type, RowSource rows) {
   tensors_.push_back({{name, shape, &type, data_bytes_}, std::move(rows)});
   data_bytes_ += round_up(tensors_.back().info.bytes(), kDefaultAlignment);
+}
+
+uint64_t Writer::parameters() const {
+  uint64_t count = 0;
+  for (const Tensor& tensor : tensors_) count += tensor.info.shape.depth() * tensor.info.shape.all_rows();
+  return count;
 }
 
 std::string Writer::header() const {

@@ -22,7 +22,12 @@ class Writer {
   void add_string(const std::string& key, const std::string& value);
   void add_strings(const std::string& key, const std::vector<std::string>& values);
   void add_integers(const std::string& key, const std::vector<int32_t>& values);
+  void add_flags(const std::string& key, const std::vector<bool>& values);
   void add_tensor(const std::string& name, Shape shape, const TensorType& type, RowSource rows);
+
+  /// The number of values in all tensors.
+  [[nodiscard]] uint64_t parameters() const;
+  [[nodiscard]] uint64_t file_bytes() const { return header().size() + data_bytes_; }
 
   /// The file appears only once it is whole.
   void write(const std::filesystem::path& path) const;

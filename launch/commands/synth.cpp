@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "base/range.h"
+#include "base/units.h"
 #include "launch/commands/commands.h"
+#include "launch/output.h"
 #include "launch/synth/shapes.h"
 #include "launch/weight_types.h"
 
@@ -43,12 +45,18 @@ ShapeSizes choose_sizes(const ModelShape& shape, const SynthOptions& options) {
 }  // namespace
 
 void execute(const SynthOptions& options) {
+  if (options.path.empty() && !options.dry_run)
+    throw Error("no file to write was named; give its path as OUT, or add --dry-run");
   const ModelShape& shape = shape_named(options.shape);
   const ShapeSizes sizes = choose_sizes(shape, options);
   RandomModel model(weight_format_named(options.type), options.seed);
   shape.describe(model, sizes);
-  spdlog::info("{} with {} layers, {} experts and {} tokens; its output is noise", shape.name, sizes.layers,
-               sizes.experts, sizes.vocabulary);
+  const uint64_t bytes = model.writer().file_bytes();
+  const std::string summary = fmt::format(
+      "{} with {} layers, {} experts and {} tokens: {} parameters in {} bytes ({})", shape.name, sizes.layers,
+      sizes.experts, sizes.vocabulary, model.writer().parameters(), bytes, format_bytes(bytes));
+  if (options.dry_run) return print_result(summary + '\n');
+  spdlog::info("{}; its output is noise", summary);
   model.writer().write(options.path);
 }
 

@@ -48,18 +48,25 @@ void RandomModel::add_tokenizer(size_t size) {
 
 // Weak branches leave a token's own embedding, not its context's average, to choose its experts.
 void RandomModel::add_matrix(const std::string& name, gguf::Shape shape) {
-  add_random(name, shape, matrix_format_, deviation_for(shape, 0.5F));
+  add_random(name, shape, format_for(shape), deviation_for(shape, 0.5F));
 }
 
-void RandomModel::add_router(const std::string& name, gguf::Shape shape) {
+void RandomModel::add_f32_matrix(const std::string& name, gguf::Shape shape) {
   add_random(name, shape, kernels::kF32Format, deviation_for(shape, 1));
 }
 
-void RandomModel::add_constant(const std::string& name, size_t size, float value) {
+void RandomModel::add_values(const std::string& name, std::vector<float> values) {
+  const size_t size = values.size();
   writer_.add_tensor(name, size, gguf::tensor_type("F32"),
-                     [size, value](uint64_t /*row*/, std::span<std::byte> stored) {
-                       kernels::kF32Format.quantize_row(std::vector<float>(size, value), stored.data());
+                     [values = std::move(values)](uint64_t /*row*/, std::span<std::byte> stored) {
+                       kernels::kF32Format.quantize_row(values, stored.data());
                      });
+}
+
+// Where rows are no whole blocks of the chosen type, published files too fall back on blocks of 32.
+const kernels::WeightFormat& RandomModel::format_for(const gguf::Shape& shape) const {
+  const bool fits = shape.depth() % gguf::tensor_type(matrix_format_.name).block_values == 0;
+  return fits ? matrix_format_ : kernels::kQ8Format;
 }
 
 void RandomModel::add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,

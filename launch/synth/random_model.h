@@ -20,15 +20,20 @@ class RandomModel {
 
   /// A byte-level vocabulary that can spell any text.
   void add_tokenizer(size_t size);
-  void add_embedding(const std::string& name, gguf::Shape shape) {
-    add_random(name, shape, matrix_format_, 1);
+  void add_embedding(const std::string& name, gguf::Shape shape, float deviation = 1) {
+    add_random(name, shape, format_for(shape), deviation);
   }
   void add_matrix(const std::string& name, gguf::Shape shape);
-  /// In F32, as in published files.
-  void add_router(const std::string& name, gguf::Shape shape);
-  void add_constant(const std::string& name, size_t size, float value);
+  /// For routers and the other small matrices that published files leave in F32.
+  void add_f32_matrix(const std::string& name, gguf::Shape shape);
+  void add_router(const std::string& name, gguf::Shape shape) { add_f32_matrix(name, shape); }
+  void add_constant(const std::string& name, size_t size, float value) {
+    add_values(name, std::vector<float>(size, value));
+  }
+  void add_values(const std::string& name, std::vector<float> values);
 
  private:
+  [[nodiscard]] const kernels::WeightFormat& format_for(const gguf::Shape& shape) const;
   void add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,
                   float deviation);
 

@@ -24,4 +24,10 @@ struct ModelShape {
 
 std::span<const ModelShape> model_shapes();
 
+void describe_glm_4_7(RandomModel& model, const ShapeSizes& sizes);
+void describe_glm_4_7_flash(RandomModel& model, const ShapeSizes& sizes);
+void describe_glm_5_1(RandomModel& model, const ShapeSizes& sizes);
+void describe_gemma_4_26b(RandomModel& model, const ShapeSizes& sizes);
+void describe_qwen3_coder_next(RandomModel& model, const ShapeSizes& sizes);
+
 }  // namespace numoe::launch
