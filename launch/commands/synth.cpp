@@ -33,6 +33,11 @@ ShapeSizes choose_sizes(const ModelShape& shape, const SynthOptions& options) {
   }
   if (options.vocabulary != 0) sizes.vocabulary = options.vocabulary;
   if (options.experts != 0) sizes.experts = options.experts;
+  // llama.cpp and ik_llama.cpp abort on a model that lacks a kind of layer.
+  if (sizes.layers < shape.layer_period) {
+    throw Error("--layers {} leaves out one of the kinds of layer in {}; give at least {}", sizes.layers,
+                shape.name, shape.layer_period);
+  }
   if (sizes.vocabulary < kLeastVocabulary)
     throw Error("--vocab {} is too few; give at least {}", sizes.vocabulary, kLeastVocabulary);
   if (sizes.experts < sizes.active_experts) {

@@ -11,14 +11,13 @@ namespace {
 constexpr size_t kWidth = 2816;
 constexpr size_t kDenseWidth = 2112;
 constexpr size_t kExpertWidth = 704;
-constexpr size_t kGlobalInterval = 6;
 constexpr AttentionShape kSliding{.heads = 16, .kv_heads = 8, .head_size = 256};
 constexpr AttentionShape kGlobal{.heads = 16, .kv_heads = 2, .head_size = 512, .keys_are_values = true};
 
 /// A norm ends each branch, so only its weight can keep the branch weak beside the token's own embedding.
 constexpr float kBranchGain = 0.1F;
 
-bool is_sliding(size_t layer) { return (layer + 1) % kGlobalInterval != 0; }
+bool is_sliding(size_t layer) { return (layer + 1) % kGemmaLayerPeriod != 0; }
 
 float root_of(size_t size) { return std::sqrt(static_cast<float>(size)); }
 
@@ -94,8 +93,7 @@ void describe_gemma_4_26b(RandomModel& model, const ShapeSizes& sizes) {
   model.add_tokenizer(sizes.vocabulary);
   // The model multiplies embeddings by the root of the width.
   model.add_embedding("token_embd.weight", {kWidth, sizes.vocabulary}, 1 / root_of(kWidth));
-  // Other loaders refuse a tensor that no layer uses.
-  if (sizes.layers >= kGlobalInterval) model.add_values("rope_freqs.weight", rope_divisors());
+  model.add_values("rope_freqs.weight", rope_divisors());
   for (size_t index = 0; index < sizes.layers; ++index)
     add_layer(LayerParts(model, index, kWidth), is_sliding(index) ? kSliding : kGlobal, sizes.experts);
   model.add_values("output_norm.weight", output_norm());

@@ -9,7 +9,6 @@ namespace {
 
 constexpr size_t kWidth = 2048;
 constexpr size_t kExpertWidth = 512;
-constexpr size_t kAttentionInterval = 4;
 constexpr AttentionShape kAttention{.heads = 16, .kv_heads = 2, .head_size = 256, .has_gate = true};
 
 constexpr size_t kKeyHeads = 16;
@@ -30,7 +29,7 @@ void add_keys(const ShapeKeys& keys) {
                    {"attention.key_length", kAttention.head_size},
                    {"attention.value_length", kAttention.head_size},
                    {"rope.dimension_count", kAttention.head_size / 4},
-                   {"full_attention_interval", kAttentionInterval},
+                   {"full_attention_interval", kQwenNextLayerPeriod},
                    {"ssm.conv_kernel", kConvolutionTaps},
                    {"ssm.state_size", kStateSize},
                    {"ssm.group_count", kKeyHeads},
@@ -63,7 +62,7 @@ void describe_qwen3_coder_next(RandomModel& model, const ShapeSizes& sizes) {
   add_keys(ShapeKeys(model, "qwen3next", "Qwen3-Coder-Next", sizes));
   add_transformer(model, sizes, kWidth, [&](const LayerParts& layer, size_t index) {
     layer.add_norm("attn_norm.weight");
-    if ((index + 1) % kAttentionInterval == 0) {
+    if ((index + 1) % kQwenNextLayerPeriod == 0) {
       layer.add_attention(kAttention);
     } else {
       add_delta_net(layer);

@@ -17,10 +17,12 @@ constexpr std::array kShapes{
                describe_glm_5_1},
     ModelShape{"gemma-4-26b",
                {.layers = 30, .dense_layers = 0, .experts = 128, .active_experts = 8, .vocabulary = 262144},
-               describe_gemma_4_26b},
+               describe_gemma_4_26b,
+               kGemmaLayerPeriod},
     ModelShape{"qwen3-coder-next",
                {.layers = 48, .dense_layers = 0, .experts = 512, .active_experts = 10, .vocabulary = 151936},
-               describe_qwen3_coder_next},
+               describe_qwen3_coder_next,
+               kQwenNextLayerPeriod},
 };
 
 }  // namespace

@@ -20,9 +20,13 @@ struct ModelShape {
   std::string_view name;
   ShapeSizes real_sizes;
   void (*describe)(RandomModel& model, const ShapeSizes& sizes);
+  size_t layer_period = 1;  ///< The kinds of layer repeat after this many.
 };
 
 std::span<const ModelShape> model_shapes();
+
+inline constexpr size_t kGemmaLayerPeriod = 6;
+inline constexpr size_t kQwenNextLayerPeriod = 4;
 
 void describe_glm_4_7(RandomModel& model, const ShapeSizes& sizes);
 void describe_glm_4_7_flash(RandomModel& model, const ShapeSizes& sizes);

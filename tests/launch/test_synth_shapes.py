@@ -67,6 +67,12 @@ def test_fewer_layers_shrink_the_vocabulary():
     assert (sizes["layers"], sizes["experts"], sizes["tokens"]) == (8, 64, 26368)
 
 
+@pytest.mark.parametrize("shape", ["gemma-4-26b", "qwen3-coder-next"])
+def test_no_kind_of_layer_may_be_left_out(shape):
+    error = numoe.refusal("synth", "--shape", shape, "--layers", LAYERS[shape] - 1, "--dry-run")
+    assert f"at least {LAYERS[shape]}" in error
+
+
 def test_only_a_dry_run_needs_no_file(tmp_path):
     assert "--dry-run" in numoe.refusal("synth", "--shape", "glm-5.1")
     dry_run("glm-4.7-flash", *small_options("glm-4.7-flash"), tmp_path / "m.gguf")
