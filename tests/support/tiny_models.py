@@ -5,7 +5,6 @@ logits serves all four types.
 """
 
 import json
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +12,12 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from support import texts
+from support.tensor_shapes import checkpoint_shapes
+from support.tensor_values import conditioned, random_tensor
 
 REFERENCE = Path(__file__).parent.parent / "reference" / "data"
 VOCABULARY = 1031
+MEDIUM_PROMPT = texts.LONG_PROMPT.partition("Day 4.")[0]
 
 COMMON = {
     "vocab_size": VOCABULARY,
@@ -48,6 +50,66 @@ GLM = {
     "norm_topk_prob": True,
     "n_group": 1,
     "topk_group": 1,
+}
+
+LATENT = {
+    "first_k_dense_replace": 1,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 5,
+    "num_key_value_heads": 5,
+    "q_lora_rank": 64,
+    "kv_lora_rank": 96,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 16,
+    "head_dim": 16,
+    "v_head_dim": 64,
+    # transformers gives the latent norms this epsilon whatever the config says.
+    "rms_norm_eps": 1e-6,
+    "scoring_func": "sigmoid",
+    "n_routed_experts": 11,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 64,
+    "routed_scaling_factor": 1.8,
+    "norm_topk_prob": True,
+    "n_group": 1,
+    "topk_group": 1,
+}
+
+# With few index heads, many positions would tie at a score of 0.
+SPARSE = LATENT | {"index_n_heads": 21, "index_head_dim": 40, "index_topk": 149}
+
+GEMMA = {
+    "num_hidden_layers": 3,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention"],
+    "head_dim": 32,
+    "sliding_window": 101,
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 20000.0},
+        "full_attention": {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.25},
+    },
+    "tie_word_embeddings": True,
+    "final_logit_softcapping": 30.0,
+    "hidden_size_per_layer_input": 0,
+    "num_kv_shared_layers": 0,
+}
+
+QWEN_NEXT = {
+    "num_hidden_layers": 4,
+    "full_attention_interval": 4,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5e6, "partial_rotary_factor": 0.25},
+    "linear_conv_kernel_dim": 4,
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 24,
+    "linear_value_head_dim": 48,
+    "num_experts": 13,
+    "num_experts_per_tok": 5,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 96,
 }
 
 
@@ -129,77 +191,84 @@ MODELS = {
         residual_multiplier=0.4,
         logits_scaling=6.0,
     ),
+    "glm-flash": tiny("deepseek2", "glm4_moe_lite", "glm4", texts.LONG_PROMPT, **LATENT),
+    "deepseek-v3": tiny(
+        "deepseek2",
+        "deepseek_v3",
+        "llama-bpe",
+        MEDIUM_PROMPT,
+        **LATENT
+        | {"num_attention_heads": 11, "num_key_value_heads": 11, "qk_nope_head_dim": 64, "v_head_dim": 32}
+        | {"n_routed_experts": 21, "n_group": 7, "topk_group": 3, "num_experts_per_tok": 5},
+        rope_parameters=scaled_rope(
+            "yarn", original_max_position_embeddings=1024, mscale=0.707, mscale_all_dim=0.707
+        ),
+    ),
+    "deepseek-lite": tiny(
+        "deepseek2",
+        "deepseek_v2",
+        "llama-bpe",
+        **LATENT
+        | {"num_attention_heads": 10, "num_key_value_heads": 10, "qk_nope_head_dim": 24, "v_head_dim": 48}
+        | {"q_lora_rank": None, "n_shared_experts": 2, "scoring_func": "softmax", "norm_topk_prob": False},
+    ),
+    "glm-dsa": tiny("glm-dsa", "glm_moe_dsa", "glm4", texts.LONG_PROMPT, **SPARSE),
+    "glm-dsa-shared": tiny(
+        "glm-dsa",
+        "glm_moe_dsa",
+        "glm4",
+        MEDIUM_PROMPT,
+        **SPARSE | {"num_hidden_layers": 4, "indexer_types": ["full", "shared", "full", "shared"]},
+    ),
+    "gemma4": tiny(
+        "gemma4",
+        "gemma4_text",
+        "llama-bpe",
+        texts.LONG_PROMPT,
+        **GEMMA
+        | {"num_attention_heads": 10, "num_key_value_heads": 5}
+        | {"global_head_dim": 48, "num_global_key_value_heads": 2, "attention_k_eq_v": True}
+        | {"enable_moe_block": True, "num_experts": 11, "top_k_experts": 3, "moe_intermediate_size": 96},
+    ),
+    "gemma4-dense": tiny(
+        "gemma4",
+        "gemma4_text",
+        "llama-bpe",
+        MEDIUM_PROMPT,
+        **GEMMA
+        | {
+            "num_attention_heads": 9,
+            "num_key_value_heads": 3,
+            "global_head_dim": 64,
+            "attention_k_eq_v": False,
+        }
+        | {"layer_types": ["full_attention", "sliding_attention", "full_attention"], "sliding_window": 37}
+        | {"final_logit_softcapping": 21.0},
+    ),
+    "qwen3next": tiny("qwen3next", "qwen3_next", "qwen2", texts.LONG_PROMPT, **QWEN_NEXT),
+    "qwen3next-yarn": tiny(
+        "qwen3next",
+        "qwen3_next",
+        "qwen2",
+        MEDIUM_PROMPT,
+        **QWEN_NEXT
+        | {"num_hidden_layers": 3, "full_attention_interval": 2}
+        | {"linear_num_key_heads": 9, "linear_num_value_heads": 9}
+        | {"linear_key_head_dim": 32, "linear_value_head_dim": 32}
+        | {
+            "rope_parameters": scaled_rope(
+                "yarn", original_max_position_embeddings=1024, partial_rotary_factor=0.5
+            )
+        },
+    ),
 }
 
 
-def expert_count(config):
-    return config.get("n_routed_experts") or config.get("num_experts") or config.get("num_local_experts", 0)
-
-
-def gated_shapes(prefix, hidden, width, names=("gate_proj", "up_proj", "down_proj")):
-    shapes = [(hidden, width), (hidden, width), (width, hidden)]
-    return {f"{prefix}.{name}.weight": shape for name, shape in zip(names, shapes, strict=True)}
-
-
-def attention_shapes(config):
-    kind, width, head = config["model_type"], config["hidden_size"], config["head_dim"]
-    query_rows, kv_rows = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
-    shapes = {"self_attn.o_proj.weight": (width, query_rows)}
-    for name, rows in (("q", query_rows), ("k", kv_rows), ("v", kv_rows)):
-        shapes[f"self_attn.{name}_proj.weight"] = (rows, width)
-        if config.get("attention_bias") or kind == "qwen2":
-            shapes[f"self_attn.{name}_proj.bias"] = (rows,)
-    if config.get("attention_bias") and kind == "llama":
-        shapes["self_attn.o_proj.bias"] = (width,)
-    if config.get("use_qk_norm") or kind.startswith("qwen3"):
-        shapes |= {"self_attn.q_norm.weight": (head,), "self_attn.k_norm.weight": (head,)}
-    return shapes
-
-
-def ffn_shapes(config, layer):
-    kind, width, experts = config["model_type"], config["hidden_size"], expert_count(config)
-    if not experts or layer < config.get("first_k_dense_replace", 0):
-        shapes = gated_shapes("mlp", config["intermediate_size"], width)
-        biases = {name.replace("weight", "bias"): shape[:1] for name, shape in shapes.items()}
-        return shapes | biases if config.get("mlp_bias") else shapes
-    hidden = config.get("moe_intermediate_size", config["intermediate_size"])
-    if kind == "granitemoe":
-        return {
-            "block_sparse_moe.router.layer.weight": (experts, width),
-            "block_sparse_moe.input_linear.weight": (experts, 2 * hidden, width),
-            "block_sparse_moe.output_linear.weight": (experts, width, hidden),
-        }
-    block, names = ("block_sparse_moe", [("w1", "w3", "w2")]) if kind == "mixtral" else ("mlp", [])
-    shapes = {f"{block}.gate.weight": (experts, width)}
-    for expert in range(experts):
-        shapes |= gated_shapes(f"{block}.experts.{expert}", hidden, width, *names)
-    if kind == "glm4_moe":
-        shapes["mlp.gate.e_score_correction_bias"] = (experts,)
-        shapes |= gated_shapes("mlp.shared_experts", hidden, width)
-    return shapes
-
-
-def random_tensor(name, shape):
-    # RandomState's stream, unlike Generator's, is the same in every version of NumPy.
-    random = np.random.RandomState(zlib.crc32(name.encode()))
-    if len(shape) == 1:
-        return (random.uniform(-0.25, 0.25, shape) + ("norm" in name)).astype(np.float32)
-    codes = random.randint(-127, 128, shape).reshape(-1, 32)
-    codes[np.arange(len(codes)), random.randint(0, 32, len(codes))] = random.choice([-127, 127], len(codes))
-    scales = 2.0 ** random.randint(-11, -9, (len(codes), 1))
-    return (codes * scales).reshape(shape).astype(np.float32)
-
-
 def make_tensors(config):
-    width = config["hidden_size"]
-    shapes = {"model.embed_tokens.weight": (VOCABULARY, width), "model.norm.weight": (width,)}
-    if not config["tie_word_embeddings"]:
-        shapes["lm_head.weight"] = (VOCABULARY, width)
-    norms = {"input_layernorm.weight": (width,), "post_attention_layernorm.weight": (width,)}
-    for layer in range(config["num_hidden_layers"]):
-        for name, shape in (norms | attention_shapes(config) | ffn_shapes(config, layer)).items():
-            shapes[f"model.layers.{layer}.{name}"] = shape
-    return {name: random_tensor(name, shape) for name, shape in shapes.items()}
+    return {
+        name: conditioned(config["model_type"], name, random_tensor(name, shape))
+        for name, shape in checkpoint_shapes(config).items()
+    }
 
 
 def save_checkpoint(model, folder):
