@@ -43,9 +43,19 @@ class GgufModel:
         return first
 
     def fuse(self, parts, whole, axis):
-        for name in [name for name in self.tensors if f".{parts[0]}." in name]:
-            pieces = [self.tensors.pop(name.replace(parts[0], part)) for part in parts]
-            self.tensors[name.replace(parts[0], whole)] = np.concatenate(pieces, axis=axis)
+        """Leaves alone the layers that lack the last part."""
+        for name in self.names(rf"\.{parts[-1]}\."):
+            pieces = [self.tensors.pop(name.replace(parts[-1], part)) for part in parts]
+            self.tensors[name.replace(parts[-1], whole)] = np.concatenate(pieces, axis=axis)
+
+    def names(self, pattern):
+        names = [name for name in self.tensors if re.search(pattern, name)]
+        assert names, f"no tensor matches {pattern}"
+        return names
+
+    def remove(self, pattern):
+        for name in self.names(pattern):
+            del self.tensors[name]
 
 
 def as_gguf(name, **config_changes):
