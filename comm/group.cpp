@@ -33,7 +33,7 @@ Group::Group(const World& world, GroupOptions options)
 
 Group::~Group() = default;
 
-void Group::exchange(std::initializer_list<Transfer> transfers, Executor& threads) {
+void Group::exchange(Transfers transfers, Executor& threads) {
   for (size_t writer = 0; writer < size_; ++writer) stream_bytes_[writer] = stream_bytes(transfers, writer);
   const size_t longest = std::ranges::max(stream_bytes_);
   for (Range window{0, slot_bytes_}; window.begin < longest; window = window.shifted(slot_bytes_)) {

@@ -37,7 +37,10 @@ class Group {
   /// Gives every rank the columns that it needs. Returns at once if each already has them.
   /// Cost: a round for each `slot_bytes` of the largest share. In a round a rank copies its share once,
   /// raises one flag, and copies out what it needs; a rank on another host gets the share as one message.
-  void exchange(std::initializer_list<Transfer> transfers, Executor& threads);
+  void exchange(Transfers transfers, Executor& threads);
+  void exchange(std::initializer_list<Transfer> transfers, Executor& threads) {
+    exchange(Transfers(transfers), threads);
+  }
 
   /// Replaces `message` by that of rank `from`. Allocates only if `message` has too little capacity.
   void broadcast(std::string& message, size_t from = 0);

@@ -18,4 +18,6 @@ struct Transfer {
   std::span<const Range> needs;  ///< Columns by rank.
 };
 
+inline constexpr Transfer kNoTransfer{};
+
 }  // namespace numoe::comm

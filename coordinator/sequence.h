@@ -19,10 +19,14 @@ class Sequence {
   /// Throws an Error unless they are finite.
   std::span<float> append(std::span<const Token> tokens);
 
+  /// The same, but passes on the logits of each of the last `outputs` tokens.
+  void append(std::span<const Token> tokens, size_t outputs, FunctionRef<void(std::span<float>)> on_logits);
+
+  /// A model with a window or a recurrent state can go back only to 0.
   void rewind_to(size_t length) { length_ = length; }
 
  private:
-  void require_finite(std::span<const float> logits) const;
+  void require_finite(std::span<const float> logits, size_t position) const;
 
   engine::Rank& ranks_;
   const control::Load& load_;

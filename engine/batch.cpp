@@ -10,8 +10,8 @@ size_t length_of(const control::Step::Run& run) { return static_cast<size_t>(run
 
 }  // namespace
 
-Batch::Batch(size_t most_tokens, size_t vocabulary_size, PageTable pages)
-    : most_tokens_(most_tokens), vocabulary_size_(vocabulary_size), pages_(std::move(pages)) {
+Batch::Batch(size_t most_tokens, size_t vocabulary_size, PageTable& pages, bool forgets)
+    : most_tokens_(most_tokens), vocabulary_size_(vocabulary_size), pages_(pages), forgets_(forgets) {
   tokens_.reserve(most_tokens);
   runs_.reserve(pages_.sequence_count());
   outputs_.reserve(most_tokens);
@@ -31,6 +31,15 @@ void Batch::check(const control::Step& step) const {
       throw Error("sequence {} has {} tokens, so a step cannot add {} at position {} with {} outputs",
                   sequence, pages_.length(sequence), length_of(run), run.position(), run.outputs());
     }
+    if (forgets_ && run.position() != 0 && run.position() < pages_.settled(sequence)) {
+      throw Error(
+          "this model has forgotten what sequence {} was before position {}; to go back to {}, restore a "
+          "snapshot or start again",
+          sequence, pages_.settled(sequence), run.position());
+    }
+    if (run.revocable() > kMostRevocableTokens)
+      throw Error("{} revocable tokens exceed the limit of {}; ask for fewer", run.revocable(),
+                  kMostRevocableTokens);
     for (const uint32_t token : run.tokens()) {
       if (token >= vocabulary_size_)
         throw Error("token {} is outside the vocabulary of {}", token, vocabulary_size_);
@@ -52,12 +61,18 @@ void Batch::assign(const control::Step& step) {
   // All shrink before any grows, since one run may need the pages that another gives up.
   for (const auto& run : step.runs()) pages_.resize(run.sequence(), run.position());
   for (const auto& run : step.runs()) {
-    pages_.resize(run.sequence(), run.position() + length_of(run));
+    if (length_of(run) == 0) continue;
     const Range tokens{tokens_.size(), tokens_.size() + length_of(run)};
-    size_t position = run.position();
-    for (const uint32_t id : run.tokens()) tokens_.push_back({id, position++, pages_.pages(run.sequence())});
+    const Range positions{run.position(), run.position() + length_of(run)};
+    const size_t settled = pages_.settled(run.sequence());
+    const Range settling{settled, positions.end - std::min<size_t>(run.revocable(), positions.end - settled)};
+    pages_.resize(run.sequence(), positions.end);
+    pages_.settle(run.sequence(), settling.end);
+    runs_.push_back({pages_.placement(run.sequence()), tokens, positions, settling});
+
+    size_t position = positions.begin;
+    for (const uint32_t id : run.tokens()) tokens_.push_back({id, position++, &runs_.back()});
     for (size_t token = tokens.end - run.outputs(); token < tokens.end; ++token) outputs_.push_back(token);
-    runs_.push_back(tokens);
   }
 }
 

@@ -13,16 +13,27 @@ class Step;
 
 namespace numoe::engine {
 
-/// The tokens of one step, end to end, with their places in the cache.
+/// The tokens of one step, end to end, with their places in the caches.
 class Batch {
  public:
+  /// The tokens of one sequence.
+  struct Run {
+    Placement sequence;
+    Range tokens;
+    Range positions;
+    Range settling;  ///< The positions that this step settles. They may start before the run's own.
+
+    [[nodiscard]] size_t token_at(size_t position) const { return tokens.begin + position - positions.begin; }
+  };
+
   struct Token {
     uint32_t id;
     size_t position;
-    std::span<const uint32_t> pages;  ///< Of its sequence.
+    const Run* run;
   };
 
-  Batch(size_t most_tokens, size_t vocabulary_size, PageTable pages);
+  /// If the model `forgets`, having a cache that is a ring, a sequence cannot go back into its settled part.
+  Batch(size_t most_tokens, size_t vocabulary_size, PageTable& pages, bool forgets);
 
   /// Throws an Error if the step cannot run. Changes nothing.
   void check(const control::Step& step) const;
@@ -30,8 +41,8 @@ class Batch {
   void assign(const control::Step& step);
 
   [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
-  /// The tokens of each sequence.
-  [[nodiscard]] std::span<const Range> runs() const { return runs_; }
+  /// Only those with tokens.
+  [[nodiscard]] std::span<const Run> runs() const { return runs_; }
   /// The tokens that get logits, ascending.
   [[nodiscard]] std::span<const size_t> outputs() const { return outputs_; }
   /// Differs from step to step.
@@ -40,10 +51,11 @@ class Batch {
  private:
   size_t most_tokens_;
   size_t vocabulary_size_;
-  PageTable pages_;
+  PageTable& pages_;
+  bool forgets_;
   uint64_t serial_ = 0;
   std::vector<Token> tokens_;
-  std::vector<Range> runs_;
+  std::vector<Run> runs_;
   std::vector<size_t> outputs_;
 };
 

@@ -1,5 +1,7 @@
 #include "engine/plan.h"
 
+#include <functional>
+
 #include "kernels/kernel_set.h"
 
 namespace numoe::engine {
@@ -29,7 +31,7 @@ Shares Plan::rows_over_leads(size_t rows) const {
 }
 
 HeadShares Plan::heads(size_t query_heads, size_t kv_heads, size_t head_size) const {
-  HeadShares shares{split_over_first(leads(), query_heads, 1), {}, {}};
+  HeadShares shares{heads_over_leads(query_heads), {}, {}};
   const size_t group = query_heads / kv_heads;
   size_t cached_in_all = 0;
   for (const Range heads : shares.query_heads) {
@@ -41,6 +43,19 @@ HeadShares Plan::heads(size_t query_heads, size_t kv_heads, size_t head_size) co
   // A shared head's weights are still stored once, at the price of one more exchange.
   if (cached_in_all > kv_heads) shares.kv_rows = rows_over_leads(kv_heads * head_size);
   return shares;
+}
+
+Shares Plan::readers_of_lane(const Shares& cached_heads, size_t lane, size_t lanes) const {
+  const size_t kv_heads = std::ranges::max(cached_heads, {}, &Range::end).end;
+  const auto holders = static_cast<size_t>(std::ranges::count_if(cached_heads, std::not_fn(&Range::empty)));
+  Shares readers(ranks);
+  for (size_t head = 0; head < kv_heads; ++head) {
+    // An even deal of all heads' lanes, moved to the nearest rank that holds the head.
+    size_t rank = (head * lanes + lane) * holders / (kv_heads * lanes);
+    while (!cached_heads[rank].contains(head)) rank = cached_heads[rank].end <= head ? rank + 1 : rank - 1;
+    readers[rank] = {readers[rank].empty() ? head : readers[rank].begin, head + 1};
+  }
+  return readers;
 }
 
 ExpertShares Plan::experts(size_t count, size_t hidden_width, size_t output_width) const {

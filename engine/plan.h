@@ -10,6 +10,11 @@ namespace numoe::engine {
 /// A range for each rank.
 using Shares = std::vector<Range>;
 
+inline Shares scaled(Shares shares, size_t factor) {
+  for (Range& share : shares) share = share.scaled(factor);
+  return shares;
+}
+
 struct HeadShares {
   Shares query_heads;
   Shares cached_heads;  ///< The KV heads that a rank's query heads read. Ranks may share one.
@@ -35,7 +40,11 @@ struct Plan {
 
   [[nodiscard]] Shares rows_over_all(size_t rows) const;
   [[nodiscard]] Shares rows_over_leads(size_t rows) const;
+  [[nodiscard]] Shares heads_over_leads(size_t heads) const { return split_over_first(leads(), heads, 1); }
   [[nodiscard]] HeadShares heads(size_t query_heads, size_t kv_heads, size_t head_size) const;
+  /// Divides the reading of caches that ranks share: the KV heads for which each rank reads one of `lanes`
+  /// parts.
+  [[nodiscard]] Shares readers_of_lane(const Shares& cached_heads, size_t lane, size_t lanes) const;
   [[nodiscard]] ExpertShares experts(size_t count, size_t hidden_width, size_t output_width) const;
 
   // Some ranks have, or need, all `count` columns of something, and the others none.

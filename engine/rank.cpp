@@ -27,6 +27,13 @@ RankReport describe(const Agreement& agreement) {
   return report;
 }
 
+control::Move move_of(size_t sequence, const Snapshot& snapshot) {
+  control::Move move;
+  move.set_sequence(static_cast<uint32_t>(sequence));
+  *move.mutable_extent() = snapshot.extent;
+  return move;
+}
+
 void require_room(const control::Load& load, const Agreement& own, const std::vector<RankReport>& reports) {
   uint64_t bytes = 0;
   for (const RankReport& report : reports) {
@@ -67,11 +74,30 @@ std::vector<RankReport> Rank::load(const control::Load& load) {
   return load_together(load);
 }
 
-Rows Rank::step(const control::Step& step) {
+Shard& Rank::shard() {
   if (!loaded_) throw Error("no model is loaded");
-  loaded_->shard->check(step);
+  return *loaded_->shard;
+}
+
+Rows Rank::step(const control::Step& step) {
+  shard().check(step);
   send(control::STEP, step);
-  return loaded_->shard->run(step);
+  return shard().run(step);
+}
+
+Snapshot Rank::save(size_t sequence, size_t first) {
+  Snapshot snapshot = shard().snapshots().prepare(sequence, first);
+  const control::Move move = move_of(sequence, snapshot);
+  send(control::SAVE, move);
+  shard().snapshots().save(move, snapshot.rows);
+  return snapshot;
+}
+
+void Rank::restore(size_t sequence, const Snapshot& snapshot) {
+  shard().snapshots().check(sequence, snapshot);
+  const control::Move move = move_of(sequence, snapshot);
+  send(control::RESTORE, move);
+  shard().snapshots().restore(move, snapshot.rows);
 }
 
 void Rank::shut_down(int exit_status) {
@@ -81,18 +107,26 @@ void Rank::shut_down(int exit_status) {
 }
 
 int Rank::follow() {
-  control::Load load;
-  control::Step step;
-  control::ShutDown shut_down;
   while (true) {
     control_.broadcast(command_bytes_);
+    const auto command = static_cast<control::Command>(command_bytes_[0]);
     const std::string_view message = std::string_view(command_bytes_).substr(1);
-    if (command_bytes_[0] == control::SHUT_DOWN) return comm::parse(message, shut_down).exit_status();
-    if (command_bytes_[0] == control::STEP) {
-      loaded_->shard->run(comm::parse(message, step));
-      continue;
-    }
+    if (control::ShutDown last; command == control::SHUT_DOWN)
+      return comm::parse(message, last).exit_status();
+    obey(command, message);
+  }
+}
+
+void Rank::obey(control::Command command, std::string_view message) {
+  if (command == control::STEP) {
+    shard().run(comm::parse(message, step_));
+  } else if (control::Move move; command == control::SAVE) {
+    shard().snapshots().save(comm::parse(message, move), {});
+  } else if (command == control::RESTORE) {
+    shard().snapshots().restore(comm::parse(message, move), {});
+  } else {
     try {
+      control::Load load;
       load_together(comm::parse(message, load));
     } catch (const Error&) {
       // The coordinator has the same error, and reports it.
@@ -114,6 +148,7 @@ std::vector<RankReport> Rank::load_together(const control::Load& load) {
   std::vector<RankReport> reports = do_stage(report, [&] {
     loaded->shard.emplace(load, agreement, *loaded->pool, *loaded->group);
     report.set_weight_bytes(loaded->shard->weight_memory().allocated_bytes());
+    report.set_cache_bytes(loaded->shard->cache_memory().allocated_bytes());
   });
   do_stage(report, [&] { require_room(load, agreement, reports); });
   reports = do_stage(report, [&] {

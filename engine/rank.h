@@ -6,12 +6,15 @@
 
 #include "comm/control.pb.h"
 #include "comm/group.h"
+#include "engine/cache/snapshot.h"
 #include "engine/compute/rows.h"
 #include "node/machine.h"
 
 namespace numoe::engine {
 
-/// What every rank runs. On the coordinator, each of `load`, `step` and `shut_down` sends a command to the
+class Shard;
+
+/// What every rank runs. On the coordinator, each method but `follow` sends a command to the
 /// others, which are in `follow`, and then does the coordinator's own share of it.
 class Rank {
  public:
@@ -27,6 +30,11 @@ class Rank {
   /// Returns the logits of the step's outputs, in order. They last until the next step.
   /// After an Error, nothing has changed.
   Rows step(const control::Step& step);
+  /// With `first` at the sequence's length, it holds only what cannot be rewound: a checkpoint to return to.
+  Snapshot save(size_t sequence, size_t first = 0);
+  /// The sequence must already hold the positions that the snapshot leaves out. After an Error, nothing has
+  /// changed.
+  void restore(size_t sequence, const Snapshot& snapshot);
   void shut_down(int exit_status);
 
   /// Obeys the coordinator until it shuts down, and returns the exit status that it gave.
@@ -35,6 +43,8 @@ class Rank {
  private:
   struct Loaded;
 
+  Shard& shard();
+  void obey(control::Command command, std::string_view message);
   void send(control::Command command, const google::protobuf::MessageLite& message);
   std::vector<control::RankReport> load_together(const control::Load& load);
   std::vector<control::RankReport> do_stage(control::RankReport& report, FunctionRef<void()> stage);
@@ -44,6 +54,7 @@ class Rank {
   node::CpuList permitted_cpus_;
   comm::Group control_;
   std::string command_bytes_;
+  control::Step step_;  ///< Kept, so that parsing the next one allocates nothing.
   std::unique_ptr<Loaded> loaded_;
 };
 

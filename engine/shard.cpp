@@ -1,10 +1,20 @@
 #include "engine/shard.h"
 
 #include <malloc.h>
+#include <spdlog/spdlog.h>
 
 #include "engine/families/families.h"
 
 namespace numoe::engine {
+namespace {
+
+gguf::Value value_of(const control::KeyOverride& key) {
+  if (key.has_integer()) return key.integer();
+  if (key.has_real()) return key.real();
+  return key.text();
+}
+
+}  // namespace
 
 Shard::Shard(const control::Load& load, const Agreement& agreement, node::ThreadPool& pool,
              comm::Group& group)
@@ -15,23 +25,30 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
       weight_memory_(agreement.seat.nodes),
       cache_memory_(agreement.seat.nodes),
       scratch_memory_(agreement.seat.nodes),
+      pages_(load.context(), load.max_sequences()),
+      caches_(group.rank(), pages_, cache_memory_),
       file_(load.model_path()) {
+  for (const control::KeyOverride& key : load.overrides()) file_->override_key(key.key(), value_of(key));
   loader_.emplace(*file_, weight_memory_);
-  PageTable pages(load.context(), load.max_sequences());
   Workspace workspace(scratch_memory_, load.max_step_tokens());
   const Site site{.plan = plan_,
                   .rank = group.rank(),
                   .threads = pool.size(),
                   .loader = *loader_,
                   .workspace = workspace,
-                  .cache_memory = cache_memory_,
-                  .cache_pages = pages.page_count(),
+                  .caches = caches_,
                   .key_type = cache_type(load.key_type()),
                   .value_type = cache_type(load.value_type())};
   model_.emplace(build_model(*file_, site));
   loader_->refuse_unclaimed();
+  const auto has_value_type = [&](const Cache& cache) { return &cache.shape().type == &site.value_type; };
+  // The default type may not have been asked for.
+  if (site.rank == 0 && load.value_type() != "f16" && std::ranges::none_of(caches_.all(), has_value_type))
+    spdlog::warn(
+        "-ctv does nothing here: this model caches one latent for keys and values, of the type -ctk gives");
 
-  batch_.emplace(load.max_step_tokens(), model_->vocabulary_size(), std::move(pages));
+  batch_.emplace(load.max_step_tokens(), model_->vocabulary_size(), pages_,
+                 std::ranges::any_of(caches_.all(), &Cache::is_ring));
   // Every input of a product is in the workspace, and no encoding of it is larger than its floats.
   products_.emplace(kernels_, pool, scratch_memory_, workspace.most_products(),
                     scratch_memory_.allocated_bytes());

@@ -4,6 +4,7 @@
 
 #include "comm/control.pb.h"
 #include "engine/blocks/transformer.h"
+#include "engine/cache/snapshot.h"
 #include "engine/handshake.h"
 
 namespace numoe::engine {
@@ -20,6 +21,8 @@ class Shard {
   void read_weights();
 
   [[nodiscard]] const node::Arena& weight_memory() const { return weight_memory_; }
+  [[nodiscard]] const node::Arena& cache_memory() const { return cache_memory_; }
+  [[nodiscard]] Snapshots snapshots() { return {caches_, pages_, group_, pool_}; }
 
   void check(const control::Step& step) const { batch_->check(step); }
   /// Collective. See Transformer::forward.
@@ -33,6 +36,8 @@ class Shard {
   node::Arena weight_memory_;
   node::Arena cache_memory_;
   node::Arena scratch_memory_;
+  PageTable pages_;
+  Caches caches_;
   std::optional<gguf::ModelFile> file_;  ///< Until the weights are read, as is the loader.
   std::optional<WeightLoader> loader_;
   std::optional<Transformer> model_;

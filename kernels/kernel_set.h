@@ -7,6 +7,9 @@
 #include <cstddef>
 #include <span>
 
+#include "base/range.h"
+#include "kernels/activations.h"
+
 namespace numoe::kernels {
 
 /// A packed matrix is a series of panels, each interleaving this many rows. The last is padded.
@@ -51,21 +54,63 @@ struct SoftmaxPart {
   float sum;      ///< Of e^(score - largest).
 };
 
+/// How a cached row is stored; see formats/cached_row.h.
+enum class CacheFormat { kF32, kF16, kBf16, kQ8 };
+inline constexpr size_t kCacheFormatCount = 4;
+inline constexpr size_t kMostCachedWidth = 1024;
+
+/// The cached keys or values of 1 to kBlockPositions positions.
+struct CachedRows {
+  std::span<const std::byte* const> rows;
+  size_t width;  ///< The values of each row that count, at most kMostCachedWidth.
+  std::span<const std::byte* const> upcoming = {};  ///< A hint: rows that the caller reads next.
+  size_t upcoming_bytes = 0;                        ///< Of each.
+};
+
+/// The order of each sum depends on neither the other queries nor, for a score, the other rows.
+struct CacheKernels {
+  /// scores[q · kBlockPositions + p] = dot(queries[q], key p).
+  void (*score)(const CachedRows& keys, std::span<const float* const> queries, float* scores) noexcept;
+  /// out[q · width + …] = the sum of weights[q · kBlockPositions + p] · value p, in the order of p.
+  void (*mix)(const CachedRows& values, const float* weights, size_t queries, float* out) noexcept;
+};
+
+/// The columns of a DeltaNet state do not affect each other, so it is kept in strips of this many.
+inline constexpr size_t kDeltaColumns = 32;
+
+/// One token of the gated delta rule, on one strip S:
+///   S ← decay · S;   S ← S + key · (strength · (values - Sᵀ key))ᵀ;   values ← Sᵀ query.
+struct DeltaStep {
+  float* state;  ///< `key_size` rows of kDeltaColumns.
+  size_t key_size;
+  const float* key;
+  const float* query;
+  std::span<float> values;  ///< At most kDeltaColumns.
+  float decay;
+  float strength;
+};
+
 struct KernelSet {
   std::array<MatmulKernel, kLayoutCount> matmuls;
+  std::span<const CacheKernels, kCacheFormatCount> caches;
 
-  /// gate = silu(gate) ⊙ up.
-  void (*swiglu)(std::span<float> gate, const float* up) noexcept;
+  /// values = activation(values) ⊙ factors. Null factors are all 1.
+  void (*activate)(Activation activation, std::span<float> values, const float* factors) noexcept;
 
-  /// Of kBlockPositions scores, turns the first `visible` (at least 1) into e^(scale · score - largest)
+  /// Of kBlockPositions scores, turns the `visible` ones (at least 1) into e^(scale · score - largest)
   /// and the rest, which may hold anything, into 0.
-  SoftmaxPart (*exponentiate_scores)(float* scores, size_t visible, float scale) noexcept;
+  SoftmaxPart (*exponentiate_scores)(float* scores, Range visible, float scale) noexcept;
 
   /// sum = sum_factor · sum + addend_factor · addend.
   void (*blend)(std::span<float> sum, float sum_factor, const float* addend, float addend_factor) noexcept;
 
+  void (*apply_delta_rule)(const DeltaStep& step) noexcept;
+
   [[nodiscard]] const MatmulKernel& matmul(Layout layout) const {
     return matmuls[static_cast<size_t>(layout)];
+  }
+  [[nodiscard]] const CacheKernels& cache(CacheFormat format) const {
+    return caches[static_cast<size_t>(format)];
   }
 };
 

@@ -8,15 +8,29 @@ namespace numoe::kernels {
 namespace {
 
 // Separate sums, because the compiler may not reorder the additions of a single one into a vector.
-float sum_of_squares(std::span<const float> values) {
+template <typename Term>
+float sum_of_terms(size_t count, const Term& term) {
   constexpr size_t kSums = 32;
   std::array<float, kSums> sums{};
   size_t done = 0;
-  for (; done + kSums <= values.size(); done += kSums) {
-    for (size_t i = 0; i < kSums; ++i) sums[i] += values[done + i] * values[done + i];
+  for (; done + kSums <= count; done += kSums) {
+    for (size_t i = 0; i < kSums; ++i) sums[i] += term(done + i);
   }
-  for (size_t i = 0; done + i < values.size(); ++i) sums[i] += values[done + i] * values[done + i];
+  for (size_t i = 0; done + i < count; ++i) sums[i] += term(done + i);
   return std::accumulate(sums.begin(), sums.end(), 0.0F);
+}
+
+/// Integers that are in the order of the floats, and that leave not even NaN unordered. It is its own
+/// inverse.
+int32_t rank_of(float value) {
+  const auto bits = std::bit_cast<int32_t>(value);
+  return bits ^ ((bits >> 31) & INT32_MAX);
+}
+
+uint32_t count_above(std::span<const float> ranks, int32_t threshold) {
+  uint32_t count = 0;
+  for (const float rank : ranks) count += std::bit_cast<int32_t>(rank) > threshold ? 1 : 0;
+  return count;
 }
 
 void rotate(float& a, float& b, Rotation by) {
@@ -27,31 +41,82 @@ void rotate(float& a, float& b, Rotation by) {
 
 }  // namespace
 
-void rms_norm(const float* x, std::span<const float> weight, float epsilon, float* out) noexcept {
-  const float mean_square = sum_of_squares({x, weight.size()}) / static_cast<float>(weight.size());
+float dot(std::span<const float> a, const float* b) noexcept {
+  return sum_of_terms(a.size(), [&](size_t i) { return a[i] * b[i]; });
+}
+
+float sum(std::span<const float> values) noexcept {
+  return sum_of_terms(values.size(), [&](size_t i) { return values[i]; });
+}
+
+float largest(std::span<const float> values) noexcept {
+  int32_t rank = INT32_MIN;
+  for (const float value : values) rank = std::max(rank, rank_of(value));
+  return std::bit_cast<float>(rank_of(std::bit_cast<float>(rank)));
+}
+
+float largest_magnitude(std::span<const float> values) noexcept {
+  int32_t bits = 0;
+  for (const float value : values) bits = std::max(bits, std::bit_cast<int32_t>(value) & INT32_MAX);
+  return std::bit_cast<float>(bits);
+}
+
+bool all_finite(std::span<const float> values) noexcept { return std::isfinite(largest_magnitude(values)); }
+
+void rms_norm(std::span<const float> x, std::span<const float> weight, float epsilon, float* out) noexcept {
+  const float mean_square = dot(x, x.data()) / static_cast<float>(x.size());
   // An overflowed sum must show as NaN; dividing by it would hide it as a row of zeros.
   const float factor = std::isinf(mean_square) ? NAN : 1.0F / std::sqrt(mean_square + epsilon);
-  for (size_t i = 0; i < weight.size(); ++i) out[i] = x[i] * factor * weight[i];
+  if (weight.empty()) {
+    for (size_t i = 0; i < x.size(); ++i) out[i] = x[i] * factor;
+  } else {
+    for (size_t i = 0; i < x.size(); ++i) out[i] = x[i] * factor * weight[i];
+  }
 }
 
 void add_scaled(std::span<float> sum, const float* addend, float factor) noexcept {
   for (size_t i = 0; i < sum.size(); ++i) sum[i] += factor * addend[i];
 }
 
+void add_rectified(std::span<float> sum, const float* addend, float factor) noexcept {
+  // x + |x| is twice max(x, 0), exactly, and needs no comparison that would keep the loop from vectorising.
+  for (size_t i = 0; i < sum.size(); ++i) sum[i] += factor / 2 * (addend[i] + std::abs(addend[i]));
+}
+
+void add_product(std::span<float> sum, const float* a, const float* b) noexcept {
+  for (size_t i = 0; i < sum.size(); ++i) sum[i] += a[i] * b[i];
+}
+
+void multiply(std::span<float> out, const float* a, const float* b) noexcept {
+  for (size_t i = 0; i < out.size(); ++i) out[i] = a[i] * b[i];
+}
+
 void scale(std::span<float> values, float factor) noexcept {
   for (float& value : values) value *= factor;
 }
 
-void softmax(std::span<float> values) noexcept {
-  const float largest = *std::max_element(values.begin(), values.end());
-  for (float& value : values) value = exponential(value - largest);
-  scale(values, 1.0F / std::accumulate(values.begin(), values.end(), 0.0F));
+void shift(std::span<float> values, float offset) noexcept {
+  for (float& value : values) value += offset;
 }
 
-bool all_finite(std::span<const float> values) noexcept {
-  int32_t largest = 0;
-  for (const float value : values) largest = std::max(largest, std::bit_cast<int32_t>(value) & 0x7FFFFFFF);
-  return largest < 0x7F800000;
+// Bisects for the least chosen score. Counting vectorises, whereas partitioning mispredicts at every value.
+void choose_largest(std::span<float> scores, std::span<uint32_t> chosen) noexcept {
+  for (float& score : scores) score = std::bit_cast<float>(rank_of(score));
+  int32_t least = INT32_MIN;
+  for (int32_t most = INT32_MAX; least < most;) {
+    const int32_t middle = std::midpoint(least, most);
+    const size_t above = count_above(scores, middle);
+    if (above >= chosen.size()) least = middle + 1;
+    if (above <= chosen.size()) most = middle;
+  }
+  size_t ties = chosen.size() - count_above(scores, least);
+  for (uint32_t index = 0, count = 0; count < chosen.size(); ++index) {
+    const auto rank = std::bit_cast<int32_t>(scores[index]);
+    if (rank == least && ties == 0) continue;
+    ties -= rank == least ? 1 : 0;
+    chosen[count] = index;
+    count += rank >= least ? 1 : 0;
+  }
 }
 
 void rotate_pairs(float* head, std::span<const Rotation> rotations, RopePairing pairing) noexcept {

@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "engine/load/keys.h"
+#include "launch/rope_options.h"
 
 namespace numoe::launch {
 namespace {
@@ -36,10 +37,10 @@ void log_placement(const LoadedModel& model, double seconds) {
                reports[0].instruction_set());
   for (size_t rank = 0; rank < reports.size(); ++rank) {
     const control::RankReport& report = reports[rank];
-    spdlog::info("rank {} on {}: {} thread{} on CPU {}, {}", rank, report.host(), report.threads(),
-                 report.threads() == 1 ? "" : "s",
+    spdlog::info("rank {} on {}: {} thread{} on CPU {}, {}, up to {} of cache", rank, report.host(),
+                 report.threads(), report.threads() == 1 ? "" : "s",
                  format_cpus({report.cpus().data(), report.cpus().data() + report.cpus_size()}),
-                 describe_memory(report));
+                 describe_memory(report), format_bytes(report.cache_bytes()));
   }
   if (std::ranges::any_of(reports, &control::RankReport::shares_cpus)) {
     spdlog::warn("there are more threads than CPUs for them, which is slow; lower --ranks or -t");
@@ -78,6 +79,7 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
   load.set_max_step_tokens(std::min(sizes.step_tokens, options.batch_tokens));
   load.set_key_type(options.key_type);
   load.set_value_type(options.value_type);
+  add_rope_overrides(file, options.rope, load);
 
   spdlog::info("{}: {}, {:.2f} B parameters, {}", file.name(), engine::Keys(file.metadata()).architecture(),
                static_cast<double>(file.parameter_count()) / 1e9, format_bytes(file.weight_bytes()));

@@ -12,7 +12,9 @@ namespace numoe::launch {
 namespace {
 
 template <typename Command>
-constexpr bool kRunsModel = std::is_same_v<Command, RunOptions> || std::is_same_v<Command, BenchOptions>;
+constexpr bool kRunsModel = requires(const Command& command) {
+  command.engine;
+};
 
 size_t natural_rank_count() {
   const node::Machine machine;

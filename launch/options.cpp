@@ -11,7 +11,6 @@ namespace {
 
 constexpr double kMostThreads = 4096;
 constexpr double kMostStepTokens = 65536;
-constexpr double kMostPositions = 1 << 24;
 
 /// CLI11 has no long names with one dash, which llama.cpp's users type.
 const std::map<std::string, std::string> kShortForms{
@@ -73,18 +72,36 @@ void add_prompt(CLI::App& app, PromptChoice& prompt) {
                R"(Turn \n, \r, \t and \\ in the text into what they stand for)");
 }
 
+void add_rope(CLI::App& app, RopeOptions& rope) {
+  add_choice(app, "--rope-scaling", rope.scaling, {"none", "linear", "yarn"},
+             "How positions are stretched; by default as the model says");
+  const auto add_factor = [&](const char* name, auto& value, double least, double most, const char* help) {
+    return add_number(app, name, value, least, most, help)->default_str("");
+  };
+  add_factor("--rope-scale", rope.scale, 1e-3, 1e4, "Stretch the context by this factor");
+  add_factor("--rope-freq-scale", rope.frequency_scale, 1e-4, 1e3, "Stretch it by the inverse of this")
+      ->excludes("--rope-scale");
+  add_factor("--rope-freq-base", rope.base, 2, 1e12, "The base of RoPE's frequencies");
+  add_factor("--yarn-orig-ctx", rope.original_context, 0, kMostPositions, "The context before stretching");
+  add_factor("--yarn-beta-fast", rope.beta_fast, 1e-3, 1e4,
+             "Pairs that turn more often than this in it are kept");
+  add_factor("--yarn-beta-slow", rope.beta_slow, 1e-3, 1e4, "Pairs that turn less often are fully stretched");
+  add_factor("--yarn-attn-factor", rope.attention_factor, 1e-3, 1e3, "Multiplies YaRN's amplitude");
+}
+
 void add_engine(CLI::App& app, EngineOptions& engine) {
   add_choice(app, "--attention", engine.attention, {"auto", "sharded", "coordinator"},
              "Who runs attention and routing");
   add_choice(app, "--experts", engine.experts, {"auto", "sliced", "whole"},
              "Slice each expert over all ranks, or give it to one");
   add_word(app, "--kernels", engine.kernels, "auto, avx2 or portable");
-  add_word(app, "--cache-type-k", engine.key_type, "(-ctk) Cached keys: f16, bf16 or f32");
-  add_word(app, "--cache-type-v", engine.value_type, "(-ctv) Cached values: f16, bf16 or f32");
+  add_word(app, "--cache-type-k", engine.key_type, "(-ctk) Cached keys and latents: f16, q8_0, bf16 or f32");
+  add_word(app, "--cache-type-v", engine.value_type, "(-ctv) Cached values: f16, q8_0, bf16 or f32");
   add_number(app, "--ranks-per-host", engine.ranks_per_host, 0, kMostThreads,
              "Treat runs of this many ranks as separate hosts, which exchange through MPI; 0 is off");
   add_number(app, "-b,--batch-size", engine.batch_tokens, 1, UINT32_MAX, "A cap on -ub, as in llama.cpp")
       ->default_str("");
+  add_rope(app, engine.rope);
 }
 
 void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
@@ -124,6 +141,17 @@ void describe(CLI::App& app, RunOptions& run) {
   add_number(app, "-t,--threads", run.threads, 0, kMostThreads, kThreadsHelp);
   add_number(app, "--ubatch-size", run.step_tokens, 1, kMostStepTokens, kStepHelp);
   add_engine(app, run.engine);
+}
+
+void describe(CLI::App& app, PerplexityOptions& perplexity) {
+  add_model(app, perplexity.model);
+  add_prompt(app, perplexity.prompt);
+  add_number(app, "-c,--ctx-size", perplexity.context, 3, kMostPositions, "Tokens in a chunk");
+  add_number(app, "--chunks", perplexity.chunks, -1, kMostPositions,
+             "The most chunks to score; 0 or -1 is all");
+  add_number(app, "-t,--threads", perplexity.threads, 0, kMostThreads, kThreadsHelp);
+  add_number(app, "--ubatch-size", perplexity.step_tokens, 1, kMostStepTokens, kStepHelp);
+  add_engine(app, perplexity.engine);
 }
 
 void describe(CLI::App& app, BenchOptions& bench) {
@@ -201,6 +229,7 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
   app.require_subcommand(0, 1);
   add_command<RunOptions>(app, options, "run", "Complete a prompt");
   add_command<BenchOptions>(app, options, "bench", "Measure prefill and decode speed");
+  add_command<PerplexityOptions>(app, options, "perplexity", "Measure how well a model predicts a text");
   add_command<TokenizeOptions>(app, options, "tokenize", "Print a text's token ids as a JSON array");
   add_command<SynthOptions>(app, options, "synth", "Write a random-weight model with a real model's shape");
   add_command<PullOptions>(app, options, "pull", "Fetch a model from Hugging Face, and print its path");

@@ -23,7 +23,23 @@ struct PromptChoice {
   [[nodiscard]] bool reads_standard_input() const { return file == "-" || file == "/dev/stdin"; }
 };
 
-/// How a model is split and run. None of it changes a result, but for the cache types.
+inline constexpr uint32_t kMostPositions = 1 << 24;
+
+/// What is 0 or empty stays as the model's file has it.
+struct RopeOptions {
+  std::string scaling;
+  double scale = 0;
+  double frequency_scale = 0;  ///< Another way to give the scale, as its inverse.
+  double base = 0;
+  uint32_t original_context = 0;
+  double beta_fast = 0;
+  double beta_slow = 0;
+  double attention_factor = 0;
+
+  [[nodiscard]] double factor() const { return frequency_scale != 0 ? 1 / frequency_scale : scale; }
+};
+
+/// How a model is split and run. None of it changes a result, but for the cache types and RoPE.
 struct EngineOptions {
   std::string attention = "auto";
   std::string experts = "auto";
@@ -32,6 +48,7 @@ struct EngineOptions {
   std::string value_type = "f16";
   uint32_t ranks_per_host = 0;
   uint32_t batch_tokens = UINT32_MAX;
+  RopeOptions rope;
 };
 
 inline constexpr uint32_t kDefaultStepTokens = 512;
@@ -49,6 +66,16 @@ struct RunOptions {
   bool ignore_eos = false;
   bool show_special = false;
   std::string logits_file;
+};
+
+struct PerplexityOptions {
+  ModelChoice model;
+  PromptChoice prompt;
+  EngineOptions engine;
+  uint32_t threads = 0;
+  uint32_t step_tokens = kDefaultStepTokens;
+  size_t context = 512;
+  int64_t chunks = -1;
 };
 
 struct BenchOptions {
@@ -88,7 +115,8 @@ struct PullOptions {
 struct Options {
   size_t ranks = 0;  ///< 0 is one for each NUMA node.
   bool quiet = false;
-  std::variant<RunOptions, BenchOptions, TokenizeOptions, SynthOptions, PullOptions> command;
+  std::variant<RunOptions, BenchOptions, PerplexityOptions, TokenizeOptions, SynthOptions, PullOptions>
+      command;
 };
 
 /// Empty if the arguments only asked for help, which has been printed. Throws an Error for bad ones.

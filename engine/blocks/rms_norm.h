@@ -6,14 +6,16 @@
 namespace numoe::engine {
 
 struct RmsNorm {
-  std::span<const float> weight;
+  std::span<const float> weight;  ///< Empty for all ones.
   float epsilon;
+
+  void apply_in_place(std::span<float> row) const { kernels::rms_norm(row, weight, epsilon, row.data()); }
 
   /// Each lead repeats it, which is cheaper than an exchange. Returns the first rows of `out`.
   [[nodiscard]] Rows apply(const Pass& pass, Rows input, Rows out) const {
     if (pass.is_lead) {
       pass.pool.for_each(input.count, input.width, [&](size_t row) {
-        kernels::rms_norm(input[row].data(), weight, epsilon, out[row].data());
+        kernels::rms_norm(input[row], weight, epsilon, out[row].data());
       });
     }
     return out.first(input.count);

@@ -29,14 +29,16 @@ TransformerConfig TransformerConfig::read(const Keys& keys) {
 Transformer::Transformer(const Weights& weights, const TransformerConfig& config,
                          FunctionRef<Layer(const Weights&, size_t)> make_layer)
     : config_(config),
-      vocabulary_(weights, config.width),
+      vocabulary_(weights, config.width, config.logits),
       output_norm_(config.norm(weights, "output_norm")),
       residual_(weights.workspace().rows("residual", config.width)),
       normalized_(weights.workspace().rows("normalized", config.width)) {
-  for (size_t index = 0; index < config.layers; ++index)
-    layers_.push_back(make_layer(weights.layer(index), index));
-  for (size_t draft = 0; draft < config.draft_layers; ++draft)
-    weights.layer(config.layers + draft).ignore_all();
+  // A draft block gives itself away even if no key counts it.
+  size_t layers = config.layers;
+  while (layers > 1 && weights.layer(layers - 1).has("nextn.eh_proj")) --layers;
+  for (size_t index = 0; index < layers; ++index) layers_.push_back(make_layer(weights.layer(index), index));
+  for (size_t draft = layers; draft < config.layers + config.draft_layers; ++draft)
+    weights.layer(draft).ignore("");
 }
 
 Rows Transformer::forward(const Pass& pass) {
@@ -44,25 +46,25 @@ Rows Transformer::forward(const Pass& pass) {
   if (residual.count == 0) return {};
   vocabulary_.embed(pass, config_.embedding_scale, residual);
   for (Layer& layer : layers_) {
-    add_branch(pass, layer.attention_norm, *layer.attention, residual);
+    const Rows attended =
+        layer.attention->apply(pass, layer.attention_norm.apply(pass, residual, normalized_));
+    add_branch(pass, attended, layer.after_attention, 1, residual);
     // Past the last attention, a token without logits affects nothing.
     if (&layer == &layers_.back()) residual = keep_outputs(pass, residual);
     if (residual.count == 0) return {};
-    add_branch(pass, layer.ffn_norm, *layer.ffn, residual);
+    const Rows mixed = layer.ffn->apply(pass, layer.ffn_norm.apply(pass, residual, normalized_));
+    add_branch(pass, mixed, layer.after_ffn, layer.output_scale, residual);
   }
-  const Rows logits = vocabulary_.logits(pass, output_norm_.apply(pass, residual, normalized_));
-  if (config_.logit_scale != 1 && pass.group.rank() == 0) {
-    pass.pool.for_each(logits.count, logits.width,
-                       [&](size_t row) { kernels::scale(logits[row], config_.logit_scale); });
-  }
-  return logits;
+  return vocabulary_.logits(pass, output_norm_.apply(pass, residual, normalized_));
 }
 
-void Transformer::add_branch(const Pass& pass, const RmsNorm& norm, Block& block, Rows residual) const {
-  const Rows branch = block.apply(pass, norm.apply(pass, residual, normalized_));
+void Transformer::add_branch(const Pass& pass, Rows branch, const std::optional<RmsNorm>& norm,
+                             float output_scale, Rows residual) const {
   if (!pass.is_lead) return;
   pass.pool.for_each(residual.count, residual.width, [&](size_t token) {
+    if (norm) norm->apply_in_place(branch[token]);
     kernels::add_scaled(residual[token], branch[token].data(), config_.branch_scale);
+    if (output_scale != 1) kernels::scale(residual[token], output_scale);
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "engine/blocks/block.h"
@@ -16,6 +17,9 @@ struct Layer {
   std::unique_ptr<Block> attention;
   RmsNorm ffn_norm;
   std::unique_ptr<Block> ffn;
+  std::optional<RmsNorm> after_attention = {};  ///< Of the branch, before it is added.
+  std::optional<RmsNorm> after_ffn = {};
+  float output_scale = 1;  ///< Of x itself.
 };
 
 struct TransformerConfig {
@@ -25,7 +29,7 @@ struct TransformerConfig {
   float norm_epsilon;
   float embedding_scale = 1;
   float branch_scale = 1;
-  float logit_scale = 1;
+  LogitShaping logits = {};
 
   static TransformerConfig read(const Keys& keys);
 
@@ -53,7 +57,8 @@ class Transformer {
   Rows forward(const Pass& pass);
 
  private:
-  void add_branch(const Pass& pass, const RmsNorm& norm, Block& block, Rows residual) const;
+  void add_branch(const Pass& pass, Rows branch, const std::optional<RmsNorm>& norm, float output_scale,
+                  Rows residual) const;
 
   TransformerConfig config_;
   Vocabulary vocabulary_;

@@ -1,9 +1,11 @@
 #include "engine/blocks/vocabulary.h"
 
+#include "kernels/vector_math.h"
+
 namespace numoe::engine {
 
-Vocabulary::Vocabulary(const Weights& weights, size_t width)
-    : by_owner_(weights.plan().ranks, weights.workspace().step_tokens()) {
+Vocabulary::Vocabulary(const Weights& weights, size_t width, LogitShaping shaping)
+    : shaping_(shaping), by_owner_(weights.plan().ranks, weights.workspace().step_tokens()) {
   const Plan& plan = weights.plan();
   const size_t tokens = weights.shape("token_embd").extents[1];
   token_rows_ = plan.rows_over_all(tokens);
@@ -44,8 +46,22 @@ Rows Vocabulary::logits(const Pass& pass, Rows input) const {
   const Rows logits = logits_.first(input.count);
   pass.exchange({input.by_columns(input_has_, input_needs_)});
   pass.multiply({{&output_, input, logits}});
+  if (shaping_.scale != 1 || shaping_.cap != 0) shape(pass, logits.columns(output_.rows));
   pass.exchange({logits.by_columns(token_rows_, all_logits_)});
   return logits;
+}
+
+void Vocabulary::shape(const Pass& pass, Rows logits) const {
+  constexpr size_t kPartColumns = 4096;
+  const size_t parts = ceil_div(logits.width, kPartColumns);
+  pass.pool.run(logits.count * parts, [&](size_t index, size_t /*thread*/) {
+    const std::span<float> part =
+        logits.columns(even_share(logits.width, parts, index % parts, kernels::kPanelRows))[index / parts];
+    if (shaping_.cap == 0) return kernels::scale(part, shaping_.scale);
+    kernels::scale(part, shaping_.scale / shaping_.cap);
+    pass.kernels.activate(kernels::Activation::kTanh, part, nullptr);
+    kernels::scale(part, shaping_.cap);
+  });
 }
 
 }  // namespace numoe::engine

@@ -6,11 +6,17 @@
 
 namespace numoe::engine {
 
+/// logits = cap · tanh(scale · product / cap).
+struct LogitShaping {
+  float scale = 1;
+  float cap = 0;  ///< 0 for none.
+};
+
 /// The two ends of a model: the token embedding and the output matrix. Both are sliced by token over all
 /// ranks, and a model that ties them stores the matrix once.
 class Vocabulary {
  public:
-  Vocabulary(const Weights& weights, size_t width);
+  Vocabulary(const Weights& weights, size_t width, LogitShaping shaping);
 
   [[nodiscard]] size_t size() const { return logits_.width; }
 
@@ -21,6 +27,9 @@ class Vocabulary {
   [[nodiscard]] Rows logits(const Pass& pass, Rows input) const;
 
  private:
+  void shape(const Pass& pass, Rows logits) const;
+
+  LogitShaping shaping_;
   Shares token_rows_;
   Shares all_looked_up_;
   Shares looked_up_by_rank_;

@@ -18,10 +18,11 @@ PageTable::PageTable(size_t context, size_t sequences)
 }
 
 void PageTable::resize(size_t sequence, size_t length) {
-  auto& [old_length, pages] = sequences_[sequence];
+  auto& [old_length, settled, pages] = sequences_[sequence];
   positions_in_use_ += length - old_length;
   assert(positions_in_use_ <= context_);
   old_length = length;
+  settled = std::min(settled, length);
   const size_t needed = ceil_div(length, kBlockPositions);
   for (; pages.size() > needed; pages.pop_back()) returned_pages_.push_back(pages.back());
   for (; pages.size() < needed && !returned_pages_.empty(); returned_pages_.pop_back())

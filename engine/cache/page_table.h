@@ -6,6 +6,15 @@
 
 namespace numoe::engine {
 
+/// A step may leave this many of a sequence's last tokens unsettled; see Step in control.proto.
+inline constexpr size_t kMostRevocableTokens = 16;
+
+/// Where a sequence is in the caches.
+struct Placement {
+  size_t index;
+  std::span<const uint32_t> pages;
+};
+
 /// Deals the cache's pages, one block of positions each, to sequences. Every rank keeps a table of its own,
 /// and they stay equal because they see the same steps.
 class PageTable {
@@ -18,14 +27,17 @@ class PageTable {
   [[nodiscard]] size_t sequence_count() const { return sequences_.size(); }
   [[nodiscard]] size_t positions_in_use() const { return positions_in_use_; }
   [[nodiscard]] size_t length(size_t sequence) const { return sequences_[sequence].length; }
-  [[nodiscard]] std::span<const uint32_t> pages(size_t sequence) const { return sequences_[sequence].pages; }
+  [[nodiscard]] size_t settled(size_t sequence) const { return sequences_[sequence].settled; }
+  [[nodiscard]] Placement placement(size_t sequence) const { return {sequence, sequences_[sequence].pages}; }
 
   /// Requires room.
   void resize(size_t sequence, size_t length);
+  void settle(size_t sequence, size_t length) { sequences_[sequence].settled = length; }
 
  private:
   struct Sequence {
     size_t length = 0;
+    size_t settled = 0;
     std::vector<uint32_t> pages;
   };
 

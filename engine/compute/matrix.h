@@ -13,7 +13,7 @@ struct Matrix {
   const std::byte* panels = nullptr;
   size_t depth = 0;
   Range rows;
-  std::span<const float> bias;  ///< Of all rows, or empty.
+  std::span<const float> bias;  ///< Of the owned rows, or empty.
 
   /// The panel that holds the owned row with this index, counted from the first owned one.
   [[nodiscard]] const std::byte* panel_of(size_t index) const {

@@ -109,7 +109,8 @@ void Products::run_task(const Entry& entry, size_t task, size_t thread) const {
   if (product.up == nullptr) return;
   const Rows up{&up_values_[thread * kTaskOutputs], out.count, out.width, out.width};
   multiply(*product.up, rows, entry.up_input, product.picks, tokens, up);
-  for (size_t token = 0; token < out.count; ++token) kernels_.swiglu(out[token], up[token].data());
+  for (size_t token = 0; token < out.count; ++token)
+    kernels_.activate(product.activation, out[token], up[token].data());
 }
 
 void Products::multiply(const Matrix& weights, Range rows, Operand input, const uint32_t* picks, Range tokens,
@@ -128,7 +129,7 @@ void Products::multiply(const Matrix& weights, Range rows, Operand input, const 
                  .out_stride = out.stride});
   if (weights.bias.empty()) return;
   for (size_t token = 0; token < out.count; ++token)
-    kernels::add_scaled(out[token], &weights.bias[rows.begin], 1);
+    kernels::add_scaled(out[token], &weights.bias[rows.begin - weights.rows.begin], 1);
 }
 
 }  // namespace numoe::engine

@@ -15,7 +15,8 @@ struct Product {
   const Matrix* weights;
   Rows input;
   Rows output;
-  const Matrix* up = nullptr;       ///< If set, the output is silu(weights · input) ⊙ (up · input).
+  const Matrix* up = nullptr;  ///< If set, the output is activation(weights · input) ⊙ (up · input).
+  kernels::Activation activation = kernels::Activation::kSilu;
   const uint32_t* picks = nullptr;  ///< If set, row i of the output is made from row picks[i] of the input.
 };
 

@@ -8,15 +8,16 @@ namespace numoe::engine {
 
 using Family = Transformer(const Keys&, const Weights&);
 
-// Each is defined in the file of its name.
-Family glm4moe, granitemoe, llama, qwen, qwen3moe;
+// Each is defined in a file of this folder.
+Family deepseek2, gemma4, glm4moe, glm_dsa, granitemoe, llama, qwen, qwen3moe, qwen3next;
 
 namespace {
 
 Family& family_of(const gguf::ModelFile& file) {
   const std::map<std::string_view, Family*> families{
-      {"glm4moe", glm4moe}, {"granitemoe", granitemoe}, {"llama", llama}, {"qwen2", qwen},
-      {"qwen3", qwen},      {"qwen3moe", qwen3moe},
+      {"deepseek2", deepseek2},   {"gemma4", gemma4},       {"glm-dsa", glm_dsa}, {"glm4moe", glm4moe},
+      {"granitemoe", granitemoe}, {"llama", llama},         {"qwen2", qwen},      {"qwen3", qwen},
+      {"qwen3moe", qwen3moe},     {"qwen3next", qwen3next},
   };
   const Keys keys(file.metadata());
   if (const auto found = families.find(keys.architecture()); found != families.end()) return *found->second;

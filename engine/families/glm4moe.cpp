@@ -1,7 +1,7 @@
 // GLM-4.5, 4.5-Air, 4.6 and 4.7: a few dense layers, then sigmoid-routed experts beside a shared one.
 
-#include "engine/blocks/grouped_attention.h"
-#include "engine/blocks/routed_experts.h"
+#include "engine/blocks/attention/grouped_attention.h"
+#include "engine/blocks/ffn/routed_experts.h"
 #include "engine/blocks/transformer.h"
 
 namespace numoe::engine {

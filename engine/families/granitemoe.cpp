@@ -1,7 +1,7 @@
 // Granite 3 MoE: Mixtral with four constant multipliers.
 
-#include "engine/blocks/grouped_attention.h"
-#include "engine/blocks/routed_experts.h"
+#include "engine/blocks/attention/grouped_attention.h"
+#include "engine/blocks/ffn/routed_experts.h"
 #include "engine/blocks/transformer.h"
 
 namespace numoe::engine {
@@ -10,7 +10,7 @@ Transformer granitemoe(const Keys& keys, const Weights& weights) {
   auto model = TransformerConfig::read(keys);
   model.embedding_scale = keys.factor("embedding_scale", 1.0F);
   model.branch_scale = keys.factor("residual_scale", 1.0F);
-  model.logit_scale = 1 / keys.factor("logit_scale", 1.0F);
+  model.logits.scale = 1 / keys.factor("logit_scale", 1.0F);
 
   auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kAdjacent);
   attention.scale = keys.factor("attention.scale", attention.scale);

@@ -1,7 +1,7 @@
 // Llama and its many relatives. With experts, it is Mixtral.
 
-#include "engine/blocks/grouped_attention.h"
-#include "engine/blocks/routed_experts.h"
+#include "engine/blocks/attention/grouped_attention.h"
+#include "engine/blocks/ffn/routed_experts.h"
 #include "engine/blocks/transformer.h"
 
 namespace numoe::engine {

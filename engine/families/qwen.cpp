@@ -1,7 +1,7 @@
 // The dense Qwen models. Qwen2 has Q, K and V biases and Qwen3 has Q/K norms, which the tensors show.
 
-#include "engine/blocks/gated_ffn.h"
-#include "engine/blocks/grouped_attention.h"
+#include "engine/blocks/attention/grouped_attention.h"
+#include "engine/blocks/ffn/gated_ffn.h"
 #include "engine/blocks/transformer.h"
 
 namespace numoe::engine {

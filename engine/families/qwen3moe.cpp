@@ -1,7 +1,7 @@
 // Qwen3 with softmax-routed experts in every layer, whose weights are normalised whatever the keys say.
 
-#include "engine/blocks/grouped_attention.h"
-#include "engine/blocks/routed_experts.h"
+#include "engine/blocks/attention/grouped_attention.h"
+#include "engine/blocks/ffn/routed_experts.h"
 #include "engine/blocks/transformer.h"
 
 namespace numoe::engine {

@@ -11,6 +11,12 @@ void Metadata::reject(const std::string& key, const std::string& problem) const 
               key, problem);
 }
 
+void Metadata::refuse_variant(const std::string& key, const std::string& feature) const {
+  throw Error(
+      "'{}' is a variant of its family that numoe does not run: it has {} (key '{}'); use another model",
+      file_name_, feature, key);
+}
+
 void Metadata::reject_kind(const std::string& key, const Value& found, const Value& expected) const {
   constexpr std::array<const char*, std::variant_size_v<Value>> kKinds{
       "an integer", "a float", "a string", "a list of integers", "a list of floats", "a list of strings"};

@@ -20,6 +20,13 @@ class Metadata {
 
   /// False if the key is already there.
   bool insert(const std::string& key, Value value) { return values_.emplace(key, std::move(value)).second; }
+  void assign(const std::string& key, Value value) { values_.insert_or_assign(key, std::move(value)); }
+
+  [[nodiscard]] bool has(const std::string& key) const { return values_.contains(key); }
+  template <typename Kind>
+  [[nodiscard]] bool has(const std::string& key) const {
+    return has(key) && std::holds_alternative<Kind>(values_.at(key));
+  }
 
   /// Null if the key is absent.
   template <typename Kind>
@@ -48,6 +55,8 @@ class Metadata {
 
   /// Throws "'FILE': key 'KEY' PROBLEM", with the cure.
   [[noreturn]] void reject(const std::string& key, const std::string& problem) const;
+  /// The same for a sound file whose key asks for a feature that numoe lacks.
+  [[noreturn]] void refuse_variant(const std::string& key, const std::string& feature) const;
 
  private:
   [[noreturn]] void reject_kind(const std::string& key, const Value& found, const Value& expected) const;

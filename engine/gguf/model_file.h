@@ -22,6 +22,8 @@ class ModelFile {
   [[nodiscard]] uint64_t weight_bytes() const;
   [[nodiscard]] uint64_t parameter_count() const;
 
+  void override_key(const std::string& key, Value value) { metadata_.assign(key, std::move(value)); }
+
   /// Opened on demand, since a model can have more shards than a process may keep open.
   [[nodiscard]] File open_shard(const TensorInfo& tensor) const {
     return {paths_[tensor.shard], File::Mode::kRead};

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace numoe::engine {
@@ -12,20 +13,40 @@ constexpr int64_t kLargestSize = 1 << 24;
 
 }  // namespace
 
-size_t Keys::within_limits(const std::string& key, int64_t value, int64_t least) const {
+int64_t Keys::integer(const std::string& key) const {
+  if (!metadata_.has<std::vector<int64_t>>(full(key))) return metadata_.get<int64_t>(full(key));
+  const auto& values = metadata_.get<std::vector<int64_t>>(full(key));
+  if (layer_.value_or(0) >= values.size())
+    reject(key, fmt::format("has no value for layer {}", layer_.value_or(0)));
+  if (!layer_ && std::ranges::min(values) != std::ranges::max(values))
+    reject(key, "differs from layer to layer, which numoe does not run in this family");
+  return values[layer_.value_or(0)];
+}
+
+size_t Keys::at_least(int64_t least, const std::string& key, std::optional<size_t> fallback) const {
+  const int64_t value = fallback && !has(key) ? static_cast<int64_t>(*fallback) : integer(key);
   if (value < least || value > kLargestSize)
     reject(key, fmt::format("is {}, outside {} to {}", value, least, kLargestSize));
   return static_cast<size_t>(value);
 }
 
 size_t Keys::size(const std::string& key, std::optional<size_t> fallback) const {
-  const int64_t value = fallback ? metadata_.get_or(full(key), static_cast<int64_t>(*fallback))
-                                 : metadata_.get<int64_t>(full(key));
-  return within_limits(key, value, 1);
+  return at_least(1, key, fallback);
 }
 
-size_t Keys::count(const std::string& key) const {
-  return within_limits(key, metadata_.get_or<int64_t>(full(key), 0), 0);
+size_t Keys::count(const std::string& key, std::optional<size_t> fallback) const {
+  return at_least(0, key, fallback);
+}
+
+bool Keys::flag_of_layer(const std::string& key) const {
+  if (has(key) && !metadata_.has<std::vector<int64_t>>(full(key)))
+    reject(key, "is not a list with a flag for each layer");
+  return integer(key) != 0;
+}
+
+void Keys::refuse_variant(const std::string& key, const std::string& feature) const {
+  if (metadata_.has<double>(full(key)) ? metadata_.get<double>(full(key)) != 0 : count(key) != 0)
+    metadata_.refuse_variant(full(key), feature);
 }
 
 float Keys::factor(const std::string& key, std::optional<float> fallback) const {

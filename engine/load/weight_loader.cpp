@@ -22,6 +22,45 @@ std::string describe(const gguf::Shape& shape) {
   return fmt::format("[{}]", fmt::join(std::span(shape.extents).first(shape.dimensions()), ", "));
 }
 
+/// Reads rows as the file stores them, with one call for each run of neighbours.
+void read_rows(const File& file, const gguf::TensorInfo& tensor, const RowMap& source_rows, Range rows,
+               std::vector<std::byte>& stored) {
+  const size_t row_bytes = tensor.row_bytes();
+  stored.resize(rows.size() * row_bytes);
+  for (size_t row = rows.begin, run = 0; row < rows.end; row += run) {
+    const size_t first = source_rows(row);
+    for (run = 1; row + run < rows.end && source_rows(row + run) == first + run;) ++run;
+    file.read_at(tensor.offset + first * row_bytes,
+                 std::span(stored).subspan((row - rows.begin) * row_bytes, run * row_bytes));
+  }
+}
+
+std::vector<float> decode_rows(const gguf::TensorInfo& tensor, std::span<const std::byte> stored) {
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+  const kernels::WeightFormat& format = format_of(tensor);
+  const size_t depth = tensor.shape.depth();
+  std::vector<Line> lines(ceil_div(format.panel_bytes(depth), sizeof(Line)));
+  auto* panel = reinterpret_cast<std::byte*>(lines.data());
+  std::vector<float> values(stored.size() / tensor.row_bytes() * depth);
+  for (size_t row = 0; row * depth < values.size(); ++row) {
+    format.pack_row(&stored[row * tensor.row_bytes()], depth, panel, 0);
+    format.unpack_row(panel, 0, {&values[row * depth], depth});
+  }
+  return values;
+}
+
+void pack_transpose(std::span<const float> values, size_t rows, std::byte* panels) {
+  std::vector<float> column(values.size() / rows);
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < column.size(); ++i) column[i] = values[i * rows + row];
+    kernels::kF32Format.pack_row(std::as_bytes(std::span(column)).data(), column.size(),
+                                 panels + row / kPanelRows * kernels::kF32Format.panel_bytes(column.size()),
+                                 row % kPanelRows);
+  }
+}
+
 void refuse_types_without_kernels(const gguf::ModelFile& file) {
   std::map<std::string_view, std::string> examples;
   for (const auto& [name, tensor] : file.tensors()) {
@@ -64,34 +103,42 @@ const gguf::TensorInfo& WeightLoader::claim(const std::string& name, const gguf:
   return tensor;
 }
 
-std::span<const float> WeightLoader::read_vector(const std::string& name, size_t size) {
-  const gguf::TensorInfo& tensor = claim(name, size);
-  const kernels::WeightFormat& format = format_of(tensor);
-  struct alignas(64) Line {
-    std::array<std::byte, 64> bytes;
-  };
-  std::vector<Line> panel(ceil_div(format.panel_bytes(size), sizeof(Line)));
-  std::vector<std::byte> buffer;
-  read_chunk({&tensor, {0, 1}, reinterpret_cast<std::byte*>(panel.data())}, buffer);
-  const std::span<float> values = memory_.allocate<float>(size);
-  format.unpack_row(reinterpret_cast<std::byte*>(panel.data()), 0, values);
-  return values;
+std::vector<float> WeightLoader::read_values(const gguf::TensorInfo& tensor) const {
+  std::vector<std::byte> stored;
+  read_rows(file_.open_shard(tensor), tensor, rows_from(0), {0, tensor.shape.all_rows()}, stored);
+  return decode_rows(tensor, stored);
 }
 
-Matrix WeightLoader::reserve_matrix(const gguf::TensorInfo& tensor, size_t first_row, Range own_rows) {
+std::span<const float> WeightLoader::keep(std::span<const float> values) {
+  const std::span<float> kept = memory_.allocate<float>(values.size());
+  std::ranges::copy(values, kept.begin());
+  return kept;
+}
+
+Matrix WeightLoader::reserve_matrix(const gguf::TensorInfo& tensor, const RowMap& source_rows,
+                                    Range own_rows) {
   const kernels::WeightFormat& format = format_of(tensor);
   const size_t panel_bytes = format.panel_bytes(tensor.shape.depth());
   const size_t panel_count = ceil_div(own_rows.size(), kPanelRows);
   std::byte* panels = memory_.allocate<std::byte>(panel_count * panel_bytes).data();
 
-  const Range rows = own_rows.shifted(first_row);
   const size_t chunk_panels = ceil_div(kChunkBytes, panel_bytes);
   for (size_t panel = 0; panel < panel_count; panel += chunk_panels) {
-    const Range chunk_rows =
-        Range{panel, panel + chunk_panels}.scaled(kPanelRows).shifted(rows.begin).overlap(rows);
-    chunks_.push_back({&tensor, chunk_rows, panels + panel * panel_bytes});
+    const Range rows =
+        Range{panel, panel + chunk_panels}.scaled(kPanelRows).shifted(own_rows.begin).overlap(own_rows);
+    chunks_.push_back({&tensor, source_rows, rows, panels + panel * panel_bytes, false});
   }
   return {&format, panels, tensor.shape.depth(), own_rows, {}};
+}
+
+Matrix WeightLoader::reserve_transpose(const gguf::TensorInfo& tensor, const RowMap& source_rows,
+                                       size_t columns) {
+  const size_t rows = tensor.shape.depth();
+  std::byte* panels =
+      memory_.allocate<std::byte>(ceil_div(rows, kPanelRows) * kernels::kF32Format.panel_bytes(columns))
+          .data();
+  chunks_.push_back({&tensor, source_rows, {0, columns}, panels, true});
+  return {&kernels::kF32Format, panels, columns, {0, rows}, {}};
 }
 
 void WeightLoader::ignore(const std::string& prefix) {
@@ -116,15 +163,17 @@ void WeightLoader::read_chunk(const Chunk& chunk, std::vector<std::byte>& buffer
   const kernels::WeightFormat& format = format_of(tensor);
   const size_t depth = tensor.shape.depth();
   const File file = file_.open_shard(tensor);
+  if (chunk.is_transposed) {
+    read_rows(file, tensor, chunk.source_rows, chunk.rows, buffer);
+    return pack_transpose(decode_rows(tensor, buffer), depth, chunk.panels);
+  }
   // A panel at a time, so that the rows are still in cache when they are packed.
-  buffer.resize(kPanelRows * tensor.row_bytes());
   std::byte* panel = chunk.panels;
   for (size_t first = chunk.rows.begin; first < chunk.rows.end;
        first += kPanelRows, panel += format.panel_bytes(depth)) {
-    const size_t rows = std::min(kPanelRows, chunk.rows.end - first);
-    file.read_at(tensor.offset + first * tensor.row_bytes(),
-                 std::span(buffer).first(rows * tensor.row_bytes()));
-    for (size_t row = 0; row < rows; ++row)
+    const Range rows = chunk.rows.overlap({first, first + kPanelRows});
+    read_rows(file, tensor, chunk.source_rows, rows, buffer);
+    for (size_t row = 0; row < rows.size(); ++row)
       format.pack_row(&buffer[row * tensor.row_bytes()], depth, panel, row);
   }
 }
@@ -134,7 +183,7 @@ void WeightLoader::read_matrices(node::ThreadPool& pool) {
   uint64_t total_bytes = 0;
   for (const Chunk& chunk : chunks_) total_bytes += bytes_of(chunk);
   std::ranges::sort(chunks_, {}, [](const Chunk& chunk) {
-    return std::tuple(chunk.tensor->shard, chunk.tensor->offset, chunk.rows.begin);
+    return std::tuple(chunk.tensor->shard, chunk.tensor->offset, chunk.source_rows(chunk.rows.begin));
   });
 
   Progress progress("loading the coordinator's weights", total_bytes);

@@ -6,6 +6,7 @@
 
 #include "engine/compute/matrix.h"
 #include "engine/gguf/model_file.h"
+#include "engine/load/row_map.h"
 #include "node/arena.h"
 #include "node/thread_pool.h"
 
@@ -25,9 +26,15 @@ class WeightLoader {
   /// Also throws if it has another shape.
   const gguf::TensorInfo& claim(const std::string& name, const gguf::Shape& shape);
 
-  std::span<const float> read_vector(const std::string& name, size_t size);
-  /// The matrix's row 0 is row `first_row` of the tensor. Its panels are filled by `read_matrices`.
-  Matrix reserve_matrix(const gguf::TensorInfo& tensor, size_t first_row, Range own_rows);
+  /// Reads a whole small tensor at once.
+  [[nodiscard]] std::vector<float> read_values(const gguf::TensorInfo& tensor) const;
+  std::span<const float> keep(std::span<const float> values);
+
+  /// The matrix's panels are filled by `read_matrices`.
+  Matrix reserve_matrix(const gguf::TensorInfo& tensor, const RowMap& source_rows, Range own_rows);
+  /// The same for a matrix whose columns are rows of the tensor. It is F32, since blocks of quantised weights
+  /// run along rows, and rounding again would change the model.
+  Matrix reserve_transpose(const gguf::TensorInfo& tensor, const RowMap& source_rows, size_t columns);
 
   /// Says that the tensors whose names start so play no part in the forward pass.
   void ignore(const std::string& prefix);
@@ -40,8 +47,10 @@ class WeightLoader {
   /// Neighbouring rows that one thread reads and packs at a time.
   struct Chunk {
     const gguf::TensorInfo* tensor;
+    RowMap source_rows;
     Range rows;
     std::byte* panels;
+    bool is_transposed;
   };
 
   void read_chunk(const Chunk& chunk, std::vector<std::byte>& buffer) const;

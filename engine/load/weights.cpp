@@ -8,38 +8,57 @@ Weights Weights::layer(size_t index) const {
   return weights;
 }
 
-std::span<const float> Weights::vector(const std::string& name, size_t size) const {
-  return site_.loader.read_vector(prefix_ + name + ".weight", size);
+std::vector<float> Weights::values(const std::string& name, const gguf::Shape& shape,
+                                   const char* ending) const {
+  return site_.loader.read_values(site_.loader.claim(prefix_ + name + ending, shape));
 }
 
-std::span<const float> Weights::optional_vector(const std::string& name, size_t size) const {
-  return has(name) ? vector(name, size) : std::span<const float>();
-}
-
-std::span<const float> Weights::bias(const std::string& name, size_t size) const {
-  const std::string full_name = prefix_ + name + ".bias";
-  return site_.loader.has(full_name) ? site_.loader.read_vector(full_name, size) : std::span<const float>();
+std::span<const float> Weights::optional_vector(const std::string& name, size_t size,
+                                                const char* ending) const {
+  return site_.loader.has(prefix_ + name + ending) ? vector(name, size, ending) : std::span<const float>();
 }
 
 Matrix Weights::matrix(const MatrixSource& source, const Shares& rows) const {
   const gguf::TensorInfo& tensor =
-      site_.loader.claim(prefix_ + source.name + ".weight", {source.depth, source.tensor_rows});
-  Matrix result = site_.loader.reserve_matrix(tensor, source.first_row, own(rows));
-  if (const auto all = bias(source.name, source.tensor_rows); !all.empty())
-    result.bias = all.subspan(source.first_row);
+      site_.loader.claim(prefix_ + source.name + kUsualEnding, {source.depth, source.tensor_rows});
+  Matrix result = site_.loader.reserve_matrix(tensor, source.rows, own(rows));
+  if (site_.loader.has(prefix_ + source.name + ".bias")) {
+    const std::vector<float> stored = values(source.name, source.tensor_rows, ".bias");
+    std::vector<float> bias;
+    for (size_t row = result.rows.begin; row < result.rows.end; ++row)
+      bias.push_back(stored[source.rows(row)]);
+    result.bias = keep(bias);
+  }
   return result;
 }
 
-std::vector<Matrix> Weights::experts(const MatrixSource& source, size_t count, const Shares& experts,
-                                     const Shares& rows) const {
+std::vector<Matrix> Weights::stack(const MatrixSource& source, size_t count, const Shares& matrices,
+                                   const Shares& rows) const {
+  return reserve_stack(source, count, own(matrices), [&](const gguf::TensorInfo& tensor, const RowMap& map) {
+    return site_.loader.reserve_matrix(tensor, map, own(rows));
+  });
+}
+
+std::vector<Matrix> Weights::transposed_stack(const MatrixSource& source, size_t count,
+                                              const Shares& matrices, size_t columns) const {
+  return reserve_stack(source, count, own(matrices), [&](const gguf::TensorInfo& tensor, const RowMap& map) {
+    return site_.loader.reserve_transpose(tensor, map, columns);
+  });
+}
+
+std::vector<Matrix> Weights::reserve_stack(const MatrixSource& source, size_t count, Range matrices,
+                                           Reserve reserve) const {
+  // Some converters store a stack as one tall matrix.
+  const bool is_flat = shape(source.name) == gguf::Shape{source.depth, source.tensor_rows * count};
   const gguf::TensorInfo& tensor =
-      site_.loader.claim(prefix_ + source.name + ".weight", {source.depth, source.tensor_rows, count});
-  std::vector<Matrix> matrices;
-  for (size_t expert = own(experts).begin; expert < own(experts).end; ++expert) {
-    matrices.push_back(
-        site_.loader.reserve_matrix(tensor, expert * source.tensor_rows + source.first_row, own(rows)));
+      site_.loader.claim(prefix_ + source.name + kUsualEnding,
+                         is_flat ? shape(source.name) : gguf::Shape{source.depth, source.tensor_rows, count});
+  std::vector<Matrix> stack;
+  for (size_t index = matrices.begin; index < matrices.end; ++index) {
+    const size_t first = index * source.tensor_rows;
+    stack.push_back(reserve(tensor, [first, rows = source.rows](size_t row) { return first + rows(row); }));
   }
-  return matrices;
+  return stack;
 }
 
 }  // namespace numoe::engine

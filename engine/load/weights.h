@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/cache/kv_cache.h"
+#include "engine/cache/cache.h"
 #include "engine/load/weight_loader.h"
 #include "engine/load/workspace.h"
 #include "engine/plan.h"
@@ -17,8 +17,7 @@ struct Site {
   size_t threads;
   WeightLoader& loader;
   Workspace& workspace;
-  node::Arena& cache_memory;
-  size_t cache_pages;
+  Caches& caches;
   const CacheType& key_type;
   const CacheType& value_type;
 };
@@ -28,16 +27,19 @@ struct MatrixSource {
   std::string name;
   size_t depth;
   size_t tensor_rows;
-  size_t first_row = 0;
+  RowMap rows = rows_from(0);
 };
 
-/// The tensors of one layer, or those outside all layers. Names lack the layer's prefix and ".weight".
+/// The tensors of one layer, or those outside all layers. Names lack the layer's prefix and the ending.
 class Weights {
  public:
+  static constexpr const char* kUsualEnding = ".weight";
+
   explicit Weights(const Site& site) : site_(site) {}
 
   [[nodiscard]] Weights layer(size_t index) const;
-  void ignore_all() const { site_.loader.ignore(prefix_); }
+  /// Says that the tensors whose names start so play no part in the forward pass.
+  void ignore(const std::string& start) const { site_.loader.ignore(prefix_ + start); }
 
   [[nodiscard]] const Site& site() const { return site_; }
   [[nodiscard]] const Plan& plan() const { return site_.plan; }
@@ -45,25 +47,44 @@ class Weights {
   [[nodiscard]] Range own(const Shares& shares) const { return shares[site_.rank]; }
 
   [[nodiscard]] bool has(const std::string& name) const {
-    return site_.loader.has(prefix_ + name + ".weight");
+    return site_.loader.has(prefix_ + name + kUsualEnding);
   }
+  void require(const std::string& name) const { static_cast<void>(shape(name)); }
   [[nodiscard]] gguf::Shape shape(const std::string& name) const {
-    return site_.loader.find(prefix_ + name + ".weight").shape;
+    return site_.loader.find(prefix_ + name + kUsualEnding).shape;
   }
 
-  [[nodiscard]] std::span<const float> vector(const std::string& name, size_t size) const;
+  /// All values of a small tensor, for a block that rearranges them.
+  [[nodiscard]] std::vector<float> values(const std::string& name, const gguf::Shape& shape,
+                                          const char* ending = kUsualEnding) const;
+  /// Copies values into the memory of the weights.
+  [[nodiscard]] std::span<const float> keep(std::span<const float> values) const {
+    return site_.loader.keep(values);
+  }
+
+  [[nodiscard]] std::span<const float> vector(const std::string& name, size_t size,
+                                              const char* ending = kUsualEnding) const {
+    return keep(values(name, size, ending));
+  }
   /// Empty if the file has none.
-  [[nodiscard]] std::span<const float> optional_vector(const std::string& name, size_t size) const;
-  /// Empty if the file has none.
-  [[nodiscard]] std::span<const float> bias(const std::string& name, size_t size) const;
+  [[nodiscard]] std::span<const float> optional_vector(const std::string& name, size_t size,
+                                                       const char* ending = kUsualEnding) const;
 
   /// With its bias, if the file has one.
   [[nodiscard]] Matrix matrix(const MatrixSource& source, const Shares& rows) const;
-  /// This rank's experts out of a stack of `count`.
-  [[nodiscard]] std::vector<Matrix> experts(const MatrixSource& source, size_t count, const Shares& experts,
-                                            const Shares& rows) const;
+  /// This rank's matrices out of a stack of `count`, which are experts or heads.
+  [[nodiscard]] std::vector<Matrix> stack(const MatrixSource& source, size_t count, const Shares& matrices,
+                                          const Shares& rows) const;
+  /// The same for the transposes of the matrices' first `columns` rows, each whole.
+  [[nodiscard]] std::vector<Matrix> transposed_stack(const MatrixSource& source, size_t count,
+                                                     const Shares& matrices, size_t columns) const;
 
  private:
+  using Reserve = FunctionRef<Matrix(const gguf::TensorInfo&, const RowMap&)>;
+
+  [[nodiscard]] std::vector<Matrix> reserve_stack(const MatrixSource& source, size_t count, Range matrices,
+                                                  Reserve reserve) const;
+
   const Site& site_;
   std::string prefix_;
 };

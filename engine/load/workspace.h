@@ -25,6 +25,12 @@ class Workspace {
     return {reinterpret_cast<Element*>(buffer), count};
   }
 
+  /// A buffer that no other block gets.
+  template <typename Element>
+  std::span<Element> own_array(size_t count) {
+    return memory_.allocate<Element>(count);
+  }
+
   Rows rows(const std::string& name, size_t width, size_t rows_per_token = 1) {
     // An odd number of cache lines, so that the same column of many rows spreads over the cache's sets.
     constexpr size_t kLineFloats = 16;

@@ -7,9 +7,11 @@ constinit const KernelSet kKernels{
                  {multiply_f16, nullptr},
                  {multiply_bf16, nullptr},
                  {multiply_q8, &kQ8Encoder}}},
-    .swiglu = swiglu,
+    .caches = kCacheKernels,
+    .activate = activate,
     .exponentiate_scores = exponentiate_scores,
     .blend = blend,
+    .apply_delta_rule = apply_delta_rule,
 };
 
 }  // namespace numoe::kernels::avx2

@@ -13,8 +13,11 @@ void multiply_bf16(const Matmul& job) noexcept;
 void multiply_q8(const Matmul& job) noexcept;
 extern const Encoder kQ8Encoder;
 
-void swiglu(std::span<float> gate, const float* up) noexcept;
-SoftmaxPart exponentiate_scores(float* scores, size_t visible, float scale) noexcept;
+extern const std::array<CacheKernels, kCacheFormatCount> kCacheKernels;
+
+void apply_delta_rule(const DeltaStep& job) noexcept;
+void activate(Activation activation, std::span<float> values, const float* factors) noexcept;
+SoftmaxPart exponentiate_scores(float* scores, Range visible, float scale) noexcept;
 void blend(std::span<float> sum, float sum_factor, const float* addend, float addend_factor) noexcept;
 
 }  // namespace numoe::kernels::avx2

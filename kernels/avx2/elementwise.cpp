@@ -22,14 +22,19 @@ namespace {
 
 }  // namespace
 
-void swiglu(std::span<float> gate, const float* up) noexcept {
-  for (size_t i = 0; i < gate.size(); i += kLanes) {
-    const __m256 x = load_below(gate.data(), i, gate.size());
-    store_below(gate.data(), i, gate.size(), x / (1.0F + exponentials(-x)) * load_below(up, i, gate.size()));
-  }
+[[gnu::flatten]] void activate(Activation activation, std::span<float> values,
+                               const float* factors) noexcept {
+  const auto exp = [](__m256 x) { return exponentials(x); };
+  with_activation(activation, exp, [&](const auto& function) {
+    for (size_t i = 0; i < values.size(); i += kLanes) {
+      const __m256 results = function(load_below(values.data(), i, values.size()));
+      store_below(values.data(), i, values.size(),
+                  factors != nullptr ? results * load_below(factors, i, values.size()) : results);
+    }
+  });
 }
 
-SoftmaxPart exponentiate_scores(float* scores, size_t visible, float scale) noexcept {
+SoftmaxPart exponentiate_scores(float* scores, Range visible, float scale) noexcept {
   constexpr size_t kVectors = kBlockPositions / kLanes;
   const auto larger = [](__m256 a, __m256 b) { return _mm256_max_ps(a, b); };
   const __m256 hidden = _mm256_set1_ps(-INFINITY);
@@ -37,7 +42,8 @@ SoftmaxPart exponentiate_scores(float* scores, size_t visible, float scale) noex
   __m256 scaled[kVectors];
   __m256 largest = hidden;
   for (size_t i = 0; i < kVectors; ++i) {
-    const __m256 is_visible = _mm256_castsi256_ps(lanes_below(i * kLanes, visible));
+    const __m256 is_visible = _mm256_castsi256_ps(
+        _mm256_andnot_si256(lanes_below(i * kLanes, visible.begin), lanes_below(i * kLanes, visible.end)));
     scaled[i] = _mm256_blendv_ps(hidden, load_floats(scores + i * kLanes) * scale, is_visible);
     largest = larger(scaled[i], largest);
   }

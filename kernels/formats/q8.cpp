@@ -4,20 +4,16 @@
 #include <cstring>
 
 #include "kernels/formats/weight_format.h"
+#include "kernels/vector_math.h"
 
 namespace numoe::kernels {
 namespace {
-
-struct StoredBlock {
-  F16 scale;
-  std::array<int8_t, kQ8BlockValues> codes;
-};
 
 size_t panel_bytes(size_t depth) noexcept { return depth / kQ8BlockValues * sizeof(Q8PanelBlock); }
 
 void pack_row(const std::byte* stored, size_t depth, std::byte* panel, size_t row) noexcept {
   auto* packed = reinterpret_cast<Q8PanelBlock*>(panel);
-  for (size_t block = 0; block < depth / kQ8BlockValues; ++block, stored += sizeof(StoredBlock)) {
+  for (size_t block = 0; block < depth / kQ8BlockValues; ++block, stored += sizeof(Q8StoredBlock)) {
     std::memcpy(&packed[block].scales[row], stored, sizeof(F16));
     for (size_t quad = 0; quad < kQ8Quads; ++quad) {
       uint32_t codes = 0;
@@ -38,13 +34,12 @@ void unpack_row(const std::byte* panel, size_t row, std::span<float> values) noe
 }
 
 void quantize_row(std::span<const float> values, std::byte* stored) noexcept {
-  auto* block = reinterpret_cast<StoredBlock*>(stored);
+  auto* block = reinterpret_cast<Q8StoredBlock*>(stored);
   for (; !values.empty(); values = values.subspan(kQ8BlockValues), ++block) {
-    float largest = 0;
-    for (size_t i = 0; i < kQ8BlockValues; ++i) largest = std::max(largest, std::abs(values[i]));
-    const float scale = largest / 127;
+    const float scale = largest_magnitude(values.first(kQ8BlockValues)) / 127;
     const float inverse = scale > 1e-30F ? 1 / scale : 0;
-    block->scale = from_float<F16>(scale);
+    *block = {from_float<F16>(scale), {}};
+    if (!std::isfinite(scale)) continue;
     for (size_t i = 0; i < kQ8BlockValues; ++i) {
       // Halves round away from zero, as in other GGUF writers. The double makes the addition exact.
       const double scaled = values[i] * inverse;

@@ -17,6 +17,14 @@ inline constexpr size_t kQ8Quads = kQ8BlockValues / kQ8QuadValues;
 /// Packed codes are unsigned, so that a mask or a shift widens them.
 inline constexpr int kQ8CodeOffset = 128;
 
+/// A row in a file, or in a cache, is a series of these.
+struct Q8StoredBlock {
+  F16 scale;
+  std::array<int8_t, kQ8BlockValues> codes;
+
+  [[nodiscard]] float value(size_t index) const { return to_float(scale) * static_cast<float>(codes[index]); }
+};
+
 /// A panel is a series of these. Weight = scale · (code - kQ8CodeOffset).
 struct alignas(32) Q8PanelBlock {
   using Quad = std::array<uint8_t, kQ8QuadValues>;

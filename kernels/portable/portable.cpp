@@ -69,17 +69,20 @@ void multiply(const Matmul& job) noexcept {
   }
 }
 
-void swiglu(std::span<float> gate, const float* up) noexcept {
-  for (size_t i = 0; i < gate.size(); ++i) gate[i] = gate[i] / (1.0F + exponential(-gate[i])) * up[i];
+void activate(Activation activation, std::span<float> values, const float* factors) noexcept {
+  with_activation(activation, exponential, [&](const auto& function) {
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = function(values[i]) * (factors != nullptr ? factors[i] : 1);
+  });
 }
 
-SoftmaxPart exponentiate_scores(float* scores, size_t visible, float scale) noexcept {
+SoftmaxPart exponentiate_scores(float* scores, Range visible, float scale) noexcept {
   float largest = -INFINITY;
-  for (size_t i = 0; i < visible; ++i) largest = std::max(largest, scores[i] * scale);
+  for (size_t i = visible.begin; i < visible.end; ++i) largest = std::max(largest, scores[i] * scale);
   // Summed as eight lanes that then fold in halves, which is the order that a vector unit finds cheap.
   std::array<float, 8> sums{};
   for (size_t i = 0; i < kBlockPositions; ++i) {
-    scores[i] = i < visible ? exponential(scores[i] * scale - largest) : 0;
+    scores[i] = visible.contains(i) ? exponential(scores[i] * scale - largest) : 0;
     sums[i % sums.size()] += scores[i];
   }
   for (size_t half = sums.size() / 2; half > 0; half /= 2) {
@@ -92,6 +95,22 @@ void blend(std::span<float> sum, float sum_factor, const float* addend, float ad
   for (size_t i = 0; i < sum.size(); ++i) sum[i] = sum_factor * sum[i] + addend_factor * addend[i];
 }
 
+void apply_delta_rule(const DeltaStep& step) noexcept {
+  for (size_t column = 0; column < step.values.size(); ++column) {
+    float* state = step.state + column;
+    float recalled = 0;
+    for (size_t row = 0; row < step.key_size; ++row)
+      recalled = std::fma(state[row * kDeltaColumns], step.key[row], recalled);
+    const float delta = (step.values[column] - recalled * step.decay) * step.strength;
+    float answer = 0;
+    for (size_t row = 0; row < step.key_size; ++row, state += kDeltaColumns) {
+      *state = std::fma(step.key[row], delta, *state * step.decay);
+      answer = std::fma(*state, step.query[row], answer);
+    }
+    step.values[column] = answer;
+  }
+}
+
 constexpr Encoder kQ8Encoder{kQ8BlockValues, sizeof(Q8InputBlock), encode_q8};
 
 }  // namespace
@@ -101,9 +120,11 @@ constinit const KernelSet kKernels{
                  {multiply<dot_floats<F16>>, nullptr},
                  {multiply<dot_floats<Bf16>>, nullptr},
                  {multiply<dot_q8>, &kQ8Encoder}}},
-    .swiglu = swiglu,
+    .caches = kCacheKernels,
+    .activate = activate,
     .exponentiate_scores = exponentiate_scores,
     .blend = blend,
+    .apply_delta_rule = apply_delta_rule,
 };
 
 }  // namespace numoe::kernels::portable

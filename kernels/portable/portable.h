@@ -7,4 +7,6 @@ namespace numoe::kernels::portable {
 /// Plain C++ for any CPU, and the reference that the other sets are tested against.
 extern const KernelSet kKernels;
 
+extern const std::array<CacheKernels, kCacheFormatCount> kCacheKernels;
+
 }  // namespace numoe::kernels::portable

@@ -3,42 +3,19 @@
 
 #include "comm/mpirun.h"
 #include "coordinator/generation.h"
-#include "coordinator/tokenizer/tokenizer.h"
-#include "engine/families/families.h"
 #include "launch/commands/commands.h"
 #include "launch/front/front.h"
 #include "launch/inputs.h"
 #include "launch/loading.h"
 #include "launch/output.h"
+#include "launch/rope_options.h"
+#include "launch/text_model.h"
 
 namespace numoe::launch {
 namespace {
 
 using coordinator::GenerationRequest;
 using coordinator::GenerationResult;
-
-size_t choose_context(const RunOptions& options, const gguf::ModelFile& file, size_t prompt_tokens) {
-  const size_t trained = engine::Keys(file.metadata()).size("context_length");
-  const size_t context = options.context != 0 ? options.context : trained;
-  if (prompt_tokens > context) {
-    throw Error(
-        "the prompt has {} tokens, but the context holds {}; shorten the prompt or raise -c (the model is "
-        "made for {})",
-        prompt_tokens, context, trained);
-  }
-  if (context > trained)
-    spdlog::warn("the model is made for a context of {}, so text beyond that will be poor", trained);
-  return context;
-}
-
-/// The tokenizer indexes logits, and logits index the tokenizer.
-void require_matching_vocabulary(const gguf::ModelFile& file, size_t tokens) {
-  const auto embedding = file.tensors().find("token_embd.weight");
-  if (embedding == file.tensors().end() || embedding->second.shape.all_rows() == tokens) return;
-  throw Error(
-      "'{}': tensor '{}' has {} rows, but the tokenizer has {} tokens; download or convert the model again",
-      file.name(), embedding->first, embedding->second.shape.all_rows(), tokens);
-}
 
 std::optional<File> open_logits_file(const RunOptions& options) {
   const std::filesystem::path path = options.logits_file;
@@ -66,22 +43,24 @@ void log_speed(const GenerationRequest& request, const GenerationResult& result)
 
 void execute(const RunOptions& options, engine::Rank& ranks) {
   const std::string text = prompt_text(options.prompt);
-  const gguf::ModelFile file(model_path(options.model));
-  engine::require_known_family(file);
-  const coordinator::Tokenizer tokenizer(file.metadata());
-  require_matching_vocabulary(file, tokenizer.size());
+  const TextModel source(options.model);
+  const coordinator::Tokenizer& tokenizer = source.tokenizer;
 
   GenerationRequest request{tokenizer.encode(text), 0, options.sampling, tokenizer.stop_tokens(),
                             options.ignore_eos};
   if (request.prompt.empty()) throw Error("the prompt is empty; give some text with -p TEXT or -f FILE");
-  const size_t context = choose_context(options, file, request.prompt.size());
+  const size_t context = choose_context(source.file, options.engine.rope, options.context);
+  if (request.prompt.size() > context) {
+    throw Error("the prompt has {} tokens, but the context holds {}; shorten the prompt or raise -c",
+                request.prompt.size(), context);
+  }
   const size_t wanted = options.most_tokens < 0 ? SIZE_MAX : static_cast<size_t>(options.most_tokens);
   request.most_tokens = std::min(wanted, context - request.prompt.size() + 1);
   request.sampling.seed = options.seed < 0 ? std::random_device()() : static_cast<uint64_t>(options.seed);
   std::optional<File> logits_file = open_logits_file(options);
 
   const LoadedModel model = load_model(
-      ranks, file, options.engine,
+      ranks, source.file, options.engine,
       {options.threads, options.step_tokens, std::min(context, request.prompt.size() + request.most_tokens)});
   if (options.seed < 0 && request.sampling.temperature != 0) spdlog::info("seed {}", request.sampling.seed);
 

@@ -26,7 +26,6 @@ class RandomModel {
   void add_matrix(const std::string& name, gguf::Shape shape);
   /// For routers and the other small matrices that published files leave in F32.
   void add_f32_matrix(const std::string& name, gguf::Shape shape);
-  void add_router(const std::string& name, gguf::Shape shape) { add_f32_matrix(name, shape); }
   void add_constant(const std::string& name, size_t size, float value) {
     add_values(name, std::vector<float>(size, value));
   }

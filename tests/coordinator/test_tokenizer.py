@@ -1,13 +1,12 @@
 """Token ids against those of the `tokenizers` and `sentencepiece` libraries."""
 
-import itertools
 import json
 
 import pytest
 from gguf import TokenType
 
 from support import numoe, vocabularies
-from support.gguf_files import GgufModel, as_gguf
+from support.gguf_files import GgufModel, as_gguf, reciting
 from support.tiny_models import read_reference
 from support.vocabularies import tokenizer_keys
 
@@ -30,12 +29,7 @@ def recite(tmp_path):
     def run(keys, spellings):
         model = as_gguf("qwen2")
         model.keys = {key: value for key, value in model.keys.items() if "tokenizer" not in key} | keys
-        for name, tensor in model.tensors.items():
-            tensor[...] = "norm" in name
-        ids = [keys[TOKENS].index(spelling) for spelling in ["x", *spellings]]
-        for step, (token, following) in enumerate(itertools.pairwise(ids)):
-            model.tensors["token_embd.weight"][token, step] = 1
-            model.tensors["output.weight"][following, step] = 10
+        reciting(model, "x", spellings)
         options = ("-p", "x", "-n", len(spellings), "--temp", 0)
         return numoe.succeed("run", "-m", model.write(tmp_path / "m.gguf"), *options).stdout.decode()
 

@@ -39,7 +39,7 @@ TEST(LargeTensors, TheLastRowOfSixBillionWeightsIsFound) {
   node::Arena memory({});
   WeightLoader loader(file, memory);
   const Matrix last = loader.reserve_matrix(loader.claim("t", {kDepth, kRows, kExperts}),
-                                            (kExperts - 1) * kRows, {kRows - 20, kRows});
+                                            rows_from((kExperts - 1) * kRows), {kRows - 20, kRows});
   loader.read_matrices(pool);
   std::vector<float> row(kDepth);
   last.read_row(kRows - 1, row);

@@ -30,6 +30,27 @@ TEST(Plan, GivesEveryRowAndHeadOneOwner) {
   }
 }
 
+TEST(Plan, GivesEveryLaneOfACacheToOneRankThatHoldsIt) {
+  for (size_t ranks = 1; ranks <= 33; ++ranks) {
+    for (const auto& [heads, kv_heads] : {std::pair{20U, 1U}, {16U, 2U}, {9U, 3U}, {96U, 8U}}) {
+      const Plan plan{ranks};
+      const Shares cached = plan.heads(heads, kv_heads, 24).cached_heads;
+      for (size_t lane = 0; lane < 16; ++lane) {
+        const Shares readers = plan.readers_of_lane(cached, lane, 16);
+        EXPECT_TRUE(owns_each_once(readers, kv_heads));
+        for (size_t rank = 0; rank < ranks; ++rank)
+          EXPECT_EQ(readers[rank].overlap(cached[rank]).size(), readers[rank].size());
+      }
+    }
+  }
+}
+
+TEST(Plan, HasEachOfEightSocketsReadAnEighthOfALatentCache) {
+  const Plan plan{8};
+  for (size_t lane = 0; lane < 16; ++lane)
+    EXPECT_EQ(plan.readers_of_lane(plan.heads(20, 1, 576).cached_heads, lane, 16)[lane / 2], (Range{0, 1}));
+}
+
 TEST(Plan, CutsGlmEvenlyOverEightSocketsWithNoExchangeOfKeys) {
   const Plan plan{8};
   const HeadShares heads = plan.heads(96, 8, 128);

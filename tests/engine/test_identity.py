@@ -50,6 +50,29 @@ def test_every_family(check, name, ranks, placement):
     check(name, "-ub", 50, *PLACEMENTS[placement], mpirun=ranks)
 
 
+# Their prompts cross windows and top-k, and are long enough for ranks to divide the reading of a cache.
+@pytest.mark.parametrize("name", ["glm-flash", "glm-dsa", "gemma4", "qwen3next"])
+@pytest.mark.parametrize(
+    ("ranks", "placement", "step_tokens"),
+    [
+        (1, "sharded-sliced", 1),
+        (2, "sharded-sliced", 1),
+        (2, "coordinator-sliced", 2048),
+        (3, "sharded-whole", 2),
+        (3, "sharded-sliced", 17),
+        (8, "sharded-whole", 512),
+        (8, "coordinator-sliced", 100),
+    ],
+)
+def test_every_kind_of_attention(check, name, ranks, placement, step_tokens):
+    check(name, "-ub", step_tokens, *PLACEMENTS[placement], mpirun=ranks)
+
+
+@pytest.mark.parametrize("name", ["glm-dsa", "qwen3next"])
+def test_divided_caches_with_many_threads_over_several_hosts(check, name):
+    check(name, "-t", 20, "--ranks-per-host", 2, mpirun=5)
+
+
 @pytest.mark.parametrize("matrix_type", ["F32", "F16", "BF16"])
 def test_every_type(check, matrix_type):
     check("glm4moe", "-ub", 7, "-t", 10, matrix_type=matrix_type, mpirun=5)
@@ -67,7 +90,7 @@ def test_through_mpi_between_hosts(check, ranks, ranks_per_host, placement):
     check(WIDE, "--ranks-per-host", ranks_per_host, *placement, mpirun=ranks)
 
 
-@pytest.mark.parametrize("name", [WIDE, "llama-long"])
+@pytest.mark.parametrize("name", [WIDE, "llama-long", "glm-dsa-shared", "gemma4-dense", "qwen3next-yarn"])
 def test_portable_kernels(check, name):
     check(name, "--kernels", "portable", "--ranks", 2)
 

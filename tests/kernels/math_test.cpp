@@ -1,7 +1,10 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <map>
+#include <numbers>
 #include <numeric>
+#include <random>
 
 #include "kernels/half.h"
 #include "kernels/instruction_sets.h"
@@ -55,37 +58,83 @@ TEST(Half, EveryFiniteValueDecodesByTheStandardAndRoundsToEven) {
   EXPECT_TRUE(std::isnan(to_float(from_float<Bf16>(NAN))));
 }
 
-TEST(Elementwise, SwigluMatchesLibmAndThePortableBits) {
-  for (const size_t count : {1U, 8U, 21U, 203U}) {
+TEST(ScalarMath, SoftplusMatchesLibm) {
+  for (const double x : {-200.0, -15.0, -1.0, 0.0, 3.0, 19.9, 20.1, 1e6})
+    EXPECT_NEAR(softplus(static_cast<float>(x)) - std::max(x, 0.0), std::log1p(std::exp(-std::abs(x))), 2e-6)
+        << x;
+  EXPECT_TRUE(std::isnan(softplus(NAN)));
+}
+
+double exact(Activation activation, double x) {
+  const double gelu_inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+  const std::map<Activation, double> results{{Activation::kExp, std::exp(x)},
+                                             {Activation::kSigmoid, 1 / (1 + std::exp(-x))},
+                                             {Activation::kTanh, std::tanh(x)},
+                                             {Activation::kSilu, x / (1 + std::exp(-x))},
+                                             {Activation::kGelu, x / 2 * (1 + std::tanh(gelu_inner))}};
+  return results.at(activation);
+}
+
+class Activations : public ::testing::TestWithParam<Activation> {};
+
+INSTANTIATE_TEST_SUITE_P(, Activations,
+                         ::testing::Values(Activation::kExp, Activation::kSigmoid, Activation::kTanh,
+                                           Activation::kSilu, Activation::kGelu));
+
+TEST_P(Activations, MatchLibmAndThePortableBits) {
+  const auto input = [](size_t i) { return static_cast<float>(i) / 4 - 100.3F; };
+  for (const size_t count : {1U, 8U, 21U, 723U}) {
     std::vector<float> previous;
     for (const InstructionSet& set : supported_instruction_sets()) {
-      const testing::GuardedBuffer<float> gate(count);
-      const testing::GuardedBuffer<float> up(count);
-      std::iota(gate.begin(), gate.end(), -100.3F);
-      std::ranges::fill(up, -3.0F);
-      set.kernels->swiglu(gate, up.data());
+      const testing::GuardedBuffer<float> values(count);
+      const testing::GuardedBuffer<float> factors(count);
+      for (size_t i = 0; i < count; ++i) values[i] = input(i);
+      std::ranges::fill(factors, -3.0F);
+      set.kernels->activate(GetParam(), values, factors.data());
       for (size_t i = 0; i < count; ++i) {
-        const double x = static_cast<double>(i) - 100.3;
-        EXPECT_NEAR(gate[i], -3 * x / (1 + std::exp(-x)), 1e-4) << set.name;
+        const double expected = -3 * exact(GetParam(), input(i));
+        EXPECT_NEAR(values[i], expected, 1e-6 * (1 + std::abs(expected))) << set.name << " at " << input(i);
       }
-      EXPECT_TRUE(previous.empty() || std::ranges::equal(gate, previous));
-      previous.assign(gate.begin(), gate.end());
+      EXPECT_TRUE(previous.empty() || std::ranges::equal(values, previous));
+      previous.assign(values.begin(), values.end());
     }
   }
 }
 
-TEST(Elementwise, ScoresBeyondTheVisibleOnesAreIgnored) {
+TEST(Elementwise, ScoresOutsideTheVisibleOnesAreIgnored) {
   for (const InstructionSet& set : supported_instruction_sets()) {
-    for (size_t visible = 1; visible <= kBlockPositions; ++visible) {
-      std::vector<float> scores(kBlockPositions, NAN);
-      std::iota(scores.begin(), scores.begin() + static_cast<ptrdiff_t>(visible), -1000.0F);
-      const SoftmaxPart part = set.kernels->exponentiate_scores(scores.data(), visible, 0.25F);
-      const auto count = static_cast<double>(visible);
-      EXPECT_EQ(part.largest, (count - 1001) / 4);
-      EXPECT_NEAR(part.sum, (1 - std::exp(-count / 4)) / (1 - std::exp(-0.25)), 1e-5);
-      EXPECT_EQ(scores[visible - 1], 1);
-      EXPECT_EQ(std::ranges::count(scores, 0.0F), kBlockPositions - visible);
+    for (size_t end = 1; end <= kBlockPositions; ++end) {
+      for (const Range visible : {Range{0, end}, Range{end / 2, end}}) {
+        std::vector<float> scores(kBlockPositions, NAN);
+        std::iota(&scores[visible.begin], scores.data() + end, -1000.0F);
+        const SoftmaxPart part = set.kernels->exponentiate_scores(scores.data(), visible, 0.25F);
+        const auto count = static_cast<double>(visible.size());
+        EXPECT_EQ(part.largest, (count - 1001) / 4);
+        EXPECT_NEAR(part.sum, (1 - std::exp(-count / 4)) / (1 - std::exp(-0.25)), 1e-5);
+        EXPECT_EQ(scores[end - 1], 1);
+        EXPECT_EQ(std::ranges::count(scores, 0.0F), kBlockPositions - visible.size());
+      }
     }
+  }
+}
+
+TEST(ChooseLargest, AgreesWithAStableSort) {
+  std::mt19937 random;
+  for (int round = 0; round < 500; ++round) {
+    // Few different values in the early rounds, so that there are ties.
+    std::vector<float> scores(1 + random() % 300);
+    for (float& score : scores)
+      score = static_cast<float>(std::uniform_int_distribution(-round, round)(random)) / 7;
+    if (round % 2 == 0) scores.back() = -INFINITY;
+    std::vector<uint32_t> expected(scores.size());
+    std::iota(expected.begin(), expected.end(), 0);
+    std::ranges::stable_sort(expected, std::greater(), [&](uint32_t index) { return scores[index]; });
+    expected.resize(1 + random() % scores.size());
+    std::ranges::sort(expected);
+
+    const testing::GuardedBuffer<uint32_t> chosen(expected.size());
+    choose_largest(scores, chosen);
+    ASSERT_TRUE(std::ranges::equal(chosen, expected)) << round;
   }
 }
 

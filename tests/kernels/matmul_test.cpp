@@ -2,26 +2,20 @@
 
 #include <cmath>
 #include <cstring>
-#include <random>
 
 #include "engine/gguf/tensor_type.h"
 #include "kernels/formats/weight_format.h"
 #include "kernels/half.h"
 #include "kernels/instruction_sets.h"
 #include "tests/support/guarded_buffer.h"
+#include "tests/support/random_floats.h"
 
 namespace numoe::kernels {
 namespace {
 
+using testing::Floats;
 using testing::GuardedBuffer;
-using Floats = std::vector<float>;
-
-Floats random_floats(size_t count, float limit) {
-  std::mt19937 random(count);
-  Floats values(count);
-  for (float& value : values) value = std::uniform_real_distribution(-limit, limit)(random);
-  return values;
-}
+using testing::random_floats;
 
 class PackedMatrix {
  public:

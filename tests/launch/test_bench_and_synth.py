@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support import numoe
+from support.gguf_files import as_gguf
 
 
 @pytest.fixture(scope="module")
@@ -60,10 +61,10 @@ def test_synth_refuses_at_once_what_no_disk_holds(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def usage(model, ranks, *options, tokens):
+def usage(model, ranks, *options, tokens, stop=("--ignore-eos",)):
     """Each rank's count of allocations and peak resident bytes."""
     preload = ("-x", f"LD_PRELOAD={numoe.BUILD / 'tests' / 'libmemory_usage.so'}")
-    arguments = ("run", "-m", model, "-p", "Hello", "-n", tokens, "--ignore-eos", "--seed", 1, "-q", *options)
+    arguments = ("run", "-m", model, "-p", "Hello", "-n", tokens, *stop, "--seed", 1, "-q", *options)
     log = numoe.succeed(*arguments, mpirun=ranks, mpirun_options=preload).stderr
     reports = sorted(tuple(map(int, report)) for report in re.findall(r"usage (\d+) (\d+) (\d+)", log))
     assert [rank for rank, _, _ in reports] == list(range(ranks))
@@ -78,6 +79,27 @@ def test_nothing_is_allocated_per_token(model_file, options):
     many, _ = usage(model_file("glm4moe", "Q8_0"), 2, "-t", 4, *options, tokens=3100)
     # MPI's start-up varies by a few allocations from run to run.
     assert np.abs(many - few).max() < 100
+
+
+@pytest.mark.parametrize("name", ["glm-dsa", "gemma4", "qwen3next"])
+def test_no_kind_of_attention_allocates_per_token(model_file, name):
+    few, _ = usage(model_file(name, "Q8_0"), 2, tokens=20)
+    many, _ = usage(model_file(name, "Q8_0"), 2, tokens=1500)
+    assert np.abs(many - few).max() < 100
+
+
+@pytest.mark.parametrize("name", ["glm-dsa", "gemma4", "qwen3next"])
+def test_a_long_context_costs_nothing_until_it_fills(tmp_path, name):
+    model = as_gguf(name)
+    # The answer ends at once, whatever room it was given.
+    model.keys["tokenizer.ggml.eos_token_id"] = int(
+        numoe.logits(model.write(tmp_path / "m.gguf"), "Hello", tokens=1).argmax()
+    )
+    path = model.write(tmp_path / "m.gguf")
+    _, short = usage(path, 1, "-c", 64, "--temp", 0, tokens=-1, stop=())
+    _, long = usage(path, 1, "-c", 2**22, "--temp", 0, tokens=-1, stop=())
+    # Filled, each takes gigabytes. Empty, a cache starts one huge page for each head at most.
+    assert long[0] - short[0] < 64 * 2**20
 
 
 @pytest.mark.parametrize("options", [(), ("--attention", "coordinator", "--experts", "whole")])

@@ -4,24 +4,12 @@ import numpy as np
 import pytest
 
 from support import numoe
-from support.gguf_files import as_gguf
+from support.gguf_files import as_gguf, reciting
 from support.tiny_models import VOCABULARY
 
 
 def completion(path, *options, prompt="Hello", **launch):
     return numoe.succeed("run", "-m", path, "-p", prompt, *options, **launch).stdout
-
-
-def reciting(name, prompt_token, spellings):
-    """A model that answers with these tokens: its layers add nothing, and each token points to the next."""
-    model = as_gguf(name)
-    for tensor_name, tensor in model.tensors.items():
-        tensor[...] = "norm" in tensor_name
-    ids = [model.keys["tokenizer.ggml.tokens"].index(spelling) for spelling in [prompt_token, *spellings]]
-    for step, (token, following) in enumerate(zip(ids, ids[1:], strict=False)):
-        model.tensors["token_embd.weight"][token, step] = 1
-        model.tensors["output.weight"][following, step] = 10
-    return model
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -37,12 +25,12 @@ def reciting(name, prompt_token, spellings):
     ],
 )
 def test_prints_only_the_completion_up_to_its_end(tmp_path, name, spellings, text, ranks):
-    path = reciting(name, "x", spellings).write(tmp_path / "m.gguf")
+    path = reciting(as_gguf(name), "x", spellings).write(tmp_path / "m.gguf")
     assert completion(path, "--ranks", ranks, prompt="渡x").decode() == text
 
 
 def test_special_and_ignore_eos(tmp_path):
-    path = reciting("qwen2", "x", ["y", "<|im_end|>"]).write(tmp_path / "m.gguf")
+    path = reciting(as_gguf("qwen2"), "x", ["y", "<|im_end|>"]).write(tmp_path / "m.gguf")
     assert completion(path, "--special", prompt="x") == b"y<|im_end|>"
     assert len(numoe.logits(path, "x", tokens=9)) == 2
     assert len(numoe.logits(path, "x", "--ignore-eos", tokens=9)) == 9
@@ -63,7 +51,7 @@ def test_each_filter_at_its_limit_is_greedy(model_file, option):
 
 @pytest.mark.parametrize("penalty", ["--repeat-penalty", "--presence-penalty", "--frequency-penalty"])
 def test_each_penalty_breaks_a_loop(tmp_path, penalty):
-    model = reciting("qwen2", "x", ["y", "x"])
+    model = reciting(as_gguf("qwen2"), "x", ["y", "x"])
     model.tensors["output.weight"][model.keys["tokenizer.ggml.tokens"].index("z")] = 9
     options = (model.write(tmp_path / "m.gguf"), "-n", 2, "--temp", 0)
     assert completion(*options, prompt="x") == b"yx"

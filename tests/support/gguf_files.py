@@ -66,3 +66,14 @@ def as_gguf(name, **config_changes):
         model_keys(model.family, config) | tokenizer_keys(model.tokenizer),
         model_tensors(model.family, config, tiny_models.make_tensors(config)),
     )
+
+
+def reciting(model, prompt_token, spellings):
+    """Makes a model answer with these tokens: its layers add nothing, and each token points to the next."""
+    for tensor_name, tensor in model.tensors.items():
+        tensor[...] = "norm" in tensor_name
+    ids = [model.keys["tokenizer.ggml.tokens"].index(spelling) for spelling in [prompt_token, *spellings]]
+    for step, (token, following) in enumerate(zip(ids, ids[1:], strict=False)):
+        model.tensors["token_embd.weight"][token, step] = 1
+        model.tensors["output.weight"][following, step] = 10
+    return model

@@ -7,19 +7,20 @@
 
 namespace numoe::engine {
 
-/// down · (silu(gate · x) ⊙ (up · x)), with every matrix sliced over all ranks.
+/// down · (activation(gate · x) ⊙ (up · x)), with every matrix sliced over all ranks.
 ///
 /// Exchanges: the hidden values, then the output's rows; before both, the input if some ranks lack it.
 class GatedFfn final : public Block {
  public:
   /// Its tensors are "ffn_gate", "ffn_up" and "ffn_down", each followed by `suffix`.
-  GatedFfn(const Weights& weights, size_t width, const std::string& suffix = "");
+  GatedFfn(const Weights& weights, size_t width, const std::string& suffix = "",
+           kernels::Activation activation = kernels::Activation::kSilu);
 
   Rows apply(const Pass& pass, Rows input) override;
 
-  // The stages of `apply`, for a shared expert to join the jobs and exchanges of the routed ones.
+  // The stages of `apply`, for joining the jobs and exchanges of routed experts.
   [[nodiscard]] Product hidden_product(Rows input) const {
-    return {&gate_, input, hidden_.first(input.count), &up_};
+    return {&gate_, input, hidden_.first(input.count), &up_, activation_};
   }
   [[nodiscard]] comm::Transfer hidden_transfer(size_t tokens) const {
     return hidden_.first(tokens).by_columns(hidden_rows_, whole_hidden_);
@@ -33,6 +34,7 @@ class GatedFfn final : public Block {
   [[nodiscard]] Rows result(size_t tokens) const { return result_.first(tokens); }
 
  private:
+  kernels::Activation activation_;
   Shares input_has_;
   Shares input_needs_;
   Shares hidden_rows_;

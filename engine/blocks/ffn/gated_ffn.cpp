@@ -1,8 +1,10 @@
-#include "engine/blocks/gated_ffn.h"
+#include "engine/blocks/ffn/gated_ffn.h"
 
 namespace numoe::engine {
 
-GatedFfn::GatedFfn(const Weights& weights, size_t width, const std::string& suffix) {
+GatedFfn::GatedFfn(const Weights& weights, size_t width, const std::string& suffix,
+                   kernels::Activation activation)
+    : activation_(activation) {
   const Plan& plan = weights.plan();
   const size_t hidden = weights.shape("ffn_down" + suffix).depth();
   input_has_ = plan.whole_on_coordinator(width);

@@ -2,9 +2,10 @@
 
 #include <memory>
 
+#include "engine/blocks/attention/causal_softmax.h"
+#include "engine/blocks/attention/head_output.h"
+#include "engine/blocks/attention/rope.h"
 #include "engine/blocks/block.h"
-#include "engine/blocks/causal_softmax.h"
-#include "engine/blocks/rope.h"
 
 namespace numoe::engine {
 
@@ -15,14 +16,19 @@ struct AttentionConfig {
   size_t head_size;
   float scale;
   float norm_epsilon;
-  std::shared_ptr<Rope> rope;  ///< Null for none.
+  std::shared_ptr<Rope> rope = nullptr;
+  size_t window = SIZE_MAX;  ///< A query sees this many positions, its own included.
+  bool is_gated = false;  ///< Each head's query rows are followed by those of a sigmoid gate on its result.
+  bool normalizes_values = false;  ///< A layer may then lack a value matrix, and use the key matrix instead.
 
+  /// The sizes alone. Keys for sliding layers end in a `suffix`.
+  static AttentionConfig read_sizes(const Keys& keys, const std::string& suffix = "");
   static AttentionConfig read(const Keys& keys, const Weights& weights, kernels::RopePairing pairing);
 };
 
 /// Attention in which groups of query heads share a KV head. Biases and Q/K norms apply if the file has them.
 ///
-/// Exchanges: the heads' results, then the output's rows; before both, K and V if ranks share a KV head.
+/// Exchanges: K and V if ranks share a KV head; then those of CausalSoftmax and HeadOutput.
 class GroupedAttention final : public Block {
  public:
   GroupedAttention(const Weights& weights, const AttentionConfig& config);
@@ -30,31 +36,31 @@ class GroupedAttention final : public Block {
   Rows apply(const Pass& pass, Rows input) override;
 
  private:
+  void load_projections(const Weights& weights);
   void place_heads(const Pass& pass, size_t tokens) const;
   void normalize_and_turn(float* head, std::span<const float> norm, size_t token) const;
+  void apply_gate(const Pass& pass, Rows attended) const;
 
   AttentionConfig config_;
   HeadShares shares_;
   Range heads_;
   Range cached_heads_;
   Shares cached_columns_;
-  Shares head_columns_;
-  Shares all_heads_;
-  Shares output_rows_;
-  Shares whole_output_;
   Matrix query_;
+  Matrix gate_;  ///< Has no rows if there is none.
   Matrix key_;
-  Matrix value_;
-  Matrix output_;
+  Matrix value_;  ///< Likewise.
+  bool keys_are_values_ = false;
   std::span<const float> query_norm_;
   std::span<const float> key_norm_;
-  KvCache cache_;
+  const Cache& key_cache_;
+  const Cache& value_cache_;
   CausalSoftmax softmax_;
+  HeadOutput output_;
   Rows queries_;
+  Rows gates_;
   Rows keys_;
   Rows values_;
-  Rows attended_;
-  Rows result_;
 };
 
 }  // namespace numoe::engine

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/blocks/attention/causal_softmax.h"
+#include "engine/blocks/attention/head_output.h"
+#include "engine/blocks/attention/indexer.h"
+#include "engine/blocks/block.h"
+
+namespace numoe::engine {
+
+struct LatentConfig {
+  size_t width;
+  size_t heads;
+  size_t query_rank;  ///< 0 if queries come straight from the input.
+  size_t latent_size;
+  size_t plain_size;  ///< Of a head's query and key, before the part that RoPE turns.
+  size_t value_size;
+  float scale;
+  float norm_epsilon;
+  std::shared_ptr<Rope> rope;
+  std::optional<IndexerConfig> indexer = {};
+  bool reuses_choice = false;  ///< The layer has no indexer of its own, and sees what the last one chose.
+
+  static LatentConfig read(const Keys& keys, const Weights& weights, float usual_beta_fast = 32);
+
+  [[nodiscard]] size_t query_size() const { return plain_size + rope->size(); }
+  [[nodiscard]] size_t cached_size() const { return latent_size + rope->size(); }
+};
+
+/// Multi-head latent attention. Only a latent and a rotary key are cached, one for all heads, and they are
+/// never expanded: each head's key matrix is *absorbed* into its query, and its value matrix applies after
+/// the softmax.
+///
+/// Exchanges: the latents; then those of Indexer, CausalSoftmax and HeadOutput.
+class LatentAttention final : public Block {
+ public:
+  LatentAttention(const Weights& weights, const LatentConfig& config);
+
+  Rows apply(const Pass& pass, Rows input) override;
+
+ private:
+  void load_head_matrices(const Weights& weights);
+  void project_down(const Pass& pass, Rows input) const;
+  void normalize_and_store(const Pass& pass, size_t tokens) const;
+  void absorb_queries(const Pass& pass, size_t tokens) const;
+  void expand_values(const Pass& pass, size_t tokens) const;
+
+  LatentConfig config_;
+  HeadShares shares_;
+  Range heads_;
+  std::optional<GatheredProduct> query_down_;
+  std::span<const float> query_norm_;
+  Matrix query_;
+  GatheredProduct latent_;
+  std::span<const float> latent_norm_;
+  std::vector<Matrix> absorbers_;
+  std::vector<Matrix> expanders_;
+  std::optional<Indexer> indexer_;
+  const Cache& cache_;
+  CausalSoftmax softmax_;
+  HeadOutput output_;
+  Rows queries_;
+  Rows absorbed_;
+  Rows attended_;
+};
+
+}  // namespace numoe::engine

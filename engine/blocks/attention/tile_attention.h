@@ -1,0 +1,126 @@
+#pragma once
+
+#include "engine/load/keys.h"
+#include "engine/load/weights.h"
+#include "engine/pass.h"
+
+namespace numoe::engine {
+
+/// Block b of a query's positions belongs to lane b mod kLanes. A lane merges its blocks in order, and the
+/// lanes then merge in order. So lanes can go to any threads and ranks, and the sums stay the same.
+inline constexpr size_t kLanes = 16;
+
+/// The positions that a query attends to, as a range of *slots*. A slot is the position of that number,
+/// unless the query has more positions to choose from than slots.
+struct Visibility {
+  size_t window = SIZE_MAX;
+  size_t most_slots = SIZE_MAX;
+  const uint32_t* chosen =
+      nullptr;  ///< `most_slots` positions for each token of the step that has to choose.
+
+  [[nodiscard]] bool chooses(size_t position) const { return position >= most_slots; }
+  [[nodiscard]] Range slots(size_t position) const {
+    return {position + 1 - std::min(position + 1, window), std::min(position + 1, most_slots)};
+  }
+};
+
+/// Throws an Error about the key unless the kernels can attend to rows of this width.
+void require_cacheable(const Keys& keys, const std::string& key, size_t width);
+
+struct SoftmaxConfig {
+  const Cache& keys;
+  const Cache& values;  ///< May be the keys, of which the first `value_size` columns then count.
+  size_t value_size;
+  size_t group;  ///< The query heads that read each cached head.
+  float scale;
+  Visibility visibility;
+
+  [[nodiscard]] size_t key_size() const { return keys.shape().width; }
+};
+
+/// Queries that read the same cached rows: some tokens of one sequence, with some heads of one group. They
+/// are numbered token by token.
+struct Tile {
+  /// Enough to spread the cost of fetching and widening a block, few enough to stay in the second-level
+  /// cache.
+  static constexpr size_t kMostQueries = 48;
+
+  Range tokens;
+  Range heads;
+
+  [[nodiscard]] size_t queries() const { return tokens.size() * heads.size(); }
+  [[nodiscard]] size_t token_of(size_t query) const { return tokens.begin + query / heads.size(); }
+  [[nodiscard]] size_t head_of(size_t query) const { return heads.begin + query % heads.size(); }
+};
+
+/// One query's attention over some positions, not yet divided by its sum.
+struct Partial {
+  kernels::SoftmaxPart& part;
+  std::span<float> values;
+
+  void clear() const { part = {0, 0}; }
+  /// Any other partial has a sum of at least 1, or NaN.
+  [[nodiscard]] bool is_empty() const { return part.sum == 0; }
+  void merge(const kernels::KernelSet& kernels, const Partial& added) const;
+  void finish(float* out) const;
+};
+
+/// One thread's attention for a tile, a block of positions at a time.
+class TileAttention {
+ public:
+  /// A partial for each query of a tile.
+  struct Partials {
+    kernels::SoftmaxPart* parts;
+    float* values;
+    size_t value_size;
+
+    Partial operator[](size_t query) const {
+      return {parts[query], {values + query * value_size, value_size}};
+    }
+  };
+
+  /// The floats of scratch that a thread needs.
+  static size_t scratch_size(const SoftmaxConfig& config);
+
+  TileAttention(const SoftmaxConfig& config, const Pass& pass, Rows queries, const Tile& tile,
+                float* scratch);
+
+  // Results last until the next call.
+  Partials attend_lane(size_t lane);
+  Partials attend_all();
+
+ private:
+  enum Buffer : size_t { kOfBlock, kOfLane, kOfTile, kBufferCount };
+
+  /// The cached rows of a block's slots, as far as the tile sees them.
+  struct BlockRows {
+    size_t block = SIZE_MAX;
+    Range slots;
+    std::array<const std::byte*, kernels::kBlockPositions> rows;
+
+    [[nodiscard]] std::span<const std::byte* const> all() const { return {rows.data(), slots.size()}; }
+  };
+
+  [[nodiscard]] size_t first_block_of(size_t lane) const;
+  [[nodiscard]] size_t block_after(size_t block) const;
+  void find_rows(const Cache& cache, size_t block, BlockRows& found) const;
+  void attend_lane(size_t lane, Partials result);
+  void attend_block(size_t block, Partials result);
+  void merge(Partials into, Partials added) const;
+  void clear(Partials partials) const;
+  [[nodiscard]] Partials buffer(Buffer which);
+
+  const SoftmaxConfig& config_;
+  const Pass& pass_;
+  Tile tile_;
+  std::span<const Batch::Token> tokens_;
+  Range slots_;
+  Range blocks_;
+  float* scratch_;
+  std::array<const float*, Tile::kMostQueries> queries_;
+  std::array<std::array<kernels::SoftmaxPart, Tile::kMostQueries>, kBufferCount> parts_;
+  BlockRows keys_;
+  BlockRows values_;
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string_view>
+
+#include "engine/cache/page_table.h"
+#include "engine/plan.h"
+#include "kernels/formats/weight_format.h"
+#include "node/arena.h"
+
+namespace numoe::engine {
+
+/// A type in which rows can be cached.
+struct CacheType {
+  std::string_view name;
+  kernels::CacheFormat format;
+  const kernels::WeightFormat& encoding;
+  size_t block_bytes;
+};
+
+/// Throws an Error for an unknown name.
+const CacheType& cache_type(std::string_view name);
+
+/// The positions of a sequence that a cache keeps: all, in shared pages, or the latest, in a ring of its own.
+struct Retention {
+  size_t ring_rows = 0;  ///< 0 keeps all.
+  size_t history = 0;    ///< The rows before a sequence's settled length that are still needed.
+
+  /// One row that stands for all settled positions.
+  static constexpr Retention summary() { return {1, 1}; }
+};
+
+struct CacheShape {
+  const CacheType& type;
+  size_t width;
+  Shares heads;  ///< Ranks may hold the same ones.
+  Retention retention = {};
+};
+
+/// Something that a layer remembers of each sequence: a row of values for each position and head. Keys,
+/// values, latents and recurrent states are all caches, so one routine saves them all.
+class Cache {
+ public:
+  Cache(CacheShape shape, size_t rank, const PageTable& pages, node::Arena& memory);
+
+  [[nodiscard]] const CacheShape& shape() const { return shape_; }
+  [[nodiscard]] size_t row_bytes() const { return row_bytes_; }
+  [[nodiscard]] bool is_ring() const { return shape_.retention.ring_rows != 0; }
+
+  [[nodiscard]] std::byte* row(const Placement& sequence, size_t head, size_t position) const {
+    const size_t segment = is_ring() ? sequence.index : sequence.pages[position / kernels::kBlockPositions];
+    const size_t offset = is_ring() ? position % segment_rows_ : position % kernels::kBlockPositions;
+    return data_ + ((segment * heads_.size() + head - heads_.begin) * segment_rows_ + offset) * row_bytes_;
+  }
+  /// Requires the type f32.
+  [[nodiscard]] float* floats(const Placement& sequence, size_t head, size_t position) const {
+    return reinterpret_cast<float*>(row(sequence, head, position));
+  }
+  /// Finds the rows of neighbouring positions, which must be of one block.
+  void find_rows(const Placement& sequence, size_t head, Range positions, const std::byte** rows) const;
+
+  void store(const Placement& sequence, size_t head, size_t position, const float* values) const;
+
+ private:
+  CacheShape shape_;
+  Range heads_;
+  size_t row_bytes_;
+  size_t segment_rows_;  ///< Of a page or a ring.
+  std::byte* data_;
+};
+
+/// This rank's share of all of a model's caches, in the order in which the layers asked for them.
+class Caches {
+ public:
+  Caches(size_t rank, const PageTable& pages, node::Arena& memory)
+      : rank_(rank), pages_(pages), memory_(memory) {}
+
+  /// It takes memory only as it fills.
+  const Cache& add(CacheShape shape) { return all_.emplace_back(std::move(shape), rank_, pages_, memory_); }
+
+  [[nodiscard]] const std::deque<Cache>& all() const { return all_; }
+  [[nodiscard]] const PageTable& pages() const { return pages_; }
+
+ private:
+  size_t rank_;
+  const PageTable& pages_;
+  node::Arena& memory_;
+  std::deque<Cache> all_;
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,148 @@
+#include "engine/cache/snapshot.h"
+
+#include <cstring>
+
+#include "base/error.h"
+
+namespace numoe::engine {
+namespace {
+
+/// Bounds the memory that the other ranks need while rows move.
+constexpr size_t kPieceBytes = 4 * kMiB;
+
+size_t head_count(const Cache& cache) { return std::ranges::max(cache.shape().heads, {}, &Range::end).end; }
+
+size_t position_bytes(const Cache& cache) { return head_count(cache) * cache.row_bytes(); }
+
+Range saved_positions(const Cache& cache, const control::Extent& extent) {
+  if (!cache.is_ring()) return {extent.first(), extent.length()};
+  const Retention& retention = cache.shape().retention;
+  const size_t first = extent.settled() - std::min(extent.settled(), retention.history);
+  return {first, std::min(extent.length(), first + retention.ring_rows)};
+}
+
+/// Of the ranks that hold a head, only the first keeps it.
+Shares without_repeats(Shares heads) {
+  size_t taken = 0;
+  for (Range& share : heads) {
+    share = share.overlap({taken, SIZE_MAX});
+    taken = std::max(taken, share.end);
+  }
+  return heads;
+}
+
+}  // namespace
+
+comm::Transfer Snapshots::Piece::transfer(const Shares& has, const Shares& needs) const {
+  return {table, positions.size(), position_bytes(cache), cache.row_bytes(), has, needs};
+}
+
+void Snapshots::require_sequence(size_t sequence, size_t length) const {
+  if (sequence >= pages_.sequence_count())
+    throw Error("there is no sequence {}; name one of the {} loaded", sequence, pages_.sequence_count());
+  if (length > pages_.length(sequence)) {
+    throw Error("sequence {} has {} tokens, but the snapshot leaves out the first {}; use a whole snapshot",
+                sequence, pages_.length(sequence), length);
+  }
+}
+
+Snapshot Snapshots::prepare(size_t sequence, size_t first) const {
+  require_sequence(sequence, first);
+  Snapshot snapshot;
+  snapshot.extent.set_first(first);
+  snapshot.extent.set_length(pages_.length(sequence));
+  snapshot.extent.set_settled(pages_.settled(sequence));
+  snapshot.layout = layout();
+  snapshot.rows.resize(bytes(snapshot.extent));
+  return snapshot;
+}
+
+void Snapshots::check(size_t sequence, const Snapshot& snapshot) const {
+  const control::Extent& extent = snapshot.extent;
+  require_sequence(sequence, extent.first());
+  const size_t room = pages_.context() - pages_.positions_in_use() + pages_.length(sequence);
+  if (extent.length() > room)
+    throw Error("a snapshot of {} tokens exceeds the {} left in the context; raise -c", extent.length(),
+                room);
+  if (snapshot.layout != layout() || std::max(extent.first(), extent.settled()) > extent.length() ||
+      extent.length() - extent.settled() > kMostRevocableTokens || snapshot.rows.size() != bytes(extent)) {
+    throw Error("a snapshot is damaged, or of another model or cache type; run its tokens again");
+  }
+}
+
+std::string Snapshots::layout() const {
+  std::string text;
+  for (const Cache& cache : caches_.all()) {
+    const CacheShape& shape = cache.shape();
+    text +=
+        fmt::format("{} {}x{} {},", shape.type.name, head_count(cache), shape.width, shape.retention.history);
+  }
+  return text;
+}
+
+size_t Snapshots::bytes(const control::Extent& extent) const {
+  size_t total = 0;
+  for (const Cache& cache : caches_.all())
+    total += saved_positions(cache, extent).size() * position_bytes(cache);
+  return total;
+}
+
+Shares Snapshots::whole_on_coordinator(const Cache& cache) const {
+  return Plan{group_.size()}.whole_on_coordinator(head_count(cache));
+}
+
+void Snapshots::save(const control::Move& move, std::span<std::byte> rows) const {
+  for_each_piece(move.extent(), rows.data(), [&](const Piece& piece) {
+    const Shares senders = without_repeats(piece.cache.shape().heads);
+    for_each_row(piece, move.sequence(), senders[group_.rank()], [&](std::byte* cached, std::byte* in_table) {
+      std::memcpy(in_table, cached, piece.cache.row_bytes());
+    });
+    group_.exchange({piece.transfer(senders, whole_on_coordinator(piece.cache))}, threads_);
+  });
+}
+
+void Snapshots::restore(const control::Move& move, std::span<const std::byte> rows) const {
+  pages_.resize(move.sequence(), move.extent().length());
+  pages_.settle(move.sequence(), move.extent().settled());
+  // The coordinator has all of the table, so the exchange only reads it.
+  for_each_piece(move.extent(), const_cast<std::byte*>(rows.data()), [&](const Piece& piece) {
+    const Shares& holders = piece.cache.shape().heads;
+    group_.exchange({piece.transfer(whole_on_coordinator(piece.cache), holders)}, threads_);
+    for_each_row(piece, move.sequence(), holders[group_.rank()], [&](std::byte* cached, std::byte* in_table) {
+      std::memcpy(cached, in_table, piece.cache.row_bytes());
+    });
+  });
+}
+
+void Snapshots::for_each_piece(const control::Extent& extent, std::byte* rows,
+                               FunctionRef<void(const Piece&)> visit) const {
+  std::vector<std::byte> staging;
+  for (const Cache& cache : caches_.all()) {
+    const Range all = saved_positions(cache, extent);
+    const size_t step = ceil_div(kPieceBytes, position_bytes(cache));
+    for (size_t first = all.begin; first < all.end; first += step) {
+      const Range positions = all.overlap({first, first + step});
+      const size_t size = positions.size() * position_bytes(cache);
+      if (group_.rank() != 0) staging.resize(size);
+      visit({cache, positions, group_.rank() == 0 ? std::exchange(rows, rows + size) : staging.data()});
+    }
+  }
+}
+
+void Snapshots::for_each_row(const Piece& piece, size_t sequence, Range heads,
+                             FunctionRef<void(std::byte*, std::byte*)> visit) const {
+  const size_t stride = position_bytes(piece.cache);
+  threads_.run(
+      ceil_div(piece.positions.size(), kernels::kBlockPositions), [&](size_t task, size_t /*thread*/) {
+        const Range part =
+            Range{task, task + 1}.scaled(kernels::kBlockPositions).overlap({0, piece.positions.size()});
+        for (size_t head = heads.begin; head < heads.end; ++head) {
+          for (size_t i = part.begin; i < part.end; ++i) {
+            visit(piece.cache.row(pages_.placement(sequence), head, piece.positions.begin + i),
+                  piece.table + i * stride + head * piece.cache.row_bytes());
+          }
+        }
+      });
+}
+
+}  // namespace numoe::engine

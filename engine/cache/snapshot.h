@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/control.pb.h"
+#include "comm/group.h"
+#include "engine/cache/cache.h"
+
+namespace numoe::engine {
+
+/// All that a model remembers of a sequence, or all but the first rows of the caches that keep every
+/// position. Its bytes are the same for any ranks, placement and batching.
+struct Snapshot {
+  control::Extent extent;
+  std::string layout;           ///< Tells one model's caches, and their types, from another's.
+  std::vector<std::byte> rows;  ///< Cache by cache, then position by position, then head by head.
+};
+
+/// Moves a sequence's rows between the ranks' caches and a snapshot on the coordinator.
+class Snapshots {
+ public:
+  Snapshots(const Caches& caches, PageTable& pages, comm::Group& group, Executor& threads)
+      : caches_(caches), pages_(pages), group_(group), threads_(threads) {}
+
+  /// Makes room for a snapshot. Throws an Error if the sequence has no position `first`.
+  [[nodiscard]] Snapshot prepare(size_t sequence, size_t first) const;
+  /// Throws an Error unless the sequence can take the snapshot.
+  void check(size_t sequence, const Snapshot& snapshot) const;
+
+  // Both are collective, and only the coordinator has rows.
+  void save(const control::Move& move, std::span<std::byte> rows) const;
+  void restore(const control::Move& move, std::span<const std::byte> rows) const;
+
+ private:
+  /// Some positions of one cache, as a table of all its heads.
+  struct Piece {
+    const Cache& cache;
+    Range positions;
+    std::byte* table;
+
+    [[nodiscard]] comm::Transfer transfer(const Shares& has, const Shares& needs) const;
+  };
+
+  void require_sequence(size_t sequence, size_t length) const;
+  [[nodiscard]] std::string layout() const;
+  [[nodiscard]] size_t bytes(const control::Extent& extent) const;
+  [[nodiscard]] Shares whole_on_coordinator(const Cache& cache) const;
+  void for_each_piece(const control::Extent& extent, std::byte* rows,
+                      FunctionRef<void(const Piece&)> visit) const;
+  void for_each_row(const Piece& piece, size_t sequence, Range heads,
+                    FunctionRef<void(std::byte* cached, std::byte* in_table)> visit) const;
+
+  const Caches& caches_;
+  PageTable& pages_;
+  comm::Group& group_;
+  Executor& threads_;
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,58 @@
+// DeepSeek-V2-Lite and V3, Kimi-K2 and GLM-4.7-Flash: latent attention, and experts after a few dense layers.
+// GLM-5 (glm-dsa) is the same with an indexer, which makes its attention sparse.
+
+#include "engine/blocks/attention/latent_attention.h"
+#include "engine/blocks/ffn/routed_experts.h"
+#include "engine/blocks/transformer.h"
+
+namespace numoe::engine {
+namespace {
+
+// Early converters left some keys out. The size of its vocabulary tells which model such a file is.
+constexpr size_t kGlmTokens = 154880;
+constexpr size_t kDeepSeekV3Tokens = 129280;
+constexpr size_t kKimiTokens = 163840;
+
+Transformer assemble(const Keys& keys, const Weights& weights, const RouterConfig& router,
+                     FunctionRef<LatentConfig(size_t index)> attention_of) {
+  const auto model = TransformerConfig::read(keys);
+  const size_t dense_layers = keys.count("leading_dense_block_count");
+  return {weights, model, [&](const Weights& layer, size_t index) {
+            return plain_layer(model, layer, make_block<LatentAttention>(layer, attention_of(index)),
+                               index < dense_layers ? make_block<GatedFfn>(layer, model.width)
+                                                    : make_block<RoutedExperts>(layer, router));
+          }};
+}
+
+bool has_own_indexer(const Keys& keys, size_t layer) {
+  // GLM-5.2 is the one with a context of a million, and its early files lack the key.
+  const bool is_usual = keys.size("context_length") < (1 << 20) || layer < 2 || layer % 4 == 2;
+  const bool has_own = keys.layer(layer).count("attention.indexer.types", is_usual ? 1 : 0) != 0;
+  if (layer == 0 && !has_own) keys.reject("attention.indexer.types", "gives the first layer no indexer");
+  return has_own;
+}
+
+}  // namespace
+
+Transformer deepseek2(const Keys& keys, const Weights& weights) {
+  const size_t tokens = weights.shape("token_embd").all_rows();
+  auto router = RouterConfig::read(keys, tokens == kGlmTokens ? Score::kSigmoid : Score::kSoftmax);
+  if (tokens == kDeepSeekV3Tokens && router.experts == 256 && router.active <= 8 &&
+      router.score == Score::kSigmoid && !keys.has("expert_group_count")) {
+    router.groups = 8;
+    router.active_groups = 4;
+  }
+  const auto attention = LatentConfig::read(keys, weights, tokens == kKimiTokens ? 1 : 32);
+  return assemble(keys, weights, router, [&](size_t /*index*/) { return attention; });
+}
+
+Transformer glm_dsa(const Keys& keys, const Weights& weights) {
+  auto attention = LatentConfig::read(keys, weights);
+  attention.indexer = IndexerConfig::read(keys, *attention.rope);
+  return assemble(keys, weights, RouterConfig::read(keys, Score::kSigmoid), [&](size_t index) {
+    attention.reuses_choice = !has_own_indexer(keys, index);
+    return attention;
+  });
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,29 @@
+// Qwen3-Next and Qwen3-Coder-Next: gated DeltaNet, with gated attention in every fourth layer.
+
+#include "engine/blocks/attention/delta_net.h"
+#include "engine/blocks/attention/grouped_attention.h"
+#include "engine/blocks/ffn/routed_experts.h"
+#include "engine/blocks/transformer.h"
+
+namespace numoe::engine {
+
+Transformer qwen3next(const Keys& keys, const Weights& weights) {
+  const auto model = TransformerConfig::read(keys);
+  const auto delta_net = DeltaNetConfig::read(keys);
+  const auto router = RouterConfig::read_softmax(keys);
+  const size_t interval = keys.size("full_attention_interval", 4);
+  // Where head counts are lists, only the values of attention layers mean anything.
+  auto attention = AttentionConfig::read(keys.layer(std::min(interval, model.layers) - 1), weights,
+                                         kernels::RopePairing::kHalfSplit);
+  attention.is_gated = true;
+  return {weights, model, [&](const Weights& layer, size_t index) {
+            return Layer{.attention_norm = model.norm(layer, "attn_norm"),
+                         .attention = (index + 1) % interval == 0
+                                          ? make_block<GroupedAttention>(layer, attention)
+                                          : make_block<DeltaNet>(layer, delta_net),
+                         .ffn_norm = model.norm(layer, "post_attention_norm"),
+                         .ffn = make_block<RoutedExperts>(layer, router)};
+          }};
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,48 @@
+#include <cmath>
+
+#include "kernels/formats/cached_row.h"
+#include "kernels/portable/portable.h"
+
+namespace numoe::kernels::portable {
+namespace {
+
+template <typename Block>
+float value_at(const std::byte* row, size_t index) {
+  return blocks_of<Block>(row)[index / kCachedBlockValues].value(index % kCachedBlockValues);
+}
+
+template <typename Block>
+void score(const CachedRows& keys, std::span<const float* const> queries, float* scores) noexcept {
+  for (const float* query : queries) {
+    for (size_t row = 0; row < keys.rows.size(); ++row) {
+      // Eight sums that then merge with their neighbours, which is the order that a vector unit finds cheap.
+      std::array<float, 8> sums{};
+      for (size_t i = 0; i < keys.width; ++i)
+        sums[i % 8] = std::fma(value_at<Block>(keys.rows[row], i), query[i], sums[i % 8]);
+      scores[row] = ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+    }
+    scores += kBlockPositions;
+  }
+}
+
+template <typename Block>
+void mix(const CachedRows& values, const float* weights, size_t queries, float* out) noexcept {
+  for (size_t query = 0; query < queries; ++query, weights += kBlockPositions, out += values.width) {
+    std::fill_n(out, values.width, 0.0F);
+    for (size_t row = 0; row < values.rows.size(); ++row) {
+      for (size_t i = 0; i < values.width; ++i)
+        out[i] = std::fma(value_at<Block>(values.rows[row], i), weights[row], out[i]);
+    }
+  }
+}
+
+template <typename Block>
+constexpr CacheKernels kKernelsFor{score<Block>, mix<Block>};
+
+}  // namespace
+
+constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels{
+    kKernelsFor<FloatBlock<float>>, kKernelsFor<FloatBlock<F16>>, kKernelsFor<FloatBlock<Bf16>>,
+    kKernelsFor<Q8StoredBlock>};
+
+}  // namespace numoe::kernels::portable

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "coordinator/tokenizer/tokenizer.h"
+#include "engine/gguf/model_file.h"
+#include "launch/options.h"
+
+namespace numoe::launch {
+
+/// The header of a model that is to read text, with its tokenizer.
+struct TextModel {
+  /// Throws an Error unless we run its family and the tokenizer fits its weights.
+  explicit TextModel(const ModelChoice& choice);
+
+  gguf::ModelFile file;
+  coordinator::Tokenizer tokenizer;
+};
+
+}  // namespace numoe::launch
