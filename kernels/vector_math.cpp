@@ -106,6 +106,7 @@ void choose_largest(std::span<float> scores, std::span<uint32_t> chosen) noexcep
   for (int32_t most = INT32_MAX; least < most;) {
     const int32_t middle = std::midpoint(least, most);
     const size_t above = count_above(scores, middle);
+    // With exactly enough above it, both bounds move, which ends the search.
     if (above >= chosen.size()) least = middle + 1;
     if (above <= chosen.size()) most = middle;
   }

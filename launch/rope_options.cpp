@@ -47,7 +47,7 @@ void add_rope_overrides(const gguf::ModelFile& file, const RopeOptions& options,
 size_t choose_context(const gguf::ModelFile& file, const RopeOptions& options, size_t wanted) {
   const engine::Keys keys(file.metadata());
   size_t longest = keys.size("context_length");
-  if (options.factor() != 0) {
+  if (options.factor() != 0 || options.scaling == "none") {
     const size_t original = options.original_context != 0
                                 ? options.original_context
                                 : keys.size("rope.scaling.original_context_length", longest);

@@ -1,9 +1,25 @@
 #include "engine/blocks/transformer.h"
 
-#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include "base/error.h"
 
 namespace numoe::engine {
 namespace {
+
+void require_trunk(const Weights& weights, size_t layers) {
+  const Weights draft = weights.layer(layers);
+  if (draft.has("nextn.eh_proj") && !weights.layer(0).has("attn_norm"))
+    throw Error(
+        "this file has only a model's multi-token prediction block; give the file of the model itself");
+  // It may be a draft block that lost some tensors, or the last layer of a model that lost its draft block.
+  if (weights.site().rank == 0 && draft.has("attn_norm") && !draft.has("nextn.eh_proj")) {
+    spdlog::warn(
+        "block {} is skipped because of the key nextn_predict_layers, but has no nextn tensors; if it is an "
+        "ordinary layer, set that key to 0",
+        layers);
+  }
+}
 
 Rows keep_outputs(const Pass& pass, Rows residual) {
   const std::span<const size_t> outputs = pass.batch.outputs();
@@ -36,6 +52,7 @@ Transformer::Transformer(const Weights& weights, const TransformerConfig& config
   // A draft block gives itself away even if no key counts it.
   size_t layers = config.layers;
   while (layers > 1 && weights.layer(layers - 1).has("nextn.eh_proj")) --layers;
+  require_trunk(weights, layers);
   for (size_t index = 0; index < layers; ++index) layers_.push_back(make_layer(weights.layer(index), index));
   for (size_t draft = layers; draft < config.layers + config.draft_layers; ++draft)
     weights.layer(draft).ignore("");

@@ -66,7 +66,7 @@ void Snapshots::check(size_t sequence, const Snapshot& snapshot) const {
                 room);
   if (snapshot.layout != layout() || std::max(extent.first(), extent.settled()) > extent.length() ||
       extent.length() - extent.settled() > kMostRevocableTokens || snapshot.rows.size() != bytes(extent)) {
-    throw Error("a snapshot is damaged, or of another model or cache type; run its tokens again");
+    throw Error("a snapshot is damaged, or of another shape of model or cache type; run its tokens again");
   }
 }
 

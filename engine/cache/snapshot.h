@@ -10,10 +10,11 @@
 namespace numoe::engine {
 
 /// All that a model remembers of a sequence, or all but the first rows of the caches that keep every
-/// position. Its bytes are the same for any ranks, placement and batching.
+/// position. For one extent, its bytes are the same for any ranks, placement and batching.
+/// It does not name its model: whoever keeps one beyond a load must know which file and options it came from.
 struct Snapshot {
   control::Extent extent;
-  std::string layout;           ///< Tells one model's caches, and their types, from another's.
+  std::string layout;           ///< The shapes and types of the caches.
   std::vector<std::byte> rows;  ///< Cache by cache, then position by position, then head by head.
 };
 

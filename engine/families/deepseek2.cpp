@@ -1,4 +1,4 @@
-// DeepSeek-V2-Lite and V3, Kimi-K2 and GLM-4.7-Flash: latent attention, and experts after a few dense layers.
+// DeepSeek-V3, Kimi-K2 and GLM-4.7-Flash: latent attention, and experts after a few dense layers.
 // GLM-5 (glm-dsa) is the same with an indexer, which makes its attention sparse.
 
 #include "engine/blocks/attention/latent_attention.h"

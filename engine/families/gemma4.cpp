@@ -20,8 +20,8 @@ struct Ropes {
 
 Ropes read_ropes(const Keys& keys, const Weights& weights) {
   constexpr auto kPairing = kernels::RopePairing::kHalfSplit;
-  // Only this tensor says that most of a global head stands still, so it is not optional here.
-  weights.require("rope_freqs");
+  weights.require({"rope_freqs"});
+  if (!keys.has("rope.freq_base")) keys.reject("rope.freq_base", "is missing");
   return {std::make_shared<Rope>(
               RopeConfig::read_plain(keys, keys.size("attention.key_length_swa"), kPairing, "_swa"), weights),
           std::make_shared<Rope>(RopeConfig::read(keys, weights, keys.size("attention.key_length"), kPairing),
@@ -34,6 +34,7 @@ AttentionConfig read_attention(const Keys& layer_keys, const Ropes& ropes) {
   config.scale = 1;
   config.rope = slides ? ropes.sliding : ropes.global;
   config.normalizes_values = true;
+  config.may_lack_values = !slides;
   if (slides) config.window = layer_keys.size("attention.sliding_window");
   return config;
 }
@@ -50,6 +51,7 @@ Transformer gemma4(const Keys& keys, const Weights& weights) {
   const Ropes ropes = read_ropes(keys, weights);
 
   return {weights, model, [&](const Weights& layer, size_t index) {
+            layer.require({"attn_q_norm", "attn_k_norm"});
             const bool has_experts = layer.has("ffn_gate_inp");
             const std::span<const float> scale = layer.optional_vector("layer_output_scale", 1);
             return Layer{

@@ -10,6 +10,7 @@ Transformer qwen(const Keys& keys, const Weights& weights) {
   const auto model = TransformerConfig::read(keys);
   const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kHalfSplit);
   return {weights, model, [&](const Weights& layer, size_t /*index*/) {
+            if (keys.architecture() == "qwen3") layer.require({"attn_q_norm", "attn_k_norm"});
             return plain_layer(model, layer, make_block<GroupedAttention>(layer, attention),
                                make_block<GatedFfn>(layer, model.width));
           }};

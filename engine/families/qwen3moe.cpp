@@ -11,6 +11,7 @@ Transformer qwen3moe(const Keys& keys, const Weights& weights) {
   const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kHalfSplit);
   const auto router = RouterConfig::read_softmax(keys);
   return {weights, model, [&](const Weights& layer, size_t /*index*/) {
+            layer.require({"attn_q_norm", "attn_k_norm"});
             return plain_layer(model, layer, make_block<GroupedAttention>(layer, attention),
                                make_block<RoutedExperts>(layer, router));
           }};

@@ -17,10 +17,12 @@ Transformer qwen3next(const Keys& keys, const Weights& weights) {
                                          kernels::RopePairing::kHalfSplit);
   attention.is_gated = true;
   return {weights, model, [&](const Weights& layer, size_t index) {
+            const bool attends = (index + 1) % interval == 0;
+            if (attends) layer.require({"attn_q_norm", "attn_k_norm"});
+            layer.require({"ffn_down_shexp", "ffn_gate_inp_shexp"});
             return Layer{.attention_norm = model.norm(layer, "attn_norm"),
-                         .attention = (index + 1) % interval == 0
-                                          ? make_block<GroupedAttention>(layer, attention)
-                                          : make_block<DeltaNet>(layer, delta_net),
+                         .attention = attends ? make_block<GroupedAttention>(layer, attention)
+                                              : make_block<DeltaNet>(layer, delta_net),
                          .ffn_norm = model.norm(layer, "post_attention_norm"),
                          .ffn = make_block<RoutedExperts>(layer, router)};
           }};

@@ -49,7 +49,10 @@ class Weights {
   [[nodiscard]] bool has(const std::string& name) const {
     return site_.loader.has(prefix_ + name + kUsualEnding);
   }
-  void require(const std::string& name) const { static_cast<void>(shape(name)); }
+  /// For tensors that a block takes as optional, but without which a family would run wrongly.
+  void require(std::initializer_list<const char*> names) const {
+    for (const char* name : names) static_cast<void>(shape(name));
+  }
   [[nodiscard]] gguf::Shape shape(const std::string& name) const {
     return site_.loader.find(prefix_ + name + kUsualEnding).shape;
   }

@@ -171,3 +171,50 @@ def test_a_missing_indexer_is_refused(tmp_path, name, layer):
     model = as_gguf(name)
     model.remove(f"blk.{layer}.indexer")
     assert f"blk.{layer}.indexer." in refusal(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [
+        ("qwen3next", "blk.1.ffn_gate_inp_shexp"),
+        ("qwen3next", "blk.3.attn_q_norm"),
+        ("qwen3", "blk.0.attn_k_norm"),
+        ("qwen3moe", "blk.0.attn_k_norm"),
+        ("gemma4", "blk.0.attn_k_norm"),
+        ("gemma4", "blk.0.attn_v"),
+        ("gemma4", "rope_freqs"),
+        ("gemma4", "rope.freq_base"),
+        ("glm-flash", "_shexp"),
+    ],
+)
+def test_a_file_that_lost_what_its_family_needs_is_refused(tmp_path, name, lost):
+    model = as_gguf(name)
+    model.keys.pop(f"*.{lost}", None)
+    model.tensors = {key: tensor for key, tensor in model.tensors.items() if f"{lost}.weight" not in key}
+    assert lost in numoe.refusal("run", "-m", model.write(tmp_path / "m.gguf"), "-p", "a")
+
+
+def test_a_draft_block_that_no_key_counts_is_skipped(mainline_logits, tmp_path):
+    model = variants.whole_draft_block("glm-flash")
+    del model.keys["*.nextn_predict_layers"]
+    numoe.assert_same_bits(
+        numoe.logits(model.write(tmp_path / "m.gguf"), PROMPT), mainline_logits("glm-flash", "F32")
+    )
+
+
+def test_a_draft_block_alone_is_refused(tmp_path):
+    model = variants.whole_draft_block("glm-flash")
+    draft = f"blk.{model.keys['*.block_count'] - 1}."
+    model.tensors = {
+        key: tensor for key, tensor in model.tensors.items() if draft in key or "blk." not in key
+    }
+    assert "only a model's multi-token" in numoe.refusal(
+        "run", "-m", model.write(tmp_path / "m.gguf"), "-p", "a"
+    )
+
+
+def test_an_ordinary_layer_counted_as_a_draft_block_gets_a_warning(tmp_path):
+    model = as_gguf("glm-flash")
+    model.keys["*.nextn_predict_layers"] = 1
+    log = numoe.succeed("run", "-m", model.write(tmp_path / "m.gguf"), "-p", "a", "-n", 1).stderr
+    assert "has no nextn tensors" in log

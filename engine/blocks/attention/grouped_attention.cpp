@@ -77,7 +77,7 @@ void GroupedAttention::load_projections(const Weights& weights) {
   const size_t kv_rows = keys_.width;
   const bool is_fused = weights.has("attn_qkv");
   keys_are_values_ =
-      config_.normalizes_values &&
+      config_.may_lack_values &&
       (is_fused ? weights.shape("attn_qkv").all_rows() == query_rows + kv_rows : !weights.has("attn_v"));
   const size_t fused_rows = query_rows + (keys_are_values_ ? 1 : 2) * kv_rows;
 

@@ -19,7 +19,8 @@ struct AttentionConfig {
   std::shared_ptr<Rope> rope = nullptr;
   size_t window = SIZE_MAX;  ///< A query sees this many positions, its own included.
   bool is_gated = false;  ///< Each head's query rows are followed by those of a sigmoid gate on its result.
-  bool normalizes_values = false;  ///< A layer may then lack a value matrix, and use the key matrix instead.
+  bool normalizes_values = false;
+  bool may_lack_values = false;  ///< With no value matrix, the key matrix serves for both.
 
   /// The sizes alone. Keys for sliding layers end in a `suffix`.
   static AttentionConfig read_sizes(const Keys& keys, const std::string& suffix = "");

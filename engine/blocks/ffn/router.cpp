@@ -52,6 +52,7 @@ RouterConfig RouterConfig::read(const Keys& keys, Score usual_score) {
   config.score = std::array{usual_score, Score::kSoftmax, Score::kSigmoid}[function];
   config.normalize = keys.flag("expert_weights_norm", false);
   config.scale = keys.factor("expert_weights_scale", 1.0F);
+  config.needs_shared_expert = keys.count("expert_shared_count") != 0;
   return with_groups(keys, config);
 }
 

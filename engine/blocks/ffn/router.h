@@ -16,6 +16,7 @@ struct RouterConfig {
   float scale = 1;
   size_t groups = 1;  ///< Of neighbouring experts. A token chooses only within its `active_groups` best.
   size_t active_groups = 1;
+  bool needs_shared_expert = false;
 
   /// The sizes alone: a softmax whose chosen weights add up to 1.
   static RouterConfig read_softmax(const Keys& keys);
