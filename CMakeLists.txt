@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(numoe LANGUAGES C CXX)
 
-option(NUMOE_TESTS "Build the tests" OFF)
+option(NUMOE_TESTS "Build the tests and the benchmarks" OFF)
 option(NUMOE_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 
 include(cmake/compiler.cmake)
@@ -12,7 +12,7 @@ function(numoe_folder name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/launch/main.cpp$")
   if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    list(FILTER sources EXCLUDE REGEX "/kernels/avx2/")
+    list(FILTER sources EXCLUDE REGEX "/kernels/avx")
   endif()
   add_library(numoe_${name} STATIC ${sources})
   target_include_directories(numoe_${name} PUBLIC ${PROJECT_SOURCE_DIR})
@@ -33,7 +33,12 @@ target_compile_definitions(numoe_comm PRIVATE OMPI_SKIP_MPICXX NUMOE_MPIRUN="${M
 
 # Only these files get newer instructions, so the binary starts on any x86-64 CPU.
 file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.cpp)
-set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c;-mtune=haswell;-O3")
+file(GLOB avx512_sources CONFIGURE_DEPENDS kernels/avx512/*.cpp)
+set(avx2_options -mavx2 -mfma -mf16c -O3)
+set(avx512_options ${avx2_options} -mavx512bw -mavx512vnni -mtune=icelake-server ${avx512_warnings})
+set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_options};-mtune=haswell")
+set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_options}")
+set_property(SOURCE kernels/avx512/bf16.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx512bf16)
 
 add_executable(numoe launch/main.cpp)
 target_link_libraries(numoe PRIVATE numoe_launch)
@@ -41,4 +46,5 @@ target_link_libraries(numoe PRIVATE numoe_launch)
 if(NUMOE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(benchmarks)
 endif()

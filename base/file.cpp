@@ -61,6 +61,21 @@ void File::read_at(uint64_t offset, std::span<std::byte> into) const {
   }
 }
 
+void File::expect_no_order() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM); }
+
+void File::will_read(Range bytes) const {
+  // Linux cuts a longer request short, but joins neighbouring ones into large reads.
+  constexpr size_t kStepBytes = 128 * kKiB;
+  for (size_t first = bytes.begin; first < bytes.end; first += kStepBytes)
+    posix_fadvise(descriptor_, static_cast<off_t>(first),
+                  static_cast<off_t>(std::min(kStepBytes, bytes.end - first)), POSIX_FADV_WILLNEED);
+}
+
+void File::will_not_read(Range bytes) const {
+  posix_fadvise(descriptor_, static_cast<off_t>(bytes.begin), static_cast<off_t>(bytes.size()),
+                POSIX_FADV_DONTNEED);
+}
+
 std::string File::read_to_end(size_t most_bytes) {
   std::string text;
   std::array<char, 65536> chunk{};

@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include "base/range.h"
+
 namespace numoe {
 
 /// An open file. Every failure throws an Error that names it.
@@ -23,6 +25,10 @@ class File {
 
   /// Safe to call from several threads at once.
   void read_at(uint64_t offset, std::span<std::byte> into) const;
+  // Advice to the page cache. With `expect_no_order`, it reads nothing ahead but what `will_read` names.
+  void expect_no_order() const;
+  void will_read(Range bytes) const;
+  void will_not_read(Range bytes) const;
   /// Works on pipes too. Refuses a longer file.
   [[nodiscard]] std::string read_to_end(size_t most_bytes);
   void write(std::span<const std::byte> bytes);

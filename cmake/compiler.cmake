@@ -19,7 +19,8 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
-# GCC 12 warns wrongly about "text" + std::string.
+# GCC 12 warns wrongly about "text" + std::string, and about its own AVX-512 header.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)
+  set(avx512_warnings -Wno-uninitialized -Wno-maybe-uninitialized)
 endif()

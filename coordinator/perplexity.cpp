@@ -8,13 +8,13 @@
 namespace numoe::coordinator {
 
 Perplexity::Perplexity(Sequence& sequence, std::optional<Token> bos)
-    : sequence_(sequence), bos_(bos), kernels_(*kernels::supported_instruction_sets().front().kernels) {}
+    : sequence_(sequence), bos_(bos), kernels_(kernels::supported_instruction_sets().front().kernels) {}
 
 void Perplexity::add_chunk(std::span<const Token> chunk) {
   std::vector<Token> inputs(chunk.begin(), chunk.end() - 1);
   inputs.front() = bos_.value_or(inputs.front());
   size_t position = chunk.size() / 2;
-  sequence_.rewind_to(0);
+  sequence_.clear();
   sequence_.append(inputs, inputs.size() - position, [&](std::span<float> logits) {
     const double nats = surprise(logits, chunk[++position]);
     ++count_;

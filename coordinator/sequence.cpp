@@ -7,8 +7,15 @@
 
 namespace numoe::coordinator {
 
-Sequence::Sequence(engine::Rank& ranks, const control::Load& load) : ranks_(ranks), load_(load) {
-  step_.add_runs();
+Sequence::Sequence(engine::Rank& ranks, const control::Load& load, uint32_t index)
+    : ranks_(ranks), load_(load), index_(index) {}
+
+void Sequence::add_run(control::Step& step, std::span<const Token> tokens, size_t outputs) const {
+  control::Step::Run& run = *step.add_runs();
+  run.set_sequence(index_);
+  run.set_position(length_);
+  run.mutable_tokens()->Assign(tokens.begin(), tokens.end());
+  run.set_outputs(static_cast<uint32_t>(outputs));
 }
 
 std::span<float> Sequence::append(std::span<const Token> tokens) {
@@ -19,14 +26,12 @@ std::span<float> Sequence::append(std::span<const Token> tokens) {
 
 void Sequence::append(std::span<const Token> tokens, size_t outputs,
                       FunctionRef<void(std::span<float>)> on_logits) {
-  control::Step::Run& run = *step_.mutable_runs(0);
   while (!tokens.empty()) {
     const std::span<const Token> part =
         tokens.first(std::min<size_t>(tokens.size(), load_.max_step_tokens()));
     tokens = tokens.subspan(part.size());
-    run.set_position(length_);
-    run.mutable_tokens()->Assign(part.begin(), part.end());
-    run.set_outputs(static_cast<uint32_t>(std::min(part.size(), outputs - std::min(outputs, tokens.size()))));
+    step_.Clear();
+    add_run(step_, part, std::min(part.size(), outputs - std::min(outputs, tokens.size())));
     const engine::Rows logits = ranks_.step(step_);
     length_ += part.size();
     for (size_t row = 0; row < logits.count; ++row) {
@@ -34,6 +39,27 @@ void Sequence::append(std::span<const Token> tokens, size_t outputs,
       on_logits(logits[row]);
     }
   }
+}
+
+void Sequence::append_together(std::span<Sequence> sequences, std::span<const Token> tokens) {
+  control::Step& step = sequences.front().step_;
+  step.Clear();
+  for (size_t i = 0; i < sequences.size(); ++i) sequences[i].add_run(step, tokens.subspan(i, 1), 1);
+  const engine::Rows logits = sequences.front().ranks_.step(step);
+  for (size_t i = 0; i < sequences.size(); ++i)
+    sequences[i].require_finite(logits[i], sequences[i].length_++);
+}
+
+void Sequence::clear() {
+  length_ = 0;
+  step_.Clear();
+  add_run(step_, {}, 0);
+  ranks_.step(step_);
+}
+
+void Sequence::restore(const engine::Snapshot& checkpoint) {
+  ranks_.restore(index_, checkpoint);
+  length_ = checkpoint.extent.length();
 }
 
 void Sequence::require_finite(std::span<const float> logits, size_t position) const {

@@ -7,11 +7,11 @@
 
 namespace numoe::coordinator {
 
-/// A lone sequence of tokens in the loaded model.
+/// A sequence of tokens in the loaded model.
 class Sequence {
  public:
   /// `load` is what the ranks have loaded.
-  Sequence(engine::Rank& ranks, const control::Load& load);
+  Sequence(engine::Rank& ranks, const control::Load& load, uint32_t index = 0);
 
   [[nodiscard]] size_t length() const { return length_; }
 
@@ -22,15 +22,22 @@ class Sequence {
   /// The same, but passes on the logits of each of the last `outputs` tokens.
   void append(std::span<const Token> tokens, size_t outputs, FunctionRef<void(std::span<float>)> on_logits);
 
-  /// A model with a window or a recurrent state can go back only to 0.
-  void rewind_to(size_t length) { length_ = length; }
+  /// Gives each sequence one token, in one step.
+  static void append_together(std::span<Sequence> sequences, std::span<const Token> tokens);
+
+  void clear();
+  [[nodiscard]] engine::Snapshot checkpoint() { return ranks_.save(index_, length_); }
+  /// Requires a checkpoint of this sequence, since which it has only grown.
+  void restore(const engine::Snapshot& checkpoint);
 
  private:
+  void add_run(control::Step& step, std::span<const Token> tokens, size_t outputs) const;
   void require_finite(std::span<const float> logits, size_t position) const;
 
   engine::Rank& ranks_;
   const control::Load& load_;
-  control::Step step_;
+  uint32_t index_;
+  control::Step step_;  ///< Kept, so that filling it again allocates nothing.
   size_t length_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "engine/rank.h"
 
+#include <unistd.h>
+
 #include <optional>
 #include <set>
 
@@ -32,6 +34,14 @@ control::Move move_of(size_t sequence, const Snapshot& snapshot) {
   move.set_sequence(static_cast<uint32_t>(sequence));
   *move.mutable_extent() = snapshot.extent;
   return move;
+}
+
+bool file_fits_beside_weights(const Agreement& own, const std::vector<RankReport>& reports) {
+  uint64_t bytes = 0;
+  for (const RankReport& report : reports) bytes += report.host() == own.host ? report.weight_bytes() : 0;
+  const auto host_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  // A tenth is left for caches and the system.
+  return 2 * bytes < host_bytes / 10 * 9;
 }
 
 void require_room(const control::Load& load, const Agreement& own, const std::vector<RankReport>& reports) {
@@ -100,6 +110,23 @@ void Rank::restore(size_t sequence, const Snapshot& snapshot) {
   shard().snapshots().restore(move, snapshot.rows);
 }
 
+control::Measurement Rank::measure(bool with_bandwidth) {
+  shard();
+  control::Measure request;
+  request.set_bandwidth(with_bandwidth);
+  send(control::MEASURE, request);
+  return measure_together(request);
+}
+
+control::Measurement Rank::measure_together(const control::Measure& request) {
+  control::Measurement total;
+  for (const control::Measurement& part : comm::all_gather(control_, shard().measure(request))) {
+    total.set_weight_bytes_read(total.weight_bytes_read() + part.weight_bytes_read());
+    total.set_bytes_per_second(total.bytes_per_second() + part.bytes_per_second());
+  }
+  return total;
+}
+
 void Rank::shut_down(int exit_status) {
   control::ShutDown message;
   message.set_exit_status(exit_status);
@@ -124,6 +151,8 @@ void Rank::obey(control::Command command, std::string_view message) {
     shard().snapshots().save(comm::parse(message, move), {});
   } else if (command == control::RESTORE) {
     shard().snapshots().restore(comm::parse(message, move), {});
+  } else if (control::Measure request; command == control::MEASURE) {
+    measure_together(comm::parse(message, request));
   } else {
     try {
       control::Load load;
@@ -152,7 +181,7 @@ std::vector<RankReport> Rank::load_together(const control::Load& load) {
   });
   do_stage(report, [&] { require_room(load, agreement, reports); });
   reports = do_stage(report, [&] {
-    loaded->shard->read_weights();
+    loaded->shard->read_weights(file_fits_beside_weights(agreement, reports));
     const node::Arena& memory = loaded->shard->weight_memory();
     report.set_local_share(memory.measure_local_share().value_or(-1));
     report.set_binding_failure(memory.binding_failure());

@@ -35,6 +35,8 @@ class Rank {
   /// The sequence must already hold the positions that the snapshot leaves out. After an Error, nothing has
   /// changed.
   void restore(size_t sequence, const Snapshot& snapshot);
+  /// Returns the sums over all ranks.
+  control::Measurement measure(bool with_bandwidth);
   void shut_down(int exit_status);
 
   /// Obeys the coordinator until it shuts down, and returns the exit status that it gave.
@@ -44,6 +46,7 @@ class Rank {
   struct Loaded;
 
   Shard& shard();
+  control::Measurement measure_together(const control::Measure& request);
   void obey(control::Command command, std::string_view message);
   void send(control::Command command, const google::protobuf::MessageLite& message);
   std::vector<control::RankReport> load_together(const control::Load& load);

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
+#include "engine/bandwidth.h"
 #include "engine/families/families.h"
 
 namespace numoe::engine {
@@ -18,7 +19,7 @@ gguf::Value value_of(const control::KeyOverride& key) {
 
 Shard::Shard(const control::Load& load, const Agreement& agreement, node::ThreadPool& pool,
              comm::Group& group)
-    : kernels_(*agreement.instruction_set.kernels),
+    : kernels_(agreement.instruction_set.kernels),
       pool_(pool),
       group_(group),
       plan_{group.size(), load.attention_on_coordinator(), load.whole_experts()},
@@ -54,11 +55,19 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
                     scratch_memory_.allocated_bytes());
 }
 
-void Shard::read_weights() {
-  loader_->read_matrices(pool_);
+void Shard::read_weights(bool keep_file_cached) {
+  loader_->read_matrices(pool_, keep_file_cached);
   loader_.reset();
   file_.reset();
   malloc_trim(0);  // The header held a whole tokenizer.
+}
+
+control::Measurement Shard::measure(const control::Measure& request) {
+  control::Measurement result;
+  result.set_weight_bytes_read(products_->weight_bytes());
+  if (request.bandwidth())
+    result.set_bytes_per_second(measure_read_bandwidth(weight_memory_, kernels_, pool_));
+  return result;
 }
 
 Rows Shard::run(const control::Step& step) {

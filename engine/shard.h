@@ -18,7 +18,9 @@ class Shard {
   Shard& operator=(const Shard&) = delete;
   ~Shard() = default;
 
-  void read_weights();
+  /// See WeightLoader::read_matrices.
+  void read_weights(bool keep_file_cached);
+  [[nodiscard]] control::Measurement measure(const control::Measure& request);
 
   [[nodiscard]] const node::Arena& weight_memory() const { return weight_memory_; }
   [[nodiscard]] const node::Arena& cache_memory() const { return cache_memory_; }
@@ -29,7 +31,7 @@ class Shard {
   Rows run(const control::Step& step);
 
  private:
-  const kernels::KernelSet& kernels_;
+  kernels::KernelSet kernels_;
   node::ThreadPool& pool_;
   comm::Group& group_;
   Plan plan_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 #include "kernels/kernel_set.h"
 
@@ -9,10 +8,10 @@ namespace numoe::kernels {
 
 struct InstructionSet {
   std::string_view name;
-  const KernelSet* kernels;
+  KernelSet kernels;
 };
 
 /// Those that this CPU runs, the best first. The last is always "portable".
-std::vector<InstructionSet> supported_instruction_sets();
+std::span<const InstructionSet> supported_instruction_sets();
 
 }  // namespace numoe::kernels

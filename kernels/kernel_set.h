@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "base/range.h"
@@ -17,10 +18,6 @@ inline constexpr size_t kPanelRows = 16;
 
 /// Attention sums over fixed blocks of this many positions.
 inline constexpr size_t kBlockPositions = 64;
-
-/// How a panel is arranged; see formats/.
-enum class Layout { kF32, kF16, kBf16, kQ8 };
-inline constexpr size_t kLayoutCount = 4;
 
 /// out[t · out_stride + r] = dot(row r of the panels, inputs[t]), for each input t and each r < rows.
 struct Matmul {
@@ -40,6 +37,8 @@ struct Encoder {
   size_t block_bytes;
   /// A block that holds a non-finite value makes every product with it non-finite.
   void (*encode)(std::span<const float> values, std::byte* blocks) noexcept;
+
+  [[nodiscard]] size_t row_bytes(size_t values) const { return ceil_div(values, block_values) * block_bytes; }
 };
 
 struct MatmulKernel {
@@ -91,7 +90,7 @@ struct DeltaStep {
 };
 
 struct KernelSet {
-  std::array<MatmulKernel, kLayoutCount> matmuls;
+  std::span<const MatmulKernel> matmuls;  ///< By WeightFormat::index.
   std::span<const CacheKernels, kCacheFormatCount> caches;
 
   /// values = activation(values) ⊙ factors. Null factors are all 1.
@@ -106,9 +105,10 @@ struct KernelSet {
 
   void (*apply_delta_rule)(const DeltaStep& step) noexcept;
 
-  [[nodiscard]] const MatmulKernel& matmul(Layout layout) const {
-    return matmuls[static_cast<size_t>(layout)];
-  }
+  /// Reads memory as fast as it can, as this many streams side by side, to measure its bandwidth. The result
+  /// only keeps the reading from being optimised away.
+  uint32_t (*read_memory)(std::span<const std::byte> bytes, size_t streams) noexcept;
+
   [[nodiscard]] const CacheKernels& cache(CacheFormat format) const {
     return caches[static_cast<size_t>(format)];
   }

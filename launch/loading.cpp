@@ -75,7 +75,7 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
   load.set_ranks_per_host(options.ranks_per_host);
   load.set_instruction_set(options.kernels == "auto" ? "" : options.kernels);
   load.set_context(sizes.context);
-  load.set_max_sequences(1);
+  load.set_max_sequences(sizes.sequences);
   load.set_max_step_tokens(std::min(sizes.step_tokens, options.batch_tokens));
   load.set_key_type(options.key_type);
   load.set_value_type(options.value_type);

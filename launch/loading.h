@@ -10,6 +10,7 @@ struct LoadSizes {
   uint32_t threads;
   uint32_t step_tokens;
   size_t context;
+  uint32_t sequences = 1;
 };
 
 /// What the ranks have loaded, and where.

@@ -13,8 +13,9 @@ constexpr double kMostThreads = 4096;
 constexpr double kMostStepTokens = 65536;
 
 /// CLI11 has no long names with one dash, which llama.cpp's users type.
-const std::map<std::string, std::string> kShortForms{
-    {"-hf", "--hf-repo"}, {"-ub", "--ubatch-size"}, {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
+const std::map<std::string, std::string> kShortForms{{"-hf", "--hf-repo"},       {"-pg", "--prompt-and-gen"},
+                                                     {"-npl", "--n-parallel"},   {"-ub", "--ubatch-size"},
+                                                     {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
 
 /// CLI11's own range check lets NaN through, and reads "010" as eight.
 CLI::Validator between(double least, double most) {
@@ -94,7 +95,7 @@ void add_engine(CLI::App& app, EngineOptions& engine) {
              "Who runs attention and routing");
   add_choice(app, "--experts", engine.experts, {"auto", "sliced", "whole"},
              "Slice each expert over all ranks, or give it to one");
-  add_word(app, "--kernels", engine.kernels, "auto, avx2 or portable");
+  add_word(app, "--kernels", engine.kernels, "auto, avx512-bf16, avx512, avx2 or portable");
   add_word(app, "--cache-type-k", engine.key_type, "(-ctk) Cached keys and latents: f16, q8_0, bf16 or f32");
   add_word(app, "--cache-type-v", engine.value_type, "(-ctv) Cached values: f16, q8_0, bf16 or f32");
   add_number(app, "--ranks-per-host", engine.ranks_per_host, 0, kMostThreads,
@@ -158,10 +159,15 @@ void describe(CLI::App& app, BenchOptions& bench) {
   add_model(app, bench.model);
   add_list(app, "-p,--n-prompt", bench.prompt_lengths, 0, kMostPositions, "Tokens to prefill");
   add_list(app, "-n,--n-gen", bench.generation_lengths, 0, kMostPositions, "Tokens to decode");
+  add_list(app, "--prompt-and-gen", bench.pairs, 0, kMostPositions,
+           "(-pg) Tokens to prefill and then to decode, timed as one");
+  add_list(app, "-d,--n-depth", bench.depths, 0, kMostPositions,
+           "Tokens in the context before a test starts");
+  add_list(app, "--n-parallel", bench.sequences, 1, 256, "(-npl) Sequences that decode side by side");
   add_number(app, "-r,--repetitions", bench.repetitions, 1, 1e6, "Timed runs of each test");
   app.add_option("-w,--warmup", bench.warm_up, "Run one untimed step before each test: 1 or 0")
       ->capture_default_str();
-  add_choice(app, "-o,--output", bench.output, {"md", "json"}, "The format of the results");
+  add_choice(app, "-o,--output", bench.output, {"md", "json", "csv"}, "The format of the results");
   add_list(app, "-t,--threads", bench.threads, 0, kMostThreads, kThreadsHelp);
   add_list(app, "--ubatch-size", bench.step_tokens, 1, kMostStepTokens, kStepHelp);
   add_engine(app, bench.engine);
@@ -179,7 +185,8 @@ void describe(CLI::App& app, SynthOptions& synth) {
   add_word(app, "--shape", synth.shape,
            "The model to imitate: glm-4.7, glm-4.7-flash, glm-5.1, gemma-4-26b or qwen3-coder-next");
   app.get_option("--shape")->required();
-  add_word(app, "--type", synth.type, "Of the matrices: q8_0, bf16, f16 or f32");
+  add_word(app, "--type", synth.type,
+           "Of the matrices, such as q8_0, q4_k or bf16; an iq type is for the experts alone");
   add_number(app, "--layers", synth.layers, 0, 1024,
              "Only this many, all with experts; 0 is the real model's layers");
   add_number(app, "--vocab", synth.vocabulary, 0, 1 << 20,

@@ -85,6 +85,9 @@ struct BenchOptions {
   std::vector<uint32_t> step_tokens{kDefaultStepTokens};
   std::vector<size_t> prompt_lengths{512};
   std::vector<size_t> generation_lengths{128};
+  std::vector<size_t> pairs;  ///< A prompt's length, then a generation's, and so on.
+  std::vector<size_t> depths{0};
+  std::vector<size_t> sequences{1};
   size_t repetitions = 5;
   bool warm_up = true;
   std::string output = "md";

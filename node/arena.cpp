@@ -58,6 +58,13 @@ size_t Arena::allocated_bytes() const {
   return bytes;
 }
 
+std::vector<std::span<const std::byte>> Arena::used_spans() const {
+  std::vector<std::span<const std::byte>> spans;
+  spans.reserve(mappings_.size());
+  for (const Mapping& mapping : mappings_) spans.emplace_back(mapping.start.get(), mapping.used);
+  return spans;
+}
+
 std::optional<double> Arena::measure_local_share() const {
   std::vector<void*> pages;
   for (const Mapping& mapping : mappings_) {

@@ -22,6 +22,7 @@ class Arena {
   }
 
   [[nodiscard]] size_t allocated_bytes() const;
+  [[nodiscard]] std::vector<std::span<const std::byte>> used_spans() const;
 
   /// Why the kernel refused to bind the memory, or empty.
   [[nodiscard]] const std::string& binding_failure() const { return binding_failure_; }

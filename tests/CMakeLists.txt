@@ -8,8 +8,15 @@ list(FILTER unit_sources EXCLUDE REGEX "_mpi_test.cpp$")
 list(FILTER mpi_sources INCLUDE REGEX "_mpi_test.cpp$")
 
 add_executable(unit_tests ${unit_sources})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # The AVX-512 kernels once more, on SIMDe's emulation, so that any host with AVX2 tests them.
+  add_library(emulated_avx512 OBJECT support/emulated_avx512.cpp)
+  target_link_libraries(emulated_avx512 PRIVATE numoe_kernels)
+  target_compile_options(emulated_avx512 PRIVATE -mavx2 -mfma -mf16c -O0 -Wno-psabi)
+  target_link_libraries(unit_tests PRIVATE emulated_avx512)
+endif()
 target_link_libraries(unit_tests PRIVATE numoe_launch GTest::gmock GTest::gtest_main)
-gtest_discover_tests(unit_tests)
+gtest_discover_tests(unit_tests NO_PRETTY_VALUES)
 
 add_executable(mpi_tests ${mpi_sources} support/mpi_main.cpp)
 target_link_libraries(mpi_tests PRIVATE numoe_launch GTest::gmock)
@@ -23,6 +30,9 @@ endforeach()
 # Tests compile faster unoptimised, and the code under test is in the libraries.
 target_compile_options(unit_tests PRIVATE -O0)
 target_compile_options(mpi_tests PRIVATE -O0)
+
+add_executable(decode_rows support/decode_rows.cpp)
+target_link_libraries(decode_rows PRIVATE numoe_engine)
 
 # Preloaded into ranks, so that the product needs no hooks for tests.
 foreach(shim random_delays memory_usage)

@@ -10,9 +10,9 @@ using kernels::CacheFormat;
 using kernels::FloatBlock;
 using kernels::kCachedBlockValues;
 
-constexpr std::array kTypes{
+const std::array kTypes{
     CacheType{"f16", CacheFormat::kF16, kernels::kF16Format, sizeof(FloatBlock<kernels::F16>)},
-    CacheType{"q8_0", CacheFormat::kQ8, kernels::kQ8Format, sizeof(kernels::Q8StoredBlock)},
+    CacheType{"q8_0", CacheFormat::kQ8, kernels::kQ8Format, sizeof(kernels::Q8Block)},
     CacheType{"bf16", CacheFormat::kBf16, kernels::kBf16Format, sizeof(FloatBlock<kernels::Bf16>)},
     CacheType{"f32", CacheFormat::kF32, kernels::kF32Format, sizeof(FloatBlock<float>)}};
 

@@ -4,6 +4,7 @@
 
 #include "base/range.h"
 #include "kernels/formats/weight_format.h"
+#include "kernels/vector_math.h"
 
 namespace numoe::engine {
 
@@ -14,6 +15,11 @@ struct Matrix {
   size_t depth = 0;
   Range rows;
   std::span<const float> bias;  ///< Of the owned rows, or empty.
+  float scale = 1;              ///< Of every weight.
+
+  [[nodiscard]] size_t bytes() const {
+    return ceil_div(rows.size(), kernels::kPanelRows) * format->panel_bytes(depth);
+  }
 
   /// The panel that holds the owned row with this index, counted from the first owned one.
   [[nodiscard]] const std::byte* panel_of(size_t index) const {
@@ -22,6 +28,7 @@ struct Matrix {
 
   void read_row(size_t row, std::span<float> values) const {
     format->unpack_row(panel_of(row - rows.begin), (row - rows.begin) % kernels::kPanelRows, values);
+    kernels::scale(values, scale);
   }
 };
 

@@ -38,19 +38,20 @@ Products::Products(const kernels::KernelSet& kernels, node::ThreadPool& pool, no
 
 void Products::add(const Product& product) {
   if (product.weights->rows.empty() || product.output.count == 0) return;
+  weight_bytes_ += product.weights->bytes() + (product.up != nullptr ? product.up->bytes() : 0);
   const Operand input = operand_for(*product.weights, product.input);
   entries_.push_back(
       {product, input, product.up != nullptr ? operand_for(*product.up, product.input) : input});
 }
 
 Products::Operand Products::operand_for(const Matrix& weights, const Rows& input) {
-  const kernels::Encoder* encoder = kernels_.matmul(weights.format->layout).encoder;
+  const kernels::Encoder* encoder = kernels_.matmuls[weights.format->index()].encoder;
   if (encoder == nullptr)
     return {reinterpret_cast<const std::byte*>(input.data), input.stride * sizeof(float)};
   for (const Encoding& known : encodings_) {
     if (known.source.data == input.data && known.encoder == encoder) return {known.data, known.stride};
   }
-  const size_t stride = input.width / encoder->block_values * encoder->block_bytes;
+  const size_t stride = encoder->row_bytes(input.width);
   encodings_.push_back({encoder, input, &encoded_[encoded_bytes_], stride, encoded_rows_});
   encoded_bytes_ += input.count * stride;
   encoded_rows_ += input.count;
@@ -119,16 +120,17 @@ void Products::multiply(const Matrix& weights, Range rows, Operand input, const 
   for (size_t i = 0; i < tokens.size(); ++i) {
     inputs[i] = input.data + (picks != nullptr ? picks[tokens.begin + i] : tokens.begin + i) * input.stride;
   }
-  kernels_.matmul(weights.format->layout)
-      .multiply({.panels = weights.panel_of(rows.begin - weights.rows.begin),
-                 .panel_stride = weights.format->panel_bytes(weights.depth),
-                 .rows = rows.size(),
-                 .depth = weights.depth,
-                 .inputs = {inputs.data(), tokens.size()},
-                 .out = out.data,
-                 .out_stride = out.stride});
-  if (weights.bias.empty()) return;
-  for (size_t token = 0; token < out.count; ++token)
+  kernels_.matmuls[weights.format->index()].multiply(
+      {.panels = weights.panel_of(rows.begin - weights.rows.begin),
+       .panel_stride = weights.format->panel_bytes(weights.depth),
+       .rows = rows.size(),
+       .depth = weights.depth,
+       .inputs = {inputs.data(), tokens.size()},
+       .out = out.data,
+       .out_stride = out.stride});
+  for (size_t token = 0; weights.scale != 1 && token < out.count; ++token)
+    kernels::scale(out[token], weights.scale);
+  for (size_t token = 0; !weights.bias.empty() && token < out.count; ++token)
     kernels::add_scaled(out[token], &weights.bias[rows.begin - weights.rows.begin], 1);
 }
 

@@ -31,6 +31,9 @@ class Products {
   /// Computes what was added, and forgets it.
   void run();
 
+  /// Of all matrices that were ever added.
+  [[nodiscard]] uint64_t weight_bytes() const { return weight_bytes_; }
+
  private:
   /// Input rows in the form that a kernel reads.
   struct Operand {
@@ -65,6 +68,7 @@ class Products {
   std::span<std::byte> encoded_;
   size_t encoded_bytes_ = 0;
   size_t encoded_rows_ = 0;
+  uint64_t weight_bytes_ = 0;
   std::span<float> up_values_;
   std::vector<Encoding> encodings_;
   std::vector<Entry> entries_;

@@ -13,6 +13,7 @@ using kernels::kPanelRows;
 
 /// Large enough for a disk, and for threads seldom to fault in the same huge page.
 constexpr size_t kChunkBytes = 4 * kMiB;
+constexpr size_t kChunksAhead = 8;
 
 const kernels::WeightFormat& format_of(const gguf::TensorInfo& tensor) {
   return *kernels::find_weight_format(tensor.type->name);
@@ -36,28 +37,21 @@ void read_rows(const File& file, const gguf::TensorInfo& tensor, const RowMap& s
 }
 
 std::vector<float> decode_rows(const gguf::TensorInfo& tensor, std::span<const std::byte> stored) {
-  struct alignas(64) Line {
-    std::array<std::byte, 64> bytes;
-  };
-  const kernels::WeightFormat& format = format_of(tensor);
   const size_t depth = tensor.shape.depth();
-  std::vector<Line> lines(ceil_div(format.panel_bytes(depth), sizeof(Line)));
-  auto* panel = reinterpret_cast<std::byte*>(lines.data());
   std::vector<float> values(stored.size() / tensor.row_bytes() * depth);
-  for (size_t row = 0; row * depth < values.size(); ++row) {
-    format.pack_row(&stored[row * tensor.row_bytes()], depth, panel, 0);
-    format.unpack_row(panel, 0, {&values[row * depth], depth});
-  }
+  for (size_t row = 0; row * depth < values.size(); ++row)
+    format_of(tensor).decode_row(&stored[row * tensor.row_bytes()], {&values[row * depth], depth});
   return values;
 }
 
 void pack_transpose(std::span<const float> values, size_t rows, std::byte* panels) {
-  std::vector<float> column(values.size() / rows);
-  for (size_t row = 0; row < rows; ++row) {
-    for (size_t i = 0; i < column.size(); ++i) column[i] = values[i * rows + row];
-    kernels::kF32Format.pack_row(std::as_bytes(std::span(column)).data(), column.size(),
-                                 panels + row / kPanelRows * kernels::kF32Format.panel_bytes(column.size()),
-                                 row % kPanelRows);
+  const size_t depth = values.size() / rows;
+  std::vector<float> transpose(values.size());
+  for (size_t i = 0; i < values.size(); ++i) transpose[i % rows * depth + i / rows] = values[i];
+  for (size_t row = 0; row < rows; row += kPanelRows, panels += kernels::kF32Format.panel_bytes(depth)) {
+    kernels::kF32Format.pack_panel({reinterpret_cast<const std::byte*>(&transpose[row * depth]),
+                                    std::min(kPanelRows, rows - row), depth},
+                                   panels);
   }
 }
 
@@ -70,13 +64,12 @@ void refuse_types_without_kernels(const gguf::ModelFile& file) {
   }
   if (examples.empty()) return;
   std::vector<std::string_view> refused;
-  std::vector<std::string_view> known;
   refused.reserve(examples.size());
-  known.reserve(kernels::kWeightFormats.size());
   for (const auto& [type, example] : examples) refused.push_back(example);
-  for (const kernels::WeightFormat* format : kernels::kWeightFormats) known.push_back(format->name);
-  throw Error("'{}' has weight types that numoe does not run: {}; use a file with only {}", file.name(),
-              fmt::join(refused, ", "), fmt::join(known, ", "));
+  throw Error(
+      "'{}' has weight types that numoe does not run: {}; use a file of the model in a plain Q or IQ type, "
+      "not a trellis, ternary or repacked one",
+      file.name(), fmt::join(refused, ", "));
 }
 
 }  // namespace
@@ -158,11 +151,20 @@ void WeightLoader::refuse_unclaimed() const {
   }
 }
 
-void WeightLoader::read_chunk(const Chunk& chunk, std::vector<std::byte>& buffer) const {
+Range WeightLoader::Chunk::stored_bytes() const {
+  size_t first = SIZE_MAX;
+  size_t last = 0;
+  for (size_t row = rows.begin; row < rows.end; ++row) {
+    first = std::min(first, source_rows(row));
+    last = std::max(last, source_rows(row));
+  }
+  return Range{first, last + 1}.scaled(tensor->row_bytes()).shifted(tensor->offset);
+}
+
+void WeightLoader::read_chunk(const Chunk& chunk, const File& file, std::vector<std::byte>& buffer) const {
   const gguf::TensorInfo& tensor = *chunk.tensor;
   const kernels::WeightFormat& format = format_of(tensor);
   const size_t depth = tensor.shape.depth();
-  const File file = file_.open_shard(tensor);
   if (chunk.is_transposed) {
     read_rows(file, tensor, chunk.source_rows, chunk.rows, buffer);
     return pack_transpose(decode_rows(tensor, buffer), depth, chunk.panels);
@@ -173,12 +175,11 @@ void WeightLoader::read_chunk(const Chunk& chunk, std::vector<std::byte>& buffer
        first += kPanelRows, panel += format.panel_bytes(depth)) {
     const Range rows = chunk.rows.overlap({first, first + kPanelRows});
     read_rows(file, tensor, chunk.source_rows, rows, buffer);
-    for (size_t row = 0; row < rows.size(); ++row)
-      format.pack_row(&buffer[row * tensor.row_bytes()], depth, panel, row);
+    format.pack_panel({buffer.data(), rows.size(), depth}, panel);
   }
 }
 
-void WeightLoader::read_matrices(node::ThreadPool& pool) {
+void WeightLoader::read_matrices(node::ThreadPool& pool, bool keep_file_cached) {
   const auto bytes_of = [](const Chunk& chunk) { return chunk.rows.size() * chunk.tensor->row_bytes(); };
   uint64_t total_bytes = 0;
   for (const Chunk& chunk : chunks_) total_bytes += bytes_of(chunk);
@@ -187,13 +188,21 @@ void WeightLoader::read_matrices(node::ThreadPool& pool) {
   });
 
   Progress progress("loading the coordinator's weights", total_bytes);
+  const size_t ahead = pool.size() + kChunksAhead;
   std::mutex mutex;
   std::exception_ptr failure;
   std::vector<std::vector<std::byte>> buffers(pool.size());
   pool.run(chunks_.size(), [&](size_t index, size_t thread) {
     try {
       if (const std::scoped_lock lock(mutex); failure) return;
-      read_chunk(chunks_[index], buffers[thread]);
+      // The disk works on later chunks while this one is packed.
+      for (size_t next = index == 0 ? 0 : index + ahead; next <= index + ahead && next < chunks_.size();
+           ++next)
+        file_.open_shard(*chunks_[next].tensor).will_read(chunks_[next].stored_bytes());
+      const File file = file_.open_shard(*chunks_[index].tensor);
+      file.expect_no_order();
+      read_chunk(chunks_[index], file, buffers[thread]);
+      if (!keep_file_cached) file.will_not_read(chunks_[index].stored_bytes());
       const std::scoped_lock lock(mutex);
       progress.advance(bytes_of(chunks_[index]));
     } catch (...) {

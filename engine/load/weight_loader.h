@@ -41,7 +41,8 @@ class WeightLoader {
   /// A tensor that nothing claimed belongs to a variant of the model that we would run wrongly.
   void refuse_unclaimed() const;
 
-  void read_matrices(node::ThreadPool& pool);
+  /// Unless told to keep the file in the page cache, it drops each part after reading it.
+  void read_matrices(node::ThreadPool& pool, bool keep_file_cached = true);
 
  private:
   /// Neighbouring rows that one thread reads and packs at a time.
@@ -51,9 +52,12 @@ class WeightLoader {
     Range rows;
     std::byte* panels;
     bool is_transposed;
+
+    /// From its first row in the file to its last.
+    [[nodiscard]] Range stored_bytes() const;
   };
 
-  void read_chunk(const Chunk& chunk, std::vector<std::byte>& buffer) const;
+  void read_chunk(const Chunk& chunk, const File& file, std::vector<std::byte>& buffer) const;
 
   const gguf::ModelFile& file_;
   node::Arena& memory_;

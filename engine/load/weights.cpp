@@ -18,10 +18,22 @@ std::span<const float> Weights::optional_vector(const std::string& name, size_t 
   return site_.loader.has(prefix_ + name + ending) ? vector(name, size, ending) : std::span<const float>();
 }
 
+std::vector<float> Weights::scales(const std::string& name, size_t count) const {
+  // It tells how a checkpoint rounded its activations, and is no part of the weights.
+  ignore(name + ".input_scale");
+  const std::string full_name = prefix_ + name + ".scale";
+  // The scale of Gemma's router is one of its input.
+  if (!site_.loader.has(full_name) || name == "ffn_gate_inp") return std::vector<float>(count, 1);
+  if (site_.loader.find(full_name).shape == gguf::Shape{1})
+    return std::vector<float>(count, values(name, 1, ".scale")[0]);
+  return values(name, count, ".scale");
+}
+
 Matrix Weights::matrix(const MatrixSource& source, const Shares& rows) const {
   const gguf::TensorInfo& tensor =
       site_.loader.claim(prefix_ + source.name + kUsualEnding, {source.depth, source.tensor_rows});
   Matrix result = site_.loader.reserve_matrix(tensor, source.rows, own(rows));
+  result.scale = scales(source.name, 1)[0];
   if (site_.loader.has(prefix_ + source.name + ".bias")) {
     const std::vector<float> stored = values(source.name, source.tensor_rows, ".bias");
     std::vector<float> bias;
@@ -53,10 +65,12 @@ std::vector<Matrix> Weights::reserve_stack(const MatrixSource& source, size_t co
   const gguf::TensorInfo& tensor =
       site_.loader.claim(prefix_ + source.name + kUsualEnding,
                          is_flat ? shape(source.name) : gguf::Shape{source.depth, source.tensor_rows, count});
+  const std::vector<float> factors = scales(source.name, count);
   std::vector<Matrix> stack;
   for (size_t index = matrices.begin; index < matrices.end; ++index) {
     const size_t first = index * source.tensor_rows;
     stack.push_back(reserve(tensor, [first, rows = source.rows](size_t row) { return first + rows(row); }));
+    stack.back().scale = factors[index];
   }
   return stack;
 }

@@ -73,7 +73,7 @@ class Weights {
   [[nodiscard]] std::span<const float> optional_vector(const std::string& name, size_t size,
                                                        const char* ending = kUsualEnding) const;
 
-  /// With its bias, if the file has one.
+  /// With its bias and scale, if the file has them.
   [[nodiscard]] Matrix matrix(const MatrixSource& source, const Shares& rows) const;
   /// This rank's matrices out of a stack of `count`, which are experts or heads.
   [[nodiscard]] std::vector<Matrix> stack(const MatrixSource& source, size_t count, const Shares& matrices,
@@ -85,6 +85,8 @@ class Weights {
  private:
   using Reserve = FunctionRef<Matrix(const gguf::TensorInfo&, const RowMap&)>;
 
+  /// The factor of each matrix in a stack, which NVFP4 tensors and Gemma's experts have beside them.
+  [[nodiscard]] std::vector<float> scales(const std::string& name, size_t count) const;
   [[nodiscard]] std::vector<Matrix> reserve_stack(const MatrixSource& source, size_t count, Range matrices,
                                                   Reserve reserve) const;
 

@@ -17,12 +17,12 @@ constexpr size_t kStripRows = 2 * kTileVectors;
 
 template <typename Element>
 void widen(const FloatBlock<Element>& block, __m256* out, size_t stride) {
-  unrolled<kTileVectors>([&](auto i) { out[i * stride] = load_floats(&block.values[i * kLanes]); });
+  unrolled<kTileVectors>([&](size_t i) { out[i * stride] = load_floats(&block.values[i * kLanes]); });
 }
 
-void widen(const Q8StoredBlock& block, __m256* out, size_t stride) {
+void widen(const Q8Block& block, __m256* out, size_t stride) {
   const __m256 scale = _mm256_cvtph_ps(_mm_set1_epi16(static_cast<int16_t>(block.scale.bits)));
-  unrolled<kTileVectors>([&](auto i) {
+  unrolled<kTileVectors>([&](size_t i) {
     const __m128i codes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(&block.codes[i * kLanes]));
     out[i * stride] = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(codes)) * scale;
   });
@@ -56,7 +56,7 @@ class Lookahead {
 template <size_t Queries>
 void add_outer_product(__m256 (&sums)[Queries][kTileVectors], const __m256 (&inputs)[Queries],
                        const __m256* cached) {
-  unrolled<kTileVectors>([&](auto i) {
+  unrolled<kTileVectors>([&](size_t i) {
     __m256 vector = cached[i];
     asm("" : "+x"(vector));  // Else GCC loads it again for each query.
     unrolled<Queries>(
@@ -72,7 +72,7 @@ template <size_t Queries>
   __m256 inputs[Queries];
   size_t i = 0;
   for (; i + kLanes <= width; i += kLanes, strip += kTileVectors) {
-    unrolled<Queries>([&](auto query) { inputs[query] = load_floats(queries[query] + i); });
+    unrolled<Queries>([&](size_t query) { inputs[query] = load_floats(queries[query] + i); });
     add_outer_product(sums, inputs, strip);
   }
   if (i < width) {
@@ -80,7 +80,7 @@ template <size_t Queries>
         [&](auto query) { inputs[query] = _mm256_maskload_ps(queries[query] + i, lanes_below(i, width)); });
     add_outer_product(sums, inputs, strip);
   }
-  unrolled<Queries>([&](auto query) {
+  unrolled<Queries>([&](size_t query) {
     const __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[query][0], sums[query][1]),
                                          _mm256_hadd_ps(sums[query][2], sums[query][3]));
     const __m128 four = _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
@@ -130,7 +130,7 @@ template <size_t Queries>
         [&](auto query) { inputs[query] = _mm256_set1_ps(weights[query * kBlockPositions + row]); });
     add_outer_product(sums, inputs, strip);
   }
-  unrolled<Queries>([&](auto query) {
+  unrolled<Queries>([&](size_t query) {
     unrolled<kTileVectors>(
         [&](auto i) { store_below(out + query * width, column + i * kLanes, width, sums[query][i]); });
   });
@@ -161,6 +161,6 @@ constexpr CacheKernels kKernelsFor{score<Block>, mix<Block>};
 
 constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels{
     kKernelsFor<FloatBlock<float>>, kKernelsFor<FloatBlock<F16>>, kKernelsFor<FloatBlock<Bf16>>,
-    kKernelsFor<Q8StoredBlock>};
+    kKernelsFor<Q8Block>};
 
 }  // namespace numoe::kernels::avx2

@@ -5,14 +5,9 @@
 namespace numoe::kernels::avx2 {
 
 /// Needs AVX2, FMA and F16C. Gives the same bits as the portable set.
-extern const KernelSet kKernels;
+KernelSet kernels();
 
-void multiply_f32(const Matmul& job) noexcept;
-void multiply_f16(const Matmul& job) noexcept;
-void multiply_bf16(const Matmul& job) noexcept;
-void multiply_q8(const Matmul& job) noexcept;
-extern const Encoder kQ8Encoder;
-
+std::span<const MatmulKernel> matmuls();
 extern const std::array<CacheKernels, kCacheFormatCount> kCacheKernels;
 
 void apply_delta_rule(const DeltaStep& job) noexcept;

@@ -11,11 +11,11 @@ namespace numoe::kernels::avx2 {
   __m256 deltas[kVectors] = {};
   for (size_t row = 0; row < step.key_size; ++row) {
     const __m256 key = _mm256_set1_ps(step.key[row]);
-    unrolled<kVectors>([&](auto i) {
+    unrolled<kVectors>([&](size_t i) {
       deltas[i] = _mm256_fmadd_ps(load_floats(step.state + row * kDeltaColumns + i * kLanes), key, deltas[i]);
     });
   }
-  unrolled<kVectors>([&](auto i) {
+  unrolled<kVectors>([&](size_t i) {
     deltas[i] = (load_below(step.values.data(), i * kLanes, step.values.size()) - deltas[i] * step.decay) *
                 step.strength;
   });
@@ -24,7 +24,7 @@ namespace numoe::kernels::avx2 {
   for (size_t row = 0; row < step.key_size; ++row) {
     const __m256 key = _mm256_set1_ps(step.key[row]);
     const __m256 query = _mm256_set1_ps(step.query[row]);
-    unrolled<kVectors>([&](auto i) {
+    unrolled<kVectors>([&](size_t i) {
       float* place = step.state + row * kDeltaColumns + i * kLanes;
       const __m256 updated = _mm256_fmadd_ps(key, deltas[i], load_floats(place) * step.decay);
       _mm256_storeu_ps(place, updated);

@@ -4,34 +4,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include "kernels/half.h"
 #include "kernels/kernel_set.h"
+#include "kernels/unrolled.h"
 
 namespace numoe::kernels::avx2 {
 
 inline constexpr size_t kLanes = 8;
-/// A panel's rows fill this many vectors.
-inline constexpr size_t kHalves = kPanelRows / kLanes;
 inline constexpr size_t kCacheLineBytes = 64;
-
-/// Calls `body` with each index below Count as a constant, so that arrays indexed by it stay in registers.
-template <size_t Count, typename Body>
-[[gnu::always_inline]] inline void unrolled(const Body& body) {
-  [&]<size_t... Index>(std::index_sequence<Index...>) __attribute__((always_inline)) {
-    (body(std::integral_constant<size_t, Index>{}), ...);
-  }
-  (std::make_index_sequence<Count>{});
-}
-
-/// Calls `body` with `count`, which is from 1 to Most, as a constant.
-template <size_t Most, typename Body>
-[[gnu::always_inline]] inline void with_constant(size_t count, const Body& body) {
-  unrolled<Most>([&](auto index) {
-    if (count == index + 1) body(std::integral_constant<size_t, index + 1>{});
-  });
-}
 
 inline __m256 load_floats(const float* values) { return _mm256_loadu_ps(values); }
 
@@ -71,11 +52,6 @@ __m256 fold_lanes(__m256 vector, const Combine& combine) {
   vector = combine(vector, _mm256_permute2f128_ps(vector, vector, 1));
   vector = combine(vector, _mm256_permute_ps(vector, 0b01'00'11'10));
   return combine(vector, _mm256_permute_ps(vector, 0b10'11'00'01));
-}
-
-/// Harmless beyond the end of an allocation.
-inline void prefetch(const void* base, size_t offset) {
-  __builtin_prefetch(static_cast<const char*>(base) + offset);
 }
 
 }  // namespace numoe::kernels::avx2

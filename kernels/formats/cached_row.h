@@ -7,18 +7,25 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/formats/q8.h"
+#include "kernels/half.h"
 
 namespace numoe::kernels {
 
 /// A cached row is padded with zeros to whole blocks of this many values.
-inline constexpr size_t kCachedBlockValues = kQ8BlockValues;
+inline constexpr size_t kCachedBlockValues = 32;
 
 template <typename Element>
 struct FloatBlock {
   std::array<Element, kCachedBlockValues> values;
 
   [[nodiscard]] float value(size_t index) const { return to_float(values[index]); }
+};
+
+struct Q8Block {
+  F16 scale;
+  std::array<int8_t, kCachedBlockValues> codes;
+
+  [[nodiscard]] float value(size_t index) const { return to_float(scale) * static_cast<float>(codes[index]); }
 };
 
 template <typename Block>

@@ -43,6 +43,6 @@ constexpr CacheKernels kKernelsFor{score<Block>, mix<Block>};
 
 constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels{
     kKernelsFor<FloatBlock<float>>, kKernelsFor<FloatBlock<F16>>, kKernelsFor<FloatBlock<Bf16>>,
-    kKernelsFor<Q8StoredBlock>};
+    kKernelsFor<Q8Block>};
 
 }  // namespace numoe::kernels::portable

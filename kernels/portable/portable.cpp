@@ -3,71 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/formats/q8.h"
 #include "kernels/scalar_math.h"
 
 namespace numoe::kernels::portable {
 namespace {
-
-using PanelSums = std::array<float, kPanelRows>;
-
-struct Q8InputBlock {
-  float scale;
-  std::array<int8_t, kQ8BlockValues> codes;
-};
-
-void encode_q8(std::span<const float> values, std::byte* blocks) noexcept {
-  auto* block = reinterpret_cast<Q8InputBlock*>(blocks);
-  for (; !values.empty(); values = values.subspan(kQ8BlockValues), ++block) {
-    int32_t largest = 0;
-    for (size_t i = 0; i < kQ8BlockValues; ++i)
-      largest = std::max(largest, std::bit_cast<int32_t>(std::abs(values[i])));
-    const auto rounding = Q8Rounding::for_largest(largest);
-    block->scale = rounding.scale;
-    for (size_t i = 0; i < kQ8BlockValues; ++i)
-      block->codes[i] = static_cast<int8_t>(std::lrint(values[i] * rounding.inverse));
-  }
-}
-
-PanelSums dot_q8(const std::byte* panel, const std::byte* input, size_t depth) {
-  const auto* weights = reinterpret_cast<const Q8PanelBlock*>(panel);
-  const auto* values = reinterpret_cast<const Q8InputBlock*>(input);
-  PanelSums sums{};
-  for (size_t block = 0; block < depth / kQ8BlockValues; ++block) {
-    for (size_t row = 0; row < kPanelRows; ++row) {
-      int dot = 0;
-      for (size_t i = 0; i < kQ8BlockValues; ++i)
-        dot += weights[block].value(row, i) * values[block].codes[i];
-      const float scale = to_float(weights[block].scales[row]) * values[block].scale;
-      sums[row] = std::fma(static_cast<float>(dot), scale, sums[row]);
-    }
-  }
-  return sums;
-}
-
-template <typename Element>
-PanelSums dot_floats(const std::byte* panel, const std::byte* input, size_t depth) {
-  const auto* weights = reinterpret_cast<const Element*>(panel);
-  const auto* values = reinterpret_cast<const float*>(input);
-  PanelSums sums{};
-  for (size_t i = 0; i < depth; ++i) {
-    for (size_t row = 0; row < kPanelRows; ++row) {
-      sums[row] = std::fma(to_float(weights[i * kPanelRows + row]), values[i], sums[row]);
-    }
-  }
-  return sums;
-}
-
-template <auto dot>
-void multiply(const Matmul& job) noexcept {
-  for (size_t row = 0; row < job.rows; row += kPanelRows) {
-    for (size_t input = 0; input < job.inputs.size(); ++input) {
-      const PanelSums sums =
-          dot(job.panels + row / kPanelRows * job.panel_stride, job.inputs[input], job.depth);
-      std::copy_n(sums.begin(), std::min(kPanelRows, job.rows - row), job.out + input * job.out_stride + row);
-    }
-  }
-}
 
 void activate(Activation activation, std::span<float> values, const float* factors) noexcept {
   with_activation(activation, exponential, [&](const auto& function) {
@@ -111,20 +50,24 @@ void apply_delta_rule(const DeltaStep& step) noexcept {
   }
 }
 
-constexpr Encoder kQ8Encoder{kQ8BlockValues, sizeof(Q8InputBlock), encode_q8};
+uint32_t read_memory(std::span<const std::byte> bytes, size_t /*streams*/) noexcept {
+  std::byte sum{};
+  for (const std::byte byte : bytes) sum ^= byte;
+  return static_cast<uint32_t>(sum);
+}
 
 }  // namespace
 
-constinit const KernelSet kKernels{
-    .matmuls = {{{multiply<dot_floats<float>>, nullptr},
-                 {multiply<dot_floats<F16>>, nullptr},
-                 {multiply<dot_floats<Bf16>>, nullptr},
-                 {multiply<dot_q8>, &kQ8Encoder}}},
-    .caches = kCacheKernels,
-    .activate = activate,
-    .exponentiate_scores = exponentiate_scores,
-    .blend = blend,
-    .apply_delta_rule = apply_delta_rule,
-};
+KernelSet kernels() {
+  return {
+      .matmuls = matmuls(),
+      .caches = kCacheKernels,
+      .activate = activate,
+      .exponentiate_scores = exponentiate_scores,
+      .blend = blend,
+      .apply_delta_rule = apply_delta_rule,
+      .read_memory = read_memory,
+  };
+}
 
 }  // namespace numoe::kernels::portable

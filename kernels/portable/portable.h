@@ -5,8 +5,9 @@
 namespace numoe::kernels::portable {
 
 /// Plain C++ for any CPU, and the reference that the other sets are tested against.
-extern const KernelSet kKernels;
+KernelSet kernels();
 
+std::span<const MatmulKernel> matmuls();
 extern const std::array<CacheKernels, kCacheFormatCount> kCacheKernels;
 
 }  // namespace numoe::kernels::portable

@@ -54,7 +54,7 @@ void execute(const SynthOptions& options) {
     throw Error("no file to write was named; give its path as OUT, or add --dry-run");
   const ModelShape& shape = shape_named(options.shape);
   const ShapeSizes sizes = choose_sizes(shape, options);
-  RandomModel model(weight_format_named(options.type), options.seed);
+  RandomModel model(weight_format_named(options.type, false), options.seed);
   shape.describe(model, sizes);
   const uint64_t bytes = model.writer().file_bytes();
   const std::string summary = fmt::format(

@@ -51,7 +51,7 @@ std::vector<std::string> ModelName::matches(const std::vector<std::string>& path
   std::vector<std::string> models = gguf_models(paths);
   if (std::ranges::count(models, quantization) != 0) return {quantization};
   if (!quantization.empty()) return with_word(models, quantization);
-  for (const char* preferred : {"Q8_0", "BF16", "F16", "F32"}) {
+  for (const char* preferred : {"Q8_0", "BF16", "F16", "F32", "Q4_K_M"}) {
     if (std::vector<std::string> found = with_word(models, preferred); !found.empty()) return found;
   }
   return models;
@@ -63,13 +63,6 @@ std::vector<std::string> gguf_models(std::vector<std::string> paths) {
     return !path.ends_with(".gguf") || has_word(path, "mmproj") || (shard && shard->number != 1);
   });
   return paths;
-}
-
-bool names_few_bits(const std::string& path) {
-  const std::string lower = ascii_lowercase(path);
-  return std::ranges::any_of(std::string_view("123456"), [&](char bits) {
-    return lower.find({'q', bits, '_'}) != std::string::npos;
-  });
 }
 
 std::vector<std::string> files_of_model(const std::string& first) {

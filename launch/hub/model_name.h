@@ -20,9 +20,6 @@ struct ModelName {
 /// The GGUF models among `paths`: whole files and first shards, without vision adapters.
 std::vector<std::string> gguf_models(std::vector<std::string> paths);
 
-/// True for a path with a word such as Q4_K_M or IQ3_KS.
-bool names_few_bits(const std::string& path);
-
 /// The paths of all the files of a model, given its first.
 std::vector<std::string> files_of_model(const std::string& first);
 

@@ -7,6 +7,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "launch/convert/convert.h"
 #include "launch/hub/model_name.h"
 #include "launch/hub/repository.h"
@@ -57,8 +58,6 @@ fs::path pull_gguf(const ModelName& name, const Repository& repository, const fs
     throw Error("'{}' has several models that fit; after a colon, give a type or name out of: {}",
                 name.repository, fmt::join(matches, ", "));
   }
-  if (names_few_bits(matches[0]))
-    spdlog::warn("by its name, numoe does not run the weight types of {}; Q8_0 works", matches[0]);
   for (const std::string& path : files_of_model(matches[0])) repository.download(path, folder);
   return folder / matches[0];
 }
@@ -73,7 +72,7 @@ fs::path pull_checkpoint(const ModelName& name, const Repository& repository, co
     throw Error("'{}' has neither GGUF nor safetensors weights; name a repository that has", name.repository);
 
   const kernels::WeightFormat& format =
-      weight_format_named(name.quantization.empty() ? "Q8_0" : name.quantization);
+      weight_format_named(name.quantization.empty() ? "Q8_0" : name.quantization, true);
   fs::path target = folder / fmt::format("{}-{}.gguf", folder.filename().string(), format.name);
   if (fs::exists(target)) return target;
 
@@ -102,8 +101,12 @@ fs::path pull(const std::string& name) {
   create_cache_folder(folder);
   fs::path path = gguf_models(repository.paths()).empty() ? pull_checkpoint(model, repository, folder)
                                                           : pull_gguf(model, repository, folder);
-  if (model.quantization.empty())
-    std::ofstream(folder / kDefaultRecord) << path.lexically_relative(folder).string();
+  if (model.quantization.empty()) {
+    const std::string chosen = path.lexically_relative(folder).string();
+    PendingFile record(folder / kDefaultRecord, chosen.size());
+    record.write(std::as_bytes(std::span(chosen)));
+    record.commit();
+  }
   return path;
 }
 

@@ -5,12 +5,13 @@
 
 #include "coordinator/tokenizer/token_table.h"
 #include "coordinator/tokenizer/unicode.h"
+#include "kernels/formats/random_rows.h"
 
 namespace numoe::launch {
 namespace {
 
 /// A row is a random stretch of a pool of ready blocks, so that writing runs at the speed of the disk.
-constexpr size_t kPoolValues = size_t{1} << 23;
+constexpr size_t kPoolValues = size_t{1} << 22;
 
 /// A product with inputs near 1 gives outputs near `gain`.
 float deviation_for(const gguf::Shape& shape, float gain) {
@@ -48,7 +49,7 @@ void RandomModel::add_tokenizer(size_t size) {
 
 // Weak branches leave a token's own embedding, not its context's average, to choose its experts.
 void RandomModel::add_matrix(const std::string& name, gguf::Shape shape) {
-  add_random(name, shape, format_for(shape), deviation_for(shape, 0.5F));
+  add_random(name, shape, format_for(name, shape), deviation_for(shape, 0.5F));
 }
 
 void RandomModel::add_f32_matrix(const std::string& name, gguf::Shape shape) {
@@ -63,26 +64,27 @@ void RandomModel::add_values(const std::string& name, std::vector<float> values)
                      });
 }
 
-// Where rows are no whole blocks of the chosen type, published files too fall back on blocks of 32.
-const kernels::WeightFormat& RandomModel::format_for(const gguf::Shape& shape) const {
+// As in published files: IQ types are for the routed experts, and rows that are no whole blocks have blocks
+// of 32.
+const kernels::WeightFormat& RandomModel::format_for(const std::string& name,
+                                                     const gguf::Shape& shape) const {
   const bool fits = shape.depth() % gguf::tensor_type(matrix_format_.name).block_values == 0;
-  return fits ? matrix_format_ : kernels::kQ8Format;
+  const bool suits = !matrix_format_.name.starts_with("IQ") || name.ends_with("_exps.weight");
+  return fits && suits ? matrix_format_ : kernels::kQ8Format;
 }
 
 void RandomModel::add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,
                              float deviation) {
   const gguf::TensorType& type = gguf::tensor_type(format.name);
   std::vector<std::byte>& pool = pools_[{&format, deviation}];
-  if (pool.empty()) {
-    const float half_width = std::sqrt(3.0F) * deviation;
-    std::vector<float> values(kPoolValues);
-    for (float& value : values) value = half_width * (static_cast<float>(random_() >> 40) * 0x1p-23F - 1);
-    pool.resize(type.row_bytes(kPoolValues));
-    format.quantize_row(values, pool.data());
-  }
+  if (pool.empty())
+    pool = kernels::random_rows(format, type.row_bytes(kPoolValues), 1, kPoolValues, deviation, random_);
   writer_.add_tensor(name, shape, type, [this, &pool, &type](uint64_t /*row*/, std::span<std::byte> stored) {
+    const size_t prefix = type.row_prefix_bytes;
     const size_t starts = (pool.size() - stored.size()) / type.block_bytes;
-    std::memcpy(stored.data(), &pool[random_() % starts * type.block_bytes], stored.size());
+    std::memcpy(stored.data(), pool.data(), prefix);
+    std::memcpy(&stored[prefix], &pool[prefix + random_() % starts * type.block_bytes],
+                stored.size() - prefix);
   });
 }
 

@@ -21,7 +21,7 @@ class RandomModel {
   /// A byte-level vocabulary that can spell any text.
   void add_tokenizer(size_t size);
   void add_embedding(const std::string& name, gguf::Shape shape, float deviation = 1) {
-    add_random(name, shape, format_for(shape), deviation);
+    add_random(name, shape, format_for(name, shape), deviation);
   }
   void add_matrix(const std::string& name, gguf::Shape shape);
   /// For routers and the other small matrices that published files leave in F32.
@@ -32,7 +32,8 @@ class RandomModel {
   void add_values(const std::string& name, std::vector<float> values);
 
  private:
-  [[nodiscard]] const kernels::WeightFormat& format_for(const gguf::Shape& shape) const;
+  [[nodiscard]] const kernels::WeightFormat& format_for(const std::string& name,
+                                                        const gguf::Shape& shape) const;
   void add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,
                   float deviation);
 

@@ -23,6 +23,8 @@ build libcurl4-openssl-dev  libcurl-devel
 build libssl-dev            openssl-devel
 test  libgtest-dev          gtest-devel
 test  libgmock-dev          gmock-devel
+test  libbenchmark-dev      google-benchmark-devel
+test  libsimde-dev          simde-devel
 test  python3-venv          python3
 test  openssh-client        openssh-clients
 lint  git                   git-core

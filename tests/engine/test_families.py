@@ -41,9 +41,10 @@ def test_q8_0_matches_transformers(model_file, name):
 
 @pytest.mark.parametrize("matrix_type", ["F16", "BF16"])
 def test_narrow_floats_lose_nothing(model_file, matrix_type):
-    prompt = MODELS["glm4moe"].prompt
+    # The one set of kernels that rounds inputs to BF16 is left out.
+    run = (MODELS["glm4moe"].prompt, *(("--kernels", "avx512") if numoe.has_avx512_bf16() else ()))
     numoe.assert_same_bits(
-        numoe.logits(model_file("glm4moe", matrix_type), prompt), numoe.logits(model_file("glm4moe"), prompt)
+        numoe.logits(model_file("glm4moe", matrix_type), *run), numoe.logits(model_file("glm4moe"), *run)
     )
 
 

@@ -67,7 +67,7 @@ class Attention : public ::testing::TestWithParam<std::tuple<const char*, size_t
     for (const InstructionSet& set : supported_instruction_sets()) {
       for (size_t queries = kQueries; queries > 0; --queries) {
         const GuardedBuffer<float> out(queries * outputs_each);
-        run(set.kernels->cache(type.format), queries, out.data());
+        run(set.kernels.cache(type.format), queries, out.data());
         if (expected.empty()) expected.assign(out.begin(), out.end());
         EXPECT_TRUE(std::equal(out.begin(), out.end(), expected.begin())) << set.name << ", " << queries;
       }
@@ -116,7 +116,7 @@ TEST(Q8Cache, KeepsANonFiniteValueVisible) {
   for (const float bad : {NAN, INFINITY}) {
     Floats values = random_floats(kCachedBlockValues, 1);
     values[7] = bad;
-    Q8StoredBlock block{};
+    Q8Block block{};
     kQ8Format.quantize_row(values, reinterpret_cast<std::byte*>(&block));
     EXPECT_FALSE(std::isfinite(block.value(7)));
   }

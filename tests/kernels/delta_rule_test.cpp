@@ -49,11 +49,11 @@ double exact_last_answer(size_t column) {
 
 TEST(DeltaRule, MatchesDoubleArithmeticAndThePortableBits) {
   for (const size_t columns : {3U, 16U, 29U, 32U}) {
-    const Floats portable = last_answers(*supported_instruction_sets().back().kernels, columns);
+    const Floats portable = last_answers(supported_instruction_sets().back().kernels, columns);
     for (size_t column = 0; column < columns; ++column)
       EXPECT_NEAR(portable[column], exact_last_answer(column), 1e-5);
     for (const InstructionSet& set : supported_instruction_sets())
-      EXPECT_EQ(last_answers(*set.kernels, columns), portable) << set.name;
+      EXPECT_EQ(last_answers(set.kernels, columns), portable) << set.name;
   }
 }
 

@@ -90,7 +90,7 @@ TEST_P(Activations, MatchLibmAndThePortableBits) {
       const testing::GuardedBuffer<float> factors(count);
       for (size_t i = 0; i < count; ++i) values[i] = input(i);
       std::ranges::fill(factors, -3.0F);
-      set.kernels->activate(GetParam(), values, factors.data());
+      set.kernels.activate(GetParam(), values, factors.data());
       for (size_t i = 0; i < count; ++i) {
         const double expected = -3 * exact(GetParam(), input(i));
         EXPECT_NEAR(values[i], expected, 1e-6 * (1 + std::abs(expected))) << set.name << " at " << input(i);
@@ -107,7 +107,7 @@ TEST(Elementwise, ScoresOutsideTheVisibleOnesAreIgnored) {
       for (const Range visible : {Range{0, end}, Range{end / 2, end}}) {
         std::vector<float> scores(kBlockPositions, NAN);
         std::iota(&scores[visible.begin], scores.data() + end, -1000.0F);
-        const SoftmaxPart part = set.kernels->exponentiate_scores(scores.data(), visible, 0.25F);
+        const SoftmaxPart part = set.kernels.exponentiate_scores(scores.data(), visible, 0.25F);
         const auto count = static_cast<double>(visible.size());
         EXPECT_EQ(part.largest, (count - 1001) / 4);
         EXPECT_NEAR(part.sum, (1 - std::exp(-count / 4)) / (1 - std::exp(-0.25)), 1e-5);

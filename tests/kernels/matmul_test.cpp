@@ -2,11 +2,13 @@
 
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include "engine/gguf/tensor_type.h"
-#include "kernels/formats/weight_format.h"
+#include "kernels/formats/random_rows.h"
 #include "kernels/half.h"
 #include "kernels/instruction_sets.h"
+#include "tests/support/emulated_avx512.h"
 #include "tests/support/guarded_buffer.h"
 #include "tests/support/random_floats.h"
 
@@ -16,26 +18,34 @@ namespace {
 using testing::Floats;
 using testing::GuardedBuffer;
 using testing::random_floats;
+using Bytes = std::vector<std::byte>;
+
+constexpr float kLargestInput = 1e5;
+
+/// The portable set comes first.
+std::vector<InstructionSet> sets_to_test() {
+  std::vector sets(supported_instruction_sets().rbegin(), supported_instruction_sets().rend());
+#ifdef __x86_64__
+  if (sets.size() > 1) {
+    sets.push_back({"emulated avx512", emulated_avx512::kernels()});
+    sets.push_back({"emulated avx512-bf16", emulated_avx512::kernels_with_bf16()});
+  }
+#endif
+  return sets;
+}
 
 class PackedMatrix {
  public:
-  PackedMatrix(const WeightFormat& format, size_t rows, size_t depth)
+  PackedMatrix(const WeightFormat& format, size_t depth, const Bytes& stored)
       : format_(format),
-        rows_(rows),
+        rows_(stored.size() / gguf::tensor_type(format.name).row_bytes(depth)),
         depth_(depth),
-        panels_(ceil_div(rows, kPanelRows) * format.panel_bytes(depth)) {}
-
-  void set_stored_row(size_t row, const void* stored) {
-    format_.pack_row(static_cast<const std::byte*>(stored), depth_, panel(row), row % kPanelRows);
-  }
-
-  void fill_at_random() {
-    const Floats values = random_floats(rows_ * depth_, 2);
-    std::vector<std::byte> stored(gguf::tensor_type(format_.name).row_bytes(depth_));
-    for (size_t row = 0; row < rows_; ++row) {
-      format_.quantize_row({&values[row * depth_], depth_}, stored.data());
-      set_stored_row(row, stored.data());
-    }
+        panels_(ceil_div(rows_, kPanelRows) * format.panel_bytes(depth)) {
+    const GuardedBuffer<std::byte> guarded(stored.size());
+    std::ranges::copy(stored, guarded.begin());
+    for (size_t row = 0; row < rows_; row += kPanelRows)
+      format.pack_panel({&guarded[row * (stored.size() / rows_)], std::min(kPanelRows, rows_ - row), depth},
+                        panel(row));
   }
 
   [[nodiscard]] Floats row(size_t index) const {
@@ -45,19 +55,21 @@ class PackedMatrix {
   }
 
   [[nodiscard]] Floats times(std::span<const float> inputs, const KernelSet& kernels) const {
-    const MatmulKernel& kernel = kernels.matmul(format_.layout);
-    const Encoder* encoder = kernel.encoder;
+    const MatmulKernel& kernel = kernels.matmuls[format_.index()];
     const size_t count = inputs.size() / depth_;
     const size_t stride =
-        encoder != nullptr ? depth_ / encoder->block_values * encoder->block_bytes : depth_ * sizeof(float);
+        kernel.encoder != nullptr ? kernel.encoder->row_bytes(depth_) : depth_ * sizeof(float);
+    EXPECT_LE(stride, depth_ * sizeof(float));
     const GuardedBuffer<std::byte> encoded(count * stride);
-    if (encoder != nullptr) {
-      encoder->encode(inputs, encoded.data());
-    } else {
-      std::memcpy(encoded.data(), inputs.data(), inputs.size_bytes());
-    }
     std::vector<const std::byte*> pointers;
-    for (size_t input = 0; input < count; ++input) pointers.push_back(&encoded[input * stride]);
+    for (size_t input = 0; input < count; ++input) {
+      pointers.push_back(&encoded[input * stride]);
+      if (kernel.encoder != nullptr) {
+        kernel.encoder->encode(inputs.subspan(input * depth_, depth_), &encoded[input * stride]);
+      } else {
+        std::memcpy(&encoded[input * stride], &inputs[input * depth_], stride);
+      }
+    }
     const GuardedBuffer<float> out(count * rows_);
     std::ranges::fill(out, NAN);
     kernel.multiply(
@@ -76,63 +88,85 @@ class PackedMatrix {
   GuardedBuffer<std::byte> panels_;
 };
 
-const KernelSet& portable_kernels() { return *supported_instruction_sets().back().kernels; }
+class Matmuls : public ::testing::TestWithParam<size_t> {
+ protected:
+  const WeightFormat& format = weight_formats()[GetParam()];
+  const gguf::TensorType& type = gguf::tensor_type(format.name);
 
-class Matmuls : public ::testing::TestWithParam<const WeightFormat*> {};
+  [[nodiscard]] PackedMatrix random_matrix(size_t rows, size_t depth) const {
+    std::mt19937_64 random(rows);
+    return {format, depth, random_rows(format, type.row_bytes(depth), rows, depth, 1, random)};
+  }
 
-INSTANTIATE_TEST_SUITE_P(, Matmuls, ::testing::ValuesIn(kWeightFormats),
-                         [](const auto& test) { return std::string(test.param->name); });
+  /// The one kernel that rounds inputs to BF16 agrees with the others only as far as `expect_accurate`
+  /// allows.
+  [[nodiscard]] bool has_portable_bits(const InstructionSet& set) const {
+    return &format != &kBf16Format || !set.name.ends_with("bf16");
+  }
 
-TEST_P(Matmuls, PortableKernelMatchesDoubleArithmetic) {
-  constexpr size_t kRows = 19;
-  constexpr size_t kDepth = 96;
-  constexpr float kLargestInput = 1e5;
-  PackedMatrix matrix(*GetParam(), kRows, kDepth);
-  matrix.fill_at_random();
-  const Floats input = random_floats(kDepth, kLargestInput);
-  const Floats out = matrix.times(input, portable_kernels());
-
-  // Rounding moves an input by at most half a step; each addition errs by at most 2^-24 of the sum so far.
-  const double input_error = GetParam()->layout == Layout::kQ8 ? kLargestInput / 127 / 2 : 0;
-  for (size_t row = 0; row < kRows; ++row) {
-    const Floats weights = matrix.row(row);
-    double exact = 0;
-    double bound = 0;
-    for (size_t i = 0; i < kDepth; ++i) {
-      exact += double{weights[i]} * input[i];
-      bound += std::abs(weights[i]) * (input_error + std::abs(input[i]) * kDepth * 0x1p-24);
+  void expect_accurate(const PackedMatrix& matrix, std::span<const float> input, std::span<const float> out,
+                       double input_error) const {
+    for (size_t row = 0; row < out.size(); ++row) {
+      const Floats weights = matrix.row(row);
+      double exact = 0;
+      double bound = 0;
+      for (size_t i = 0; i < input.size(); ++i) {
+        exact += double{weights[i]} * input[i];
+        // Each addition errs by at most 2^-24 of the sum so far.
+        bound += std::abs(weights[i]) *
+                 (input_error + std::abs(input[i]) * static_cast<double>(input.size()) * 0x1p-24);
+      }
+      ASSERT_NEAR(out[row], exact, bound) << "row " << row;
     }
-    EXPECT_NEAR(out[row], exact, bound);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, Matmuls, ::testing::Range(size_t{0}, weight_formats().size()),
+                         [](const auto& test) { return std::string(weight_formats()[test.param].name); });
+
+TEST_P(Matmuls, MatchDoubleArithmetic) {
+  constexpr size_t kDepth = 512;
+  const PackedMatrix matrix = random_matrix(19, kDepth);
+  const Floats input = random_floats(kDepth, kLargestInput);
+  // Every rounding keeps these as they are, which leaves no room for a fault to hide in.
+  Floats whole = random_floats(kDepth, 127);
+  for (size_t i = 0; i < kDepth; ++i) whole[i] = i % 16 == 5 ? 127 : std::round(whole[i]);
+  for (const InstructionSet& set : sets_to_test()) {
+    SCOPED_TRACE(set.name);
+    const bool rounds = type.block_values > 1 || !has_portable_bits(set);
+    expect_accurate(matrix, input, matrix.times(input, set.kernels), rounds ? kLargestInput / 127 / 2 : 0);
+    expect_accurate(matrix, whole, matrix.times(whole, set.kernels), 0);
   }
 }
 
-TEST_P(Matmuls, EverySetGivesThePortableBitsOnRaggedSizes) {
-  for (const size_t rows : {1U, 7U, 16U, 25U, 32U, 49U, 90U, 150U}) {
-    for (const size_t depth : {32U, 544U, 1056U}) {
-      PackedMatrix matrix(*GetParam(), rows, depth);
-      matrix.fill_at_random();
-      const Floats inputs = random_floats(14 * depth, 1e5);
-      const Floats expected = matrix.times(inputs, portable_kernels());
-      for (const InstructionSet& set : supported_instruction_sets()) {
-        for (size_t count = 1; count <= 14; ++count) {
-          ASSERT_EQ(matrix.times(std::span(inputs).first(count * depth), *set.kernels),
-                    Floats(&expected[0], expected.data() + count * rows))
-              << set.name << ", " << rows << " rows of " << depth << ", " << count << " inputs";
-        }
+TEST_P(Matmuls, GiveThePortableBitsOnRaggedSizes) {
+  constexpr size_t kMostInputs = 14;
+  const size_t block = type.block_values;
+  // Few rows with more depth than a kernel widens at once; more rows than it reads side by side.
+  for (const auto& [rows, depth] :
+       {std::pair{size_t{1}, block}, {25U, round_up(1025, block)}, {105U, round_up(33, block)}}) {
+    const PackedMatrix matrix = random_matrix(rows, depth);
+    const Floats inputs = random_floats(kMostInputs * depth, kLargestInput);
+    const Floats portable = matrix.times(inputs, sets_to_test().front().kernels);
+    for (const InstructionSet& set : sets_to_test()) {
+      const Floats expected = has_portable_bits(set) ? portable : matrix.times(inputs, set.kernels);
+      for (const size_t count : {1U, 2U, 3U, 4U, 5U, 7U, 8U, 12U, 14U}) {
+        ASSERT_EQ(matrix.times(std::span(inputs).first(count * depth), set.kernels),
+                  Floats(expected.data(), expected.data() + count * rows))
+            << set.name << ", " << rows << " rows of " << depth << ", " << count << " inputs";
       }
     }
   }
 }
 
-TEST_P(Matmuls, ANonFiniteInputShowsInItsOwnOutputsOnly) {
-  PackedMatrix matrix(*GetParam(), 1, 64);
-  matrix.fill_at_random();
-  for (const InstructionSet& set : supported_instruction_sets()) {
+TEST_P(Matmuls, ShowANonFiniteInputInItsOwnOutputsOnly) {
+  const PackedMatrix matrix = random_matrix(1, 256);
+  for (const InstructionSet& set : sets_to_test()) {
     for (const float bad : {NAN, INFINITY, -INFINITY}) {
-      for (const size_t count : {2U, 9U}) {
-        Floats inputs = random_floats(count * 64, 1);
+      for (const size_t count : {2U, 5U}) {
+        Floats inputs = random_floats(count * 256, 1);
         inputs[37] = bad;
-        const Floats out = matrix.times(inputs, *set.kernels);
+        const Floats out = matrix.times(inputs, set.kernels);
         EXPECT_FALSE(std::isfinite(out[0])) << set.name;
         EXPECT_TRUE(std::isfinite(out[1])) << set.name;
       }
@@ -140,24 +174,43 @@ TEST_P(Matmuls, ANonFiniteInputShowsInItsOwnOutputsOnly) {
   }
 }
 
-TEST(Q8, ExtremeCodesDoNotSaturate) {
-  for (const int code : {-128, 127}) {
-    struct {
-      F16 scale = from_float<F16>(0.5F);
-      std::array<int8_t, 32> codes{};
-    } block;
-    block.codes.fill(static_cast<int8_t>(code));
-    PackedMatrix matrix(kQ8Format, 1, 32);
-    matrix.set_stored_row(0, &block);
-    EXPECT_EQ(matrix.row(0), Floats(32, 0.5F * static_cast<float>(code)));
-    for (const InstructionSet& set : supported_instruction_sets()) {
-      for (const float input : {-127.0F, 0.0F, 127.0F}) {
-        for (const size_t count : {1U, 9U}) {
-          EXPECT_EQ(matrix.times(Floats(count * 32, input), *set.kernels),
-                    Floats(count, 16 * static_cast<float>(code) * input));
-        }
+// Rows of one repeated byte have the largest and smallest codes and multipliers all at once.
+TEST_P(Matmuls, DoNotSaturateOnExtremeWeightsAndInputs) {
+  constexpr size_t kDepth = 256;
+  const Floats extremes{-60000, 60000};
+  Bytes stored;
+  for (const int byte : {0x00, 0xFF, 0x7F, 0x80, 0x77, 0x88, 0x0F, 0xF0, 0x55, 0xAA}) {
+    stored.resize(stored.size() + type.row_bytes(kDepth), static_cast<std::byte>(byte));
+    std::byte* row = &*(stored.end() - static_cast<ptrdiff_t>(type.row_bytes(kDepth)));
+    if (format.set_scales == nullptr) {
+      format.quantize_row(Floats(kDepth, extremes[static_cast<size_t>(byte) % 2]), row);
+    } else {
+      format.set_scales(row, kDepth, 1);
+    }
+  }
+  const PackedMatrix matrix(format, kDepth, stored);
+  for (const InstructionSet& set : sets_to_test()) {
+    for (const float input : {-127 * 1024.0F, 0.0F, 127 * 1024.0F}) {
+      for (const size_t count : {1U, 5U}) {
+        SCOPED_TRACE(set.name);
+        const Floats out = matrix.times(Floats(count * kDepth, input), set.kernels);
+        expect_accurate(matrix, Floats(kDepth, input), std::span(out).last(out.size() / count), 0);
       }
     }
+  }
+}
+
+TEST_P(Matmuls, TakeLittleMoreMemoryThanTheFile) {
+  constexpr size_t kDepth = 1536;
+  const std::map<std::string_view, double> codebook_costs{
+      {"IQ1_S", 1.48}, {"IQ1_M", 2.04},  {"IQ2_XXS", 1.61}, {"IQ2_XS", 1.54},
+      {"IQ2_S", 1.39}, {"IQ2_KL", 1.21}, {"IQ3_XXS", 1.41}, {"IQ3_S", 1.25}};
+  const double ratio = static_cast<double>(format.panel_bytes(kDepth)) /
+                       static_cast<double>(kPanelRows * type.row_bytes(kDepth));
+  if (codebook_costs.contains(format.name)) {
+    EXPECT_NEAR(ratio, codebook_costs.at(format.name), 0.005);
+  } else {
+    EXPECT_LE(ratio, 1.08);
   }
 }
 

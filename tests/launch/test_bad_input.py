@@ -52,10 +52,9 @@ def test_unknown_family(refusal, tmp_path):
 
 
 def test_types_without_kernels_are_all_named(refusal, tmp_path):
-    path = as_gguf("qwen2").write(
-        tmp_path / "m.gguf", "Q8_0", {"1.ffn_up": "Q4_0", "0.attn_k.weight": "Q5_1"}
-    )
-    assert "Q4_0 (tensor 'blk.1.ffn_up.weight'), Q5_1 (tensor 'blk.0.attn_k.weight')" in refusal(path)
+    model = as_gguf("qwen2", hidden_size=256)
+    path = model.write(tmp_path / "m.gguf", "Q8_0", {"1.ffn_up": "TQ1_0", "0.attn_k.weight": "TQ2_0"})
+    assert "TQ1_0 (tensor 'blk.1.ffn_up.weight'), TQ2_0 (tensor 'blk.0.attn_k.weight')" in refusal(path)
 
 
 def test_wrong_shape(refusal, tmp_path):

@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import statistics
@@ -45,7 +46,7 @@ def test_synth_spreads_tokens_over_experts(synthetic):
     ("options", "cause"),
     [
         (("--shape", "gpt-5"), "glm-4.7"),
-        (("--type", "q4_k"), "Q8_0"),
+        (("--type", "iq2_kt"), "IQ2_KL"),
         (("--expert-count", 3), "fewer than the 8"),
     ],
 )
@@ -120,6 +121,64 @@ def test_bench_json(model_file, launch):
         assert len(result["samples_ts"]) == 3
         assert result["avg_ts"] == pytest.approx(statistics.mean(result["samples_ts"]))
         assert result["stddev_ts"] == pytest.approx(statistics.stdev(result["samples_ts"]))
+
+
+@pytest.mark.parametrize("name", ["gemma4", "qwen3next"])
+def test_bench_depths_pairs_and_sequences(model_file, name):
+    options = (
+        "-p",
+        5,
+        "-n",
+        0,
+        "-pg",
+        "3,2",
+        "-d",
+        "0,150",
+        "-npl",
+        "1,3",
+        "-r",
+        2,
+        "-o",
+        "json",
+        "--ranks",
+        2,
+    )
+    results = json.loads(numoe.succeed("bench", "-m", model_file(name), *options).stdout)
+    names = ["pp5", "pp3+tg2", "pp3+tg2 x 3"]
+    assert [result["test"] for result in results] == names + [f"{name} @ d150" for name in names]
+    assert [results[-1][key] for key in ("n_prompt", "n_gen", "n_depth", "n_sequences")] == [3, 2, 150, 3]
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_bench_counts_the_bytes_that_a_token_reads(synthetic, ranks):
+    tensors = gguf.GGUFReader(synthetic).tensors
+    read = [tensor for tensor in tensors if len(tensor.shape) > 1 and "token_embd" not in tensor.name]
+    expected = sum(tensor.n_bytes * (8 / 12 if "_exps" in tensor.name else 1) for tensor in read)
+    options = ("-p", 0, "-n", 2, "-r", 1, "-o", "json", "--ranks", ranks)
+    (result,) = json.loads(numoe.succeed("bench", "-m", synthetic, *options).stdout)
+    assert result["weights_gbs"] * 1e9 / result["avg_ts"] == pytest.approx(expected, rel=1e-3)
+    assert result["bandwidth_share"] == pytest.approx(result["weights_gbs"] / result["bandwidth_gbs"])
+
+
+def test_bench_csv_keeps_a_name_as_text(model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = '=1+1, "a".gguf'
+    Path(name).symlink_to(model_file("qwen2"))
+    output = numoe.succeed("bench", "-m", name, "-p", 4, "-n", 2, "-r", 1, "-o", "csv").stdout.decode()
+    rows = list(csv.DictReader(output.splitlines()))
+    assert [(row["model_filename"], row["n_gen"]) for row in rows] == [(f"'{name}", "0"), (f"'{name}", "2")]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("-pg", 5), "PROMPT,GENERATED"),
+        (("-npl", 9, "-ub", 8), "raise -ub"),
+        (("-d", 2**24), "above the limit"),
+    ],
+)
+def test_bench_refuses_what_cannot_run(model_file, options, cause):
+    assert cause in numoe.refusal("bench", "-m", model_file("qwen2"), *options)
 
 
 def test_bench_table(model_file):

@@ -96,8 +96,7 @@ def test_split_model_is_fetched_once_and_then_runs_without_the_hub(hub, model_fi
 
 def test_a_bare_name_does_not_settle_for_whatever_is_cached(hub, model_file):
     hub.files = {"m-Q4_K_M.gguf": CONTENT, "m-Q8_0.gguf": model_file("qwen2", "Q8_0").read_bytes()}
-    log = numoe.succeed("pull", REPOSITORY + ":Q4_K_M", environment=hub.environment).stderr
-    assert "does not run the weight types of m-Q4_K_M.gguf" in log
+    numoe.succeed("pull", REPOSITORY + ":Q4_K_M", environment=hub.environment)
     log = numoe.succeed("run", "-hf", REPOSITORY, "-p", "a", "-n", 1, environment=hub.environment).stderr
     assert "m-Q8_0.gguf: qwen2" in log
 

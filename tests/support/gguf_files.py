@@ -13,6 +13,15 @@ from support.vocabularies import tokenizer_keys
 
 
 @dataclass
+class Encoded:
+    """A tensor that is already in its type."""
+
+    type_id: int
+    shape: tuple
+    rows: np.ndarray
+
+
+@dataclass
 class GgufModel:
     """Keys and tensors that a test may change before it writes them."""
 
@@ -28,6 +37,9 @@ class GgufModel:
             value_type = gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value)
             writer.add_key_value(key.replace("*", self.family), value, value_type)
         for name, tensor in self.tensors.items():
+            if isinstance(tensor, Encoded):
+                writer.add_tensor(name, tensor.rows.view(np.int8), tensor.shape, tensor.type_id)
+                continue
             is_matrix = tensor.ndim > 1 and tensor.shape[-1] % 32 == 0 and "ffn_gate_inp" not in name
             type_name = matrix_type if is_matrix else "F32"
             type_name = next(

@@ -75,3 +75,7 @@ def logits(model, prompt, *options, tokens=4, sampling=("--temp", 0), **launch):
 def assert_same_bits(actual, expected):
     assert expected.size and np.isfinite(expected).all()
     np.testing.assert_array_equal(actual.view(np.uint32), expected.view(np.uint32))
+
+
+def has_avx512_bf16():
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()

@@ -62,7 +62,6 @@ Router::Router(const Weights& weights, const RouterConfig& config)
       on_followers_(weights.plan().whole_on_followers(1)),
       scores_(weights, "ffn_gate_inp", config.width, config.experts),
       selection_bias_(weights.optional_vector("exp_probs_b", config.experts, ".bias")),
-      expert_scales_(weights.optional_vector("ffn_down_exps", config.experts, ".scale")),
       choices_(weights.workspace().array<Choice>("router.choices",
                                                  weights.workspace().step_tokens() * config.active)) {}
 
@@ -136,8 +135,7 @@ void Router::weigh(std::span<const float> scores, std::span<Choice> choices) con
   const float factor = !kernels::all_finite(scores) ? std::numeric_limits<float>::quiet_NaN()
                        : config_.normalize          ? config_.scale / sum
                                                     : config_.scale;
-  for (auto& [expert, weight] : choices)
-    weight = scores[expert] * factor * (expert_scales_.empty() ? 1 : expert_scales_[expert]);
+  for (auto& [expert, weight] : choices) weight = scores[expert] * factor;
 }
 
 }  // namespace numoe::engine

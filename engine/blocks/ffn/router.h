@@ -55,7 +55,6 @@ class Router {
   Shares on_followers_;
   GatheredProduct scores_;
   std::span<const float> selection_bias_;
-  std::span<const float> expert_scales_;
   std::span<Choice> choices_;
 };
 

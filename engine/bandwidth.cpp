@@ -1,0 +1,35 @@
+#include "engine/bandwidth.h"
+
+#include "base/units.h"
+
+namespace numoe::engine {
+namespace {
+
+constexpr size_t kTaskBytes = 4 * kMiB;
+/// Far more than a thread's share of any cache.
+constexpr size_t kTasksPerThread = 128;
+
+}  // namespace
+
+double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSet& kernels,
+                              node::ThreadPool& pool) {
+  std::vector<std::span<const std::byte>> tasks;
+  size_t bytes = 0;
+  for (std::span<const std::byte> rest : memory.used_spans()) {
+    for (; !rest.empty() && tasks.size() < pool.size() * kTasksPerThread;
+         rest = rest.subspan(tasks.back().size())) {
+      tasks.push_back(rest.first(std::min(rest.size(), kTaskBytes)));
+      bytes += tasks.back().size();
+    }
+  }
+  double best = 0;
+  for (const size_t streams : {1U, 2U, 4U, 8U}) {
+    const Stopwatch clock;
+    pool.run(tasks.size(),
+             [&](size_t task, size_t /*thread*/) { kernels.read_memory(tasks[task], streams); });
+    best = std::max(best, static_cast<double>(bytes) / clock.seconds());
+  }
+  return best;
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+namespace numoe::kernels {
+
+/// A loop that is unrolled for certain, so that arrays indexed by it stay in registers.
+template <size_t Count, typename Body>
+[[gnu::always_inline]] inline void unrolled(const Body& body) {
+#pragma GCC unroll 16
+  for (size_t index = 0; index != Count; ++index) body(index);
+}
+
+/// The same with each index as a constant. It is much slower to compile, as `body` is instantiated for each.
+template <size_t Count, typename Body>
+[[gnu::always_inline]] constexpr void with_each_index(const Body& body) {
+  [&]<size_t... Index>(std::index_sequence<Index...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<size_t, Index>{}), ...);
+  }
+  (std::make_index_sequence<Count>{});
+}
+
+/// Calls `body` with `count`, which is from 1 to Most, as a constant.
+template <size_t Most, typename Body>
+[[gnu::always_inline]] inline void with_constant(size_t count, const Body& body) {
+  with_each_index<Most>([&](auto index) {
+    if (count == index + 1) body(std::integral_constant<size_t, index + 1>{});
+  });
+}
+
+}  // namespace numoe::kernels
