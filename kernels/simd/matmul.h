@@ -19,7 +19,7 @@ inline constexpr size_t kCacheLineBytes = 64;
 inline constexpr size_t kMostDirectInputs = 4;
 /// One core reads several distant streams faster than one.
 inline constexpr size_t kStreams = 4;
-inline constexpr size_t kPrefetchBytes = 512;
+inline constexpr size_t kPrefetchBytes = 1024;
 
 /// A panel's rows fill this many vectors.
 template <typename Isa>
@@ -31,8 +31,10 @@ using Totals = typename Isa::Floats[Inputs][kParts<Isa>];
 /// Asks for the bytes that lie kPrefetchBytes after these. Harmless beyond the end of an allocation.
 template <size_t Bytes>
 [[gnu::always_inline]] inline void prefetch_after(const std::byte* start) {
-  unrolled<ceil_div(Bytes, kCacheLineBytes)>(
-      [&](size_t line) { __builtin_prefetch(start + kPrefetchBytes + line * kCacheLineBytes); });
+  unrolled<ceil_div(Bytes, kCacheLineBytes)>([&](size_t line) {
+    __builtin_prefetch(start + kPrefetchBytes + line * kCacheLineBytes);
+    asm volatile("");  // GCC takes a function that only prefetches to have no effect, and drops calls to it.
+  });
 }
 
 /// Fetches the next weights a few lines at a time, so that memory works while the multiplier does.

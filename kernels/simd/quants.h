@@ -38,6 +38,7 @@ class BlockProduct {
   static constexpr size_t kSubBlockQuads = Kind.sub_block / kQuadCodes;
   static constexpr size_t kPairs = kLongSpan / Kind.sub_block / 2;
   static constexpr size_t kRunQuads = Dot::quads_in_a_run(Kind);
+  static constexpr bool kRunsAreShort = kRunQuads <= 2;
 
   template <typename Body>
   static void for_each_sum(const Body& body) {
@@ -45,21 +46,31 @@ class BlockProduct {
   }
 
   /// Sums as many quads as a Dot can, from quad First of a group, and from weight `index` of the inputs'
-  /// span.
-  template <size_t First, typename Weights>
-  void sum_run(Sums& run, const Weights& weights, size_t group, size_t span, size_t index) const {
-    with_each_index<kRunQuads>([&](auto quad) {
-      typename Dot::Weights values[kParts<Isa>];
-      unrolled<kParts<Isa>>([&](size_t part) {
-        values[part] = Dot::prepare(weights.template values<First + quad>(group, part));
+  /// span. Calls use(input, part, run) with each sum.
+  template <size_t First, typename Weights, typename Use>
+  void sum_run(const Weights& weights, size_t group, size_t span, size_t index, const Use& use) const {
+    // A short run is done input by input, so that its sums need no registers beside those that they are added
+    // to.
+    constexpr size_t kTogether = kRunsAreShort ? kRunQuads : 1;
+    Sums run;
+    with_each_index<kRunQuads / kTogether>([&](auto step) {
+      typename Dot::Weights values[kTogether][kParts<Isa>];
+      with_each_index<kTogether>([&](auto quad) {
+        unrolled<kParts<Isa>>([&](size_t part) {
+          values[quad][part] =
+              Dot::prepare(weights.template values<First + step * kTogether + quad>(group, part));
+        });
       });
       unrolled<Inputs>([&](size_t input) {
-        const auto codes = Dot::load(inputs_[input][span], index + quad * kQuadCodes);
-        unrolled<kParts<Isa>>([&](size_t part) {
-          if constexpr (quad == 0)
-            run[input][part] = Dot::start(values[part], codes);
-          else
-            run[input][part] = Dot::add(run[input][part], values[part], codes);
+        unrolled<kTogether>([&](size_t quad) {
+          const size_t done = step * kTogether + quad;
+          const auto codes = Dot::load(inputs_[input][span], index + done * kQuadCodes);
+          unrolled<kParts<Isa>>([&](size_t part) {
+            Ints& sum = run[input][part];
+            sum =
+                done == 0 ? Dot::start(values[quad][part], codes) : Dot::add(sum, values[quad][part], codes);
+            if (done + 1 == kRunQuads) use(input, part, sum);
+          });
         });
       });
     });
@@ -69,15 +80,12 @@ class BlockProduct {
   void add_short_span(Totals<Isa, Inputs>& totals, const Weights& weights) const {
     Sums dots;
     with_each_index<kSubBlockQuads / kRunQuads>([&](auto index) {
-      Sums run;
-      sum_run<Span * kSubBlockQuads + index * kRunQuads>(run, weights, 0, Span,
-                                                         index * kRunQuads * kQuadCodes);
-      for_each_sum([&](size_t input, size_t part) {
-        const Ints earlier = index != 0       ? dots[input][part]
-                             : Kind.zero != 0 ? Isa::broadcast(inputs_[input][Span].start)
-                                              : Ints{};
-        dots[input][part] = earlier + Dot::finish(run[input][part]);
-      });
+      const auto add_run = [&](size_t input, size_t part, Ints run) {
+        const Ints start = Kind.zero != 0 ? Isa::broadcast(inputs_[input][Span].start) : Ints{};
+        dots[input][part] = Isa::in_register((index == 0 ? start : dots[input][part]) + Dot::finish(run));
+      };
+      sum_run<Span * kSubBlockQuads + index * kRunQuads>(weights, 0, Span, index * kRunQuads * kQuadCodes,
+                                                         add_run);
     });
     for_each_sum([&](size_t input, size_t part) {
       const Input& block = inputs_[input][Span];
@@ -114,15 +122,14 @@ class BlockProduct {
         constexpr size_t kFirst = index * kRunQuads;
         const size_t group = pair * (2 * kSubBlockQuads / kGroupQuads) + kFirst / kGroupQuads;
         if constexpr (kFirst % kGroupQuads == 0) weights.start_group(group);
-        Sums run;
-        sum_run<kFirst % kGroupQuads>(run, weights, group, 0,
-                                      2 * pair * Kind.sub_block + kFirst * kQuadCodes);
-        for_each_sum([&](size_t input, size_t part) {
-          dots[input][part] += Dot::finish(
-              run[input][part], weights.template multiplier<Dot, kFirst / kSubBlockQuads>(pair, part));
-        });
-        // With many inputs, the runs need all the registers.
-        if constexpr (sizeof(Sums) > Isa::kRegisterBytes / 3) asm volatile("" : "+m"(dots));
+        const auto add_run = [&](size_t input, size_t part, Ints run) {
+          const Ints multiplier = weights.template multiplier<Dot, kFirst / kSubBlockQuads>(pair, part);
+          dots[input][part] = Isa::in_register(dots[input][part] + Dot::finish(run, multiplier));
+        };
+        sum_run<kFirst % kGroupQuads>(weights, group, 0, 2 * pair * Kind.sub_block + kFirst * kQuadCodes,
+                                      add_run);
+        // With many inputs, long runs need all the registers.
+        if constexpr (!kRunsAreShort && sizeof(Sums) > Isa::kRegisterBytes / 3) asm volatile("" : "+m"(dots));
       });
     }
     add_scaled(totals, dots, [&](size_t part) { return weights.scales(0, part); });

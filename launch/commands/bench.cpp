@@ -44,10 +44,10 @@ class Bench {
       for (size_t index = 0; index < test.sequences; ++index) sequences_[index].restore(checkpoints_[index]);
       const uint64_t bytes_before = ranks_.measure(false).weight_bytes_read();
       result.seconds.push_back(time(test));
-      // Bandwidth drifts, so it is measured beside the first and the last run.
-      const control::Measurement after = ranks_.measure(repetition == 0 || repetition + 1 == repetitions);
+      // Bandwidth drifts on a shared machine, so it is measured beside every run.
+      const control::Measurement after = ranks_.measure(true);
       result.weight_bytes += after.weight_bytes_read() - bytes_before;
-      result.bandwidth = std::max(result.bandwidth, after.bytes_per_second());
+      result.bandwidth += after.bytes_per_second() / static_cast<double>(repetitions);
     }
     return result;
   }
