@@ -12,7 +12,7 @@ constexpr size_t kTasksPerThread = 128;
 }  // namespace
 
 double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSet& kernels,
-                              node::ThreadPool& pool) {
+                              node::ThreadPool& pool, size_t streams) {
   std::vector<std::span<const std::byte>> tasks;
   size_t bytes = 0;
   for (std::span<const std::byte> rest : memory.used_spans()) {
@@ -22,14 +22,9 @@ double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSe
       bytes += tasks.back().size();
     }
   }
-  double best = 0;
-  for (const size_t streams : {1U, 2U, 4U, 8U}) {
-    const Stopwatch clock;
-    pool.run(tasks.size(),
-             [&](size_t task, size_t /*thread*/) { kernels.read_memory(tasks[task], streams); });
-    best = std::max(best, static_cast<double>(bytes) / clock.seconds());
-  }
-  return best;
+  const Stopwatch clock;
+  pool.run(tasks.size(), [&](size_t task, size_t /*thread*/) { kernels.read_memory(tasks[task], streams); });
+  return static_cast<double>(bytes) / clock.seconds();
 }
 
 }  // namespace numoe::engine

@@ -6,8 +6,8 @@
 
 namespace numoe::engine {
 
-/// The bytes a second at which the threads read the memory, with the best of several numbers of streams.
+/// The bytes a second at which the threads read the memory, each as `streams` side by side.
 double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSet& kernels,
-                              node::ThreadPool& pool);
+                              node::ThreadPool& pool, size_t streams);
 
 }  // namespace numoe::engine

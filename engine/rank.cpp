@@ -1,13 +1,12 @@
 #include "engine/rank.h"
 
-#include <unistd.h>
-
 #include <optional>
 #include <set>
 
 #include "base/error.h"
 #include "comm/messages.h"
 #include "engine/shard.h"
+#include "node/limits.h"
 
 namespace numoe::engine {
 namespace {
@@ -39,9 +38,7 @@ control::Move move_of(size_t sequence, const Snapshot& snapshot) {
 bool file_fits_beside_weights(const Agreement& own, const std::vector<RankReport>& reports) {
   uint64_t bytes = 0;
   for (const RankReport& report : reports) bytes += report.host() == own.host ? report.weight_bytes() : 0;
-  const auto host_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  // A tenth is left for caches and the system.
-  return 2 * bytes < host_bytes / 10 * 9;
+  return 2 * bytes < node::read_available_memory();
 }
 
 void require_room(const control::Load& load, const Agreement& own, const std::vector<RankReport>& reports) {
@@ -110,10 +107,10 @@ void Rank::restore(size_t sequence, const Snapshot& snapshot) {
   shard().snapshots().restore(move, snapshot.rows);
 }
 
-control::Measurement Rank::measure(bool with_bandwidth) {
+control::Measurement Rank::measure(uint32_t read_streams) {
   shard();
   control::Measure request;
-  request.set_bandwidth(with_bandwidth);
+  request.set_read_streams(read_streams);
   send(control::MEASURE, request);
   return measure_together(request);
 }
@@ -179,9 +176,10 @@ std::vector<RankReport> Rank::load_together(const control::Load& load) {
     report.set_weight_bytes(loaded->shard->weight_memory().allocated_bytes());
     report.set_cache_bytes(loaded->shard->cache_memory().allocated_bytes());
   });
+  const bool keep_file_cached = file_fits_beside_weights(agreement, reports);
   do_stage(report, [&] { require_room(load, agreement, reports); });
   reports = do_stage(report, [&] {
-    loaded->shard->read_weights(file_fits_beside_weights(agreement, reports));
+    loaded->shard->read_weights(keep_file_cached);
     const node::Arena& memory = loaded->shard->weight_memory();
     report.set_local_share(memory.measure_local_share().value_or(-1));
     report.set_binding_failure(memory.binding_failure());

@@ -36,7 +36,7 @@ class Rank {
   /// changed.
   void restore(size_t sequence, const Snapshot& snapshot);
   /// Returns the sums over all ranks.
-  control::Measurement measure(bool with_bandwidth);
+  control::Measurement measure(uint32_t read_streams = 0);
   void shut_down(int exit_status);
 
   /// Obeys the coordinator until it shuts down, and returns the exit status that it gave.

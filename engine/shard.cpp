@@ -50,7 +50,8 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
 
   batch_.emplace(load.max_step_tokens(), model_->vocabulary_size(), pages_,
                  std::ranges::any_of(caches_.all(), &Cache::is_ring));
-  // Every input of a product is in the workspace, and no encoding of it is larger than its floats.
+  // An input may have an encoding for each of up to four types, each smaller than its floats. The workspace
+  // has more buffers than that of every input's size.
   products_.emplace(kernels_, pool, scratch_memory_, workspace.most_products(),
                     scratch_memory_.allocated_bytes());
 }
@@ -65,8 +66,9 @@ void Shard::read_weights(bool keep_file_cached) {
 control::Measurement Shard::measure(const control::Measure& request) {
   control::Measurement result;
   result.set_weight_bytes_read(products_->weight_bytes());
-  if (request.bandwidth())
-    result.set_bytes_per_second(measure_read_bandwidth(weight_memory_, kernels_, pool_));
+  if (request.read_streams() != 0)
+    result.set_bytes_per_second(
+        measure_read_bandwidth(weight_memory_, kernels_, pool_, request.read_streams()));
   return result;
 }
 

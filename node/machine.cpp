@@ -5,7 +5,7 @@
 #include <new>
 
 #include "base/error.h"
-#include "node/cpu_quota.h"
+#include "node/limits.h"
 
 namespace numoe::node {
 namespace {

@@ -1,7 +1,7 @@
 #include "engine/compute/products.h"
 
 #include <bit>
-#include <cassert>
+#include <stdexcept>
 
 #include "kernels/vector_math.h"
 
@@ -55,7 +55,7 @@ Products::Operand Products::operand_for(const Matrix& weights, const Rows& input
   encodings_.push_back({encoder, input, &encoded_[encoded_bytes_], stride, encoded_rows_});
   encoded_bytes_ += input.count * stride;
   encoded_rows_ += input.count;
-  assert(encoded_bytes_ <= encoded_.size());
+  if (encoded_bytes_ > encoded_.size()) throw std::logic_error("the inputs of a job outgrew their buffer");
   return {encodings_.back().data, stride};
 }
 

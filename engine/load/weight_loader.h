@@ -6,7 +6,7 @@
 
 #include "engine/compute/matrix.h"
 #include "engine/gguf/model_file.h"
-#include "engine/load/row_map.h"
+#include "engine/load/chunks.h"
 #include "node/arena.h"
 #include "node/thread_pool.h"
 
@@ -41,24 +41,12 @@ class WeightLoader {
   /// A tensor that nothing claimed belongs to a variant of the model that we would run wrongly.
   void refuse_unclaimed() const;
 
-  /// Unless told to keep the file in the page cache, it drops each part after reading it.
-  void read_matrices(node::ThreadPool& pool, bool keep_file_cached = true);
+  /// See read_chunks.
+  void read_matrices(node::ThreadPool& pool, bool keep_file_cached = true) {
+    read_chunks(file_, std::move(chunks_), pool, keep_file_cached);
+  }
 
  private:
-  /// Neighbouring rows that one thread reads and packs at a time.
-  struct Chunk {
-    const gguf::TensorInfo* tensor;
-    RowMap source_rows;
-    Range rows;
-    std::byte* panels;
-    bool is_transposed;
-
-    /// From its first row in the file to its last.
-    [[nodiscard]] Range stored_bytes() const;
-  };
-
-  void read_chunk(const Chunk& chunk, const File& file, std::vector<std::byte>& buffer) const;
-
   const gguf::ModelFile& file_;
   node::Arena& memory_;
   std::set<std::string> claimed_;

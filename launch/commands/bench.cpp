@@ -1,3 +1,4 @@
+#include <map>
 #include <random>
 
 #include "base/error.h"
@@ -26,6 +27,8 @@ std::vector<BenchTest> list_tests(const BenchOptions& options) {
   }
   std::erase_if(tests, [](const BenchTest& test) { return test.tokens() == 0; });
   if (tests.empty()) throw Error("there is nothing to measure; give -p or -n a number above 0");
+  if (std::ranges::max(options.sequences) > std::ranges::max(tests, {}, &BenchTest::sequences).sequences)
+    throw Error("-npl applies to decoding, and no test decodes; give -n or -pg");
   return tests;
 }
 
@@ -40,15 +43,17 @@ class Bench {
   BenchResult measure(const BenchTest& test, size_t repetitions) {
     fill_to_depth(test);
     BenchResult result;
+    std::map<uint32_t, double> bandwidths{{1, 0}, {2, 0}, {4, 0}, {8, 0}};
     for (size_t repetition = 0; repetition < repetitions; ++repetition) {
       for (size_t index = 0; index < test.sequences; ++index) sequences_[index].restore(checkpoints_[index]);
-      const uint64_t bytes_before = ranks_.measure(false).weight_bytes_read();
+      const uint64_t bytes_before = ranks_.measure().weight_bytes_read();
       result.seconds.push_back(time(test));
+      result.weight_bytes += ranks_.measure().weight_bytes_read() - bytes_before;
       // Bandwidth drifts on a shared machine, so it is measured beside every run.
-      const control::Measurement after = ranks_.measure(true);
-      result.weight_bytes += after.weight_bytes_read() - bytes_before;
-      result.bandwidth += after.bytes_per_second() / static_cast<double>(repetitions);
+      for (auto& [streams, sum] : bandwidths) sum += ranks_.measure(streams).bytes_per_second();
     }
+    for (const auto& [streams, sum] : bandwidths)
+      result.bandwidth = std::max(result.bandwidth, sum / static_cast<double>(repetitions));
     return result;
   }
 
@@ -100,7 +105,7 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
     throw Error("a test needs a context of {}, above the limit of {}; lower -p, -n, -d or -npl", context,
                 kMostPositions);
   if (sequences > std::min(std::ranges::min(options.step_tokens), options.engine.batch_tokens))
-    throw Error("{} sequences do not fit in one step; raise -ub", sequences);
+    throw Error("{} sequences do not fit in one step; raise -ub and -b", sequences);
   const gguf::ModelFile file(model_path(options.model));
   BenchReport report(file, options.output);
   for (const uint32_t step_tokens : options.step_tokens) {

@@ -173,6 +173,7 @@ def test_bench_csv_keeps_a_name_as_text(model_file, tmp_path, monkeypatch):
     ("options", "cause"),
     [
         (("-pg", 5), "PROMPT,GENERATED"),
+        (("-n", 0, "-npl", 2), "no test decodes"),
         (("-npl", 9, "-ub", 8), "raise -ub"),
         (("-d", 2**24), "above the limit"),
     ],

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "node/cpu_quota.h"
+#include "node/limits.h"
 #include "tests/support/temporary_folder.h"
 
 namespace numoe::node {
@@ -96,7 +96,7 @@ TEST(Seats, ACpuQuotaLimitsTheThreads) {
   EXPECT_TRUE(unbound_seats(topology, 8, 24)[7].shares_cpus);
 }
 
-TEST(CpuQuota, IsTheTightestOfAGroupAndItsAncestors) {
+TEST(Limits, AreTheTightestOfAGroupAndItsAncestors) {
   const testing::TemporaryFolder folder;
   const auto write = [&](const std::string& name, const std::string& text) {
     create_directories((folder / name).parent_path());
@@ -110,6 +110,12 @@ TEST(CpuQuota, IsTheTightestOfAGroupAndItsAncestors) {
   write("mount/cpu,cpuacct/old/cpu.cfs_quota_us", "50000\n");
   write("mount/cpu,cpuacct/old/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(read_cpu_quota(folder / "membership", folder / "mount"), 1);
+
+  write("meminfo", "MemTotal: 90 kB\nMemAvailable:   50 kB\nCached: 7 kB\n");
+  write("mount/a/b/memory.max", "max\n");
+  EXPECT_EQ(read_available_memory(folder / "meminfo", folder / "membership", folder / "mount"), 50 * 1024);
+  write("mount/a/memory.max", "4096\n");
+  EXPECT_EQ(read_available_memory(folder / "meminfo", folder / "membership", folder / "mount"), 4096);
 }
 
 }  // namespace

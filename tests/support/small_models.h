@@ -69,6 +69,7 @@ inline void sparse_latents(RandomModel& model, size_t top_k) {
 inline void window(RandomModel& model, size_t size) {
   const ShapeKeys keys = start(model, "gemma4");
   keys.add_counts({{"attention.key_length_swa", 32}, {"attention.sliding_window", size}});
+  keys.add_floats({{"rope.freq_base", 1e6}});
   keys.add_flags("attention.sliding_window_pattern", {true, false});
   model.add_constant("rope_freqs.weight", 20, 1);
   add_transformer(model, kSizes, kWidth, [](const LayerParts& layer, size_t index) {
@@ -88,6 +89,8 @@ inline void recurrent(RandomModel& model) {
                    {"ssm.time_step_rank", 8},
                    {"ssm.inner_size", 320}});
   add_layers(model, "post_attention_norm", [](const LayerParts& layer, size_t index) {
+    layer.add_shared_expert(kWidth);
+    layer.add_f32_matrix("ffn_gate_inp_shexp.weight", kWidth);
     if (index == 1)
       return layer.add_attention({.heads = 6, .kv_heads = 2, .head_size = 40, .has_gate = true});
     layer.add_matrix("attn_qkv.weight", {kWidth, 480});

@@ -93,8 +93,8 @@ inline void on_coordinator(const Loading& loading, const std::function<void(Coor
     return;
   }
   Coordinator coordinator(rank);
-  coordinator.load(loading);
-  test(coordinator);
+  // An exception must not leave the others waiting.
+  EXPECT_NO_THROW(coordinator.load(loading); test(coordinator));
   rank.shut_down(42);
 }
 
