@@ -42,7 +42,7 @@ Transformer deepseek2(const Keys& keys, const Weights& weights) {
     router.groups = 8;
     router.active_groups = 4;
   }
-  const auto attention = LatentConfig::read(keys, weights, tokens == kKimiTokens ? 1 : 32);
+  auto attention = LatentConfig::read(keys, weights, tokens == kKimiTokens ? 1 : 32);
   return assemble(keys, weights, router, [&](size_t /*index*/) { return attention; });
 }
 

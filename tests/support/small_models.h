@@ -21,7 +21,7 @@ inline constexpr launch::ShapeSizes kSizes{
     .layers = 2, .dense_layers = 0, .experts = 9, .active_experts = 2, .vocabulary = kVocabulary};
 
 inline ShapeKeys start(RandomModel& model, const std::string& architecture) {
-  const ShapeKeys keys(model, architecture, "small", kSizes);
+  ShapeKeys keys(model, architecture, "small", kSizes);
   keys.add_counts({{"embedding_length", kWidth},
                    {"context_length", 4096},
                    {"attention.head_count", 6},
