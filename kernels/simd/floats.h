@@ -68,16 +68,24 @@ struct FloatWeights {
     if (even < depth.end) use_one(even, std::integral_constant<size_t, 0>{});
   }
 
+  /// Vector by vector: memcpy moves narrower pieces, which stalls the loads that follow.
+  template <size_t Inputs>
+  static void copy(const Totals<Isa, Inputs>& from, Totals<Isa, Inputs>& to) {
+    unrolled<Inputs>([&](size_t input) {
+      unrolled<kParts<Isa>>([&](size_t part) { to[input][part] = Isa::in_register(from[input][part]); });
+    });
+  }
+
   template <size_t Inputs>
   static void add(const std::byte* panel, Range depth, const std::byte* const* inputs,
                   Totals<Isa, Inputs>& totals) {
     // A copy, which the compiler knows that no load of an input can alias.
     Totals<Isa, Inputs> sums;
-    __builtin_memcpy(sums, totals, sizeof(sums));
+    copy<Inputs>(totals, sums);
     for_each_column<true>(panel, depth, [&](size_t index, const auto& weights) {
       add_column<Isa, Inputs>(weights, inputs, index, sums);
     });
-    __builtin_memcpy(totals, sums, sizeof(sums));
+    copy<Inputs>(sums, totals);
   }
 
   [[gnu::flatten]] static void widen(const std::byte* panel, Range depth,
