@@ -29,6 +29,16 @@ void add_common_keys(const ShapeKeys& keys, const GlmShape& glm, const ShapeSize
   keys.add_flag("expert_weights_norm", true);
 }
 
+/// The models with latent attention differ only in these two sizes of it.
+constexpr LatentAttentionShape latent_attention(size_t heads, size_t query_rank) {
+  return {.heads = heads,
+          .query_rank = query_rank,
+          .latent_rank = 512,
+          .plain_size = 192,
+          .rotary_size = 64,
+          .value_size = 256};
+}
+
 /// Mainline's form describes the cache as one head, and gives the real head sizes in keys of their own.
 void add_latent_keys(const ShapeKeys& keys, const LatentAttentionShape& attention, const ShapeSizes& sizes) {
   keys.add_counts({{"vocab_size", sizes.vocabulary},
@@ -76,12 +86,7 @@ void describe_glm_4_7(RandomModel& model, const ShapeSizes& sizes) {
 
 void describe_glm_4_7_flash(RandomModel& model, const ShapeSizes& sizes) {
   constexpr GlmShape kGlm{.width = 2048, .dense_width = 10240, .expert_width = 1536, .expert_scale = 1.8};
-  constexpr LatentAttentionShape kAttention{.heads = 20,
-                                            .query_rank = 768,
-                                            .latent_rank = 512,
-                                            .plain_size = 192,
-                                            .rotary_size = 64,
-                                            .value_size = 256};
+  constexpr LatentAttentionShape kAttention = latent_attention(20, 768);
 
   const ShapeKeys keys(model, "deepseek2", "GLM-4.7-Flash", sizes);
   add_common_keys(keys, kGlm, sizes);
@@ -97,12 +102,7 @@ void describe_glm_4_7_flash(RandomModel& model, const ShapeSizes& sizes) {
 
 void describe_glm_5_1(RandomModel& model, const ShapeSizes& sizes) {
   constexpr GlmShape kGlm{.width = 6144, .dense_width = 12288, .expert_width = 2048, .expert_scale = 2.5};
-  constexpr LatentAttentionShape kAttention{.heads = 64,
-                                            .query_rank = 2048,
-                                            .latent_rank = 512,
-                                            .plain_size = 192,
-                                            .rotary_size = 64,
-                                            .value_size = 256};
+  constexpr LatentAttentionShape kAttention = latent_attention(64, 2048);
   constexpr size_t kIndexerHeads = 32;
   constexpr size_t kIndexerHeadSize = 128;
 
