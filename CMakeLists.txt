@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(numoe LANGUAGES C CXX)
 
 option(NUMOE_TESTS "Build the tests and the benchmarks" OFF)
+option(NUMOE_CUDA "Build the GPU back end if there is a CUDA toolkit" ON)
 option(NUMOE_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 
 include(cmake/compiler.cmake)
@@ -23,7 +24,8 @@ numoe_folder(base PUBLIC spdlog::spdlog Threads::Threads)
 numoe_folder(kernels PUBLIC numoe_base)
 numoe_folder(comm PUBLIC numoe_base numoe_control PRIVATE MPI::MPI_C)
 numoe_folder(node PUBLIC numoe_base PRIVATE PkgConfig::hwloc PkgConfig::numa)
-numoe_folder(engine PUBLIC numoe_comm numoe_node numoe_kernels)
+include(cmake/gpu.cmake)
+numoe_folder(engine PUBLIC numoe_comm numoe_node numoe_kernels numoe_gpu)
 numoe_folder(coordinator PUBLIC numoe_engine PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
 numoe_folder(launch PUBLIC numoe_coordinator
              PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
@@ -40,8 +42,10 @@ set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_o
 set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_options}")
 set_property(SOURCE kernels/avx512/bf16.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx512bf16)
 
-add_executable(numoe launch/main.cpp)
-target_link_libraries(numoe PRIVATE numoe_launch)
+add_library(numoe_main OBJECT launch/main.cpp)
+target_link_libraries(numoe_main PUBLIC numoe_launch)
+add_executable(numoe)
+target_link_libraries(numoe PRIVATE numoe_main)
 
 if(NUMOE_TESTS)
   enable_testing()

@@ -9,9 +9,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # A fused multiply-add rounds differently, so the compiler must never choose one by itself.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
+set(cxx_options -ffp-contract=off -fno-math-errno -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
 if(NUMOE_WARNINGS_AS_ERRORS)
-  add_compile_options(-Werror)
+  list(APPEND cxx_options -Werror)
 endif()
 
 find_program(CCACHE ccache)
@@ -21,6 +21,8 @@ endif()
 
 # GCC 12 warns wrongly about "text" + std::string, and about its own AVX-512 header.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)
+  list(APPEND cxx_options -Wno-restrict)
   set(avx512_warnings -Wno-uninitialized -Wno-maybe-uninitialized)
 endif()
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")

@@ -24,18 +24,20 @@ Hello introduce(const node::CpuList& permitted) {
 }
 
 /// All ranks must run the same arithmetic, since each repeats the norms and the choice of experts.
-kernels::InstructionSet common_instruction_set(const std::vector<Hello>& hellos, const std::string& wanted) {
+kernels::InstructionSet common_instruction_set(const std::vector<Hello>& hellos, const control::Load& load) {
+  const std::string& wanted = load.instruction_set();
   std::vector<std::string_view> common;
   for (const kernels::InstructionSet& set : kernels::supported_instruction_sets()) {
     const auto has_it = [&](const Hello& hello) {
       return std::ranges::count(hello.instruction_sets(), set.name) != 0;
     };
-    if (!std::ranges::all_of(hellos, has_it)) continue;
+    // Timing decides whether an expert runs on the CPUs or on the GPU, so both must give the same bits.
+    if (!std::ranges::all_of(hellos, has_it) || (load.has_gpu() && !set.is_exact)) continue;
     if (wanted.empty() || wanted == set.name) return set;
     common.push_back(set.name);
   }
-  throw Error("the ranks cannot run '{}' kernels; give --kernels one of: {}", wanted,
-              fmt::join(common, ", "));
+  throw Error("the ranks cannot run '{}' kernels{}; give --kernels one of: {}", wanted,
+              load.has_gpu() ? " beside a GPU" : "", fmt::join(common, ", "));
 }
 
 }  // namespace
@@ -59,7 +61,7 @@ Agreement shake_hands(comm::Group& group, const node::Machine& machine, const no
   const node::Topology topology = machine.topology();
   Agreement agreement{own.host(),
                       node::assign_seats(topology, neighbours, load.threads_per_host())[own_index], 0,
-                      common_instruction_set(hellos, load.instruction_set())};
+                      common_instruction_set(hellos, load)};
   for (const unsigned node : agreement.seat.nodes) agreement.node_bytes += topology.node_bytes.at(node);
   return agreement;
 }

@@ -24,7 +24,9 @@ Shares Plan::split_over_first(size_t owners, size_t count, size_t granule) const
   return shares;
 }
 
-Shares Plan::rows_over_all(size_t rows) const { return split_over_first(ranks, rows, kernels::kPanelRows); }
+Shares Plan::rows_over_all(size_t rows) const {
+  return split_over_first(workers(), rows, kernels::kPanelRows);
+}
 
 Shares Plan::rows_over_leads(size_t rows) const {
   return split_over_first(leads(), rows, kernels::kPanelRows);
@@ -60,7 +62,7 @@ Shares Plan::readers_of_lane(const Shares& cached_heads, size_t lane, size_t lan
 
 ExpertShares Plan::experts(size_t count, size_t hidden_width, size_t output_width) const {
   if (whole_experts)
-    return {split_over_first(ranks, count, 1), whole_on_all(hidden_width), whole_on_all(output_width)};
+    return {split_over_first(workers(), count, 1), whole_on_all(hidden_width), whole_on_all(output_width)};
   return {whole_on_all(count), rows_over_all(hidden_width), rows_over_all(output_width)};
 }
 

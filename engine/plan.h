@@ -30,13 +30,15 @@ struct ExpertShares {
 /// Says which rank owns which rows, heads and experts. Every placement is a Plan, not a code path.
 ///
 /// The *leads* are the ranks that keep the residual stream, and so run norms, attention and routing: all of
-/// them, or the coordinator alone. Every rank owns rows of the feed-forward and vocabulary matrices.
+/// them, or the coordinator alone. The *workers* own rows of the feed-forward and vocabulary matrices.
 struct Plan {
   size_t ranks = 1;
   bool attention_on_coordinator = false;
   bool whole_experts = false;
+  bool coordinator_alone = false;  ///< The plan of what runs on its GPU.
 
-  [[nodiscard]] size_t leads() const { return attention_on_coordinator ? 1 : ranks; }
+  [[nodiscard]] size_t workers() const { return coordinator_alone ? 1 : ranks; }
+  [[nodiscard]] size_t leads() const { return attention_on_coordinator ? 1 : workers(); }
 
   [[nodiscard]] Shares rows_over_all(size_t rows) const;
   [[nodiscard]] Shares rows_over_leads(size_t rows) const;
@@ -48,7 +50,7 @@ struct Plan {
   [[nodiscard]] ExpertShares experts(size_t count, size_t hidden_width, size_t output_width) const;
 
   // Some ranks have, or need, all `count` columns of something, and the others none.
-  [[nodiscard]] Shares whole_on_all(size_t count) const { return whole_on_first(ranks, count); }
+  [[nodiscard]] Shares whole_on_all(size_t count) const { return whole_on_first(workers(), count); }
   [[nodiscard]] Shares whole_on_leads(size_t count) const { return whole_on_first(leads(), count); }
   [[nodiscard]] Shares whole_on_coordinator(size_t count) const { return whole_on_first(1, count); }
   [[nodiscard]] Shares whole_on_followers(size_t count) const;

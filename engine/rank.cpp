@@ -81,6 +81,11 @@ std::vector<RankReport> Rank::load(const control::Load& load) {
   return load_together(load);
 }
 
+void Rank::unload() {
+  send(control::UNLOAD, control::Load());
+  loaded_.reset();
+}
+
 Shard& Rank::shard() {
   if (!loaded_) throw Error("no model is loaded");
   return *loaded_->shard;
@@ -150,6 +155,8 @@ void Rank::obey(control::Command command, std::string_view message) {
     shard().snapshots().restore(comm::parse(message, move), {});
   } else if (control::Measure request; command == control::MEASURE) {
     measure_together(comm::parse(message, request));
+  } else if (command == control::UNLOAD) {
+    loaded_.reset();
   } else {
     try {
       control::Load load;

@@ -27,6 +27,8 @@ class Rank {
 
   /// Returns each rank's report. After an Error, no model is loaded and the ranks still follow.
   std::vector<control::RankReport> load(const control::Load& load);
+  /// Frees the model's memory, which `load` also does.
+  void unload();
   /// Returns the logits of the step's outputs, in order. They last until the next step.
   /// After an Error, nothing has changed.
   Rows step(const control::Step& step);

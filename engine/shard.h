@@ -2,10 +2,9 @@
 
 #include <optional>
 
-#include "comm/control.pb.h"
-#include "engine/blocks/transformer.h"
 #include "engine/cache/snapshot.h"
 #include "engine/handshake.h"
+#include "engine/layout.h"
 
 namespace numoe::engine {
 
@@ -16,33 +15,29 @@ class Shard {
   Shard(const control::Load& load, const Agreement& agreement, node::ThreadPool& pool, comm::Group& group);
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
-  ~Shard() = default;
+  ~Shard() { device_.reset(); }  // It has pinned the layout's memory.
 
   /// See WeightLoader::read_matrices.
   void read_weights(bool keep_file_cached);
   [[nodiscard]] control::Measurement measure(const control::Measure& request);
 
-  [[nodiscard]] const node::Arena& weight_memory() const { return weight_memory_; }
-  [[nodiscard]] const node::Arena& cache_memory() const { return cache_memory_; }
-  [[nodiscard]] Snapshots snapshots() { return {caches_, pages_, group_, pool_}; }
+  [[nodiscard]] const node::Arena& weight_memory() const { return layout_.weight_memory; }
+  [[nodiscard]] const node::Arena& cache_memory() const { return layout_.cache_memory; }
+  [[nodiscard]] Snapshots snapshots() { return {layout_.caches, layout_.pages, group_, pool_}; }
 
   void check(const control::Step& step) const { batch_->check(step); }
   /// Collective. See Transformer::forward.
   Rows run(const control::Step& step);
 
  private:
+  void prepare_streaming();
+
   kernels::KernelSet kernels_;
   node::ThreadPool& pool_;
   comm::Group& group_;
-  Plan plan_;
-  node::Arena weight_memory_;
-  node::Arena cache_memory_;
-  node::Arena scratch_memory_;
-  PageTable pages_;
-  Caches caches_;
-  std::optional<gguf::ModelFile> file_;  ///< Until the weights are read, as is the loader.
-  std::optional<WeightLoader> loader_;
-  std::optional<Transformer> model_;
+  std::unique_ptr<gpu::Device> device_;
+  Layout layout_;
+  std::vector<gpu::Run> gpu_runs_;
   std::optional<Batch> batch_;
   std::optional<Products> products_;
 };

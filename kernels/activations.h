@@ -7,7 +7,7 @@ enum class Activation { kExp, kSigmoid, kTanh, kSilu, kGelu };
 /// Calls `use` with the activation as a function of a float or of a vector of them, so that all instruction
 /// sets round alike. `exp` is the set's own exponential.
 template <typename Exp, typename Use>
-void with_activation(Activation activation, const Exp& exp, const Use& use) {
+constexpr void with_activation(Activation activation, const Exp& exp, const Use& use) {
   // GELU's usual tanh form, written as x · σ(2√(2/π) · (x + 0.044715 x³)).
   constexpr float kGeluLinear = 1.5957691216F;
   constexpr float kGeluCubic = kGeluLinear * 0.044715F;

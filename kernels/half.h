@@ -16,11 +16,11 @@ struct Bf16 {
   uint16_t bits;
 };
 
-inline float to_float(float value) { return value; }
+constexpr float to_float(float value) { return value; }
 
-inline float to_float(Bf16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
+constexpr float to_float(Bf16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
-inline float to_float(F16 value) {
+constexpr float to_float(F16 value) {
   const uint32_t sign = (value.bits & 0x8000U) << 16;
   const uint32_t magnitude = value.bits & 0x7FFFU;
   if (magnitude < 0x0400) {
@@ -32,22 +32,22 @@ inline float to_float(F16 value) {
 
 /// Rounds to the nearest value of the type, ties to even.
 template <typename Element>
-Element from_float(float value);
+constexpr Element from_float(float value);
 
 template <>
-inline float from_float<float>(float value) {
+constexpr float from_float<float>(float value) {
   return value;
 }
 
 template <>
-inline Bf16 from_float<Bf16>(float value) {
+constexpr Bf16 from_float<Bf16>(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   if ((bits & 0x7FFFFFFFU) > 0x7F800000U) return {0x7FC0};
   return {static_cast<uint16_t>((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16)};
 }
 
 template <>
-inline F16 from_float<F16>(float value) {
+constexpr F16 from_float<F16>(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t magnitude = bits & 0x7FFFFFFFU;
   // Adding 0.5 rounds a tiny value to a multiple of 2^-24, and leaves the multiple in the low bits.

@@ -16,7 +16,7 @@ std::span<const InstructionSet> supported_instruction_sets() {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
         if (__builtin_cpu_supports("avx512bf16"))
-          sets.push_back({"avx512-bf16", avx512::kernels_with_bf16()});
+          sets.push_back({"avx512-bf16", avx512::kernels_with_bf16(), false});
         sets.push_back({"avx512", avx512::kernels()});
       }
       sets.push_back({"avx2", avx2::kernels()});

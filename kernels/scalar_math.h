@@ -22,15 +22,16 @@ inline constexpr std::array kTaylor{1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6,
 }  // namespace exp_terms
 
 /// e^x to a relative error of 4e-7. Exactly 1 at 0; NaN stays NaN.
-inline float exponential(float x) {
+constexpr float exponential(float x) {
   using namespace exp_terms;
   if (x < kLowest) return 0;
   x = x > kHighest ? kHighest : x;
   const float shifted = x * kLog2OfE + kRounder;
   const float twos = shifted - kRounder;
   const float rest = x - twos * kLn2High - twos * kLn2Low;
-  float series = kTaylor[0];
-  for (size_t term = 1; term < kTaylor.size(); ++term) series = series * rest + kTaylor[term];
+  constexpr auto kTerms = kTaylor;  // A GPU cannot read the host's array.
+  float series = kTerms[0];
+  for (size_t term = 1; term < kTerms.size(); ++term) series = series * rest + kTerms[term];
   return series * std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127U) << 23);
 }
 
@@ -50,6 +51,12 @@ struct Rotation {
   float cos;
   float sin;
 };
+
+constexpr void rotate(float& a, float& b, Rotation by) {
+  const float new_a = a * by.cos - b * by.sin;
+  b = a * by.sin + b * by.cos;
+  a = new_a;
+}
 
 /// Accurate to float precision for angles up to 1e8.
 Rotation rotation_by(double radians);

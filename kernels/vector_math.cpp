@@ -33,12 +33,6 @@ uint32_t count_above(std::span<const float> ranks, int32_t threshold) {
   return count;
 }
 
-void rotate(float& a, float& b, Rotation by) {
-  const float new_a = a * by.cos - b * by.sin;
-  b = a * by.sin + b * by.cos;
-  a = new_a;
-}
-
 }  // namespace
 
 float dot(std::span<const float> a, const float* b) noexcept {

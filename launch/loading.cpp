@@ -5,10 +5,15 @@
 
 #include "base/units.h"
 #include "engine/load/keys.h"
+#include "launch/gpu_choice.h"
 #include "launch/rope_options.h"
 
 namespace numoe::launch {
 namespace {
+
+constexpr uint32_t kCpuStepTokens = 512;
+/// An expert is streamed once for each step, however many tokens it has.
+constexpr uint32_t kGpuStepTokens = 2048;
 
 /// As the kernel writes it: "0-17,144-161".
 std::string format_cpus(std::span<const uint32_t> cpus) {
@@ -76,14 +81,21 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
   load.set_instruction_set(options.kernels == "auto" ? "" : options.kernels);
   load.set_context(sizes.context);
   load.set_max_sequences(sizes.sequences);
-  load.set_max_step_tokens(std::min(sizes.step_tokens, options.batch_tokens));
   load.set_key_type(options.key_type);
   load.set_value_type(options.value_type);
   add_rope_overrides(file, options.rope, load);
 
   spdlog::info("{}: {}, {:.2f} B parameters, {}", file.name(), engine::Keys(file.metadata()).architecture(),
                static_cast<double>(file.parameter_count()) / 1e9, format_bytes(file.weight_bytes()));
+  const auto set_step_tokens = [&](uint32_t usual) {
+    load.set_max_step_tokens(
+        std::min(sizes.step_tokens != kDefaultStepTokens ? sizes.step_tokens : usual, options.batch_tokens));
+  };
   const Stopwatch clock;
+  ranks.unload();
+  set_step_tokens(static_cast<uint32_t>(std::min<size_t>(kGpuStepTokens, sizes.context)));
+  choose_gpu_load(file, options.gpu, ranks.rank_count(), load);
+  if (!load.has_gpu()) set_step_tokens(kCpuStepTokens);
   model.reports = ranks.load(load);
   log_placement(model, clock.seconds());
   const auto on_this_host =

@@ -19,6 +19,7 @@ struct LoadedModel {
   std::vector<control::RankReport> reports;
 
   [[nodiscard]] const char* attention() const {
+    if (load.has_gpu()) return "gpu";
     return load.attention_on_coordinator() ? "coordinator" : "sharded";
   }
   [[nodiscard]] const char* experts() const { return load.whole_experts() ? "whole" : "sliced"; }

@@ -13,9 +13,11 @@ constexpr double kMostThreads = 4096;
 constexpr double kMostStepTokens = 65536;
 
 /// CLI11 has no long names with one dash, which llama.cpp's users type.
-const std::map<std::string, std::string> kShortForms{{"-hf", "--hf-repo"},       {"-pg", "--prompt-and-gen"},
-                                                     {"-npl", "--n-parallel"},   {"-ub", "--ubatch-size"},
-                                                     {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
+const std::map<std::string, std::string> kShortForms{
+    {"-hf", "--hf-repo"},        {"-pg", "--prompt-and-gen"}, {"-npl", "--n-parallel"},
+    {"-ub", "--ubatch-size"},    {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"},
+    {"-ngl", "--n-gpu-layers"},  {"-cmoe", "--cpu-moe"},      {"-ncmoe", "--n-cpu-moe"},
+    {"-ot", "--override-tensor"}};
 
 /// CLI11's own range check lets NaN through, and reads "010" as eight.
 CLI::Validator between(double least, double most) {
@@ -38,9 +40,9 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, Value& value, d
 }
 
 template <typename Value>
-void add_list(CLI::App& app, const std::string& names, std::vector<Value>& values, double least, double most,
-              const std::string& help) {
-  add_number(app, names, values, least, most, help + "; a list with commas")
+CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<Value>& values, double least,
+                      double most, const std::string& help) {
+  return add_number(app, names, values, least, most, help + "; a list with commas")
       ->delimiter(',')
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
@@ -90,6 +92,25 @@ void add_rope(CLI::App& app, RopeOptions& rope) {
   add_factor("--yarn-attn-factor", rope.attention_factor, 1e-3, 1e3, "Multiplies YaRN's amplitude");
 }
 
+void add_gpu(CLI::App& app, GpuOptions& gpu) {
+  add_number(app, "--n-gpu-layers,--gpu-layers", gpu.layers, -1, INT32_MAX,
+             "(-ngl) Run the last N layers and the output on an NVIDIA GPU; all or -1 is every layer")
+      ->transform([](const std::string& text) { return text == "all" || text == "auto" ? "-1" : text; });
+  app.add_flag("--cpu-moe", gpu.all_experts_on_cpus, "(-cmoe) Keep all routed experts with the CPUs");
+  add_number(app, "--n-cpu-moe", gpu.expert_layers_on_cpus, 0, INT32_MAX,
+             "(-ncmoe) Keep those of the first N layers with the CPUs, and the others on the GPU")
+      ->default_str("");
+  app.add_option("--override-tensor", gpu.overrides,
+                 "(-ot) Place the experts whose tensors match; a list with commas")
+      ->type_name("PATTERN=CPU|CUDA0")
+      ->delimiter(',')
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add_number(app, "--gpu-memory", gpu.most_mebibytes, 0, INT32_MAX,
+             "Use at most this many MiB of it; 0 is all that is free");
+  add_choice(app, "--stream-experts", gpu.streaming, {"auto", "always", "never"},
+             "Send experts from the CPUs to the GPU in large steps; auto is as far as that is faster");
+}
+
 void add_engine(CLI::App& app, EngineOptions& engine) {
   add_choice(app, "--attention", engine.attention, {"auto", "sharded", "coordinator"},
              "Who runs attention and routing");
@@ -103,6 +124,7 @@ void add_engine(CLI::App& app, EngineOptions& engine) {
   add_number(app, "-b,--batch-size", engine.batch_tokens, 1, UINT32_MAX, "A cap on -ub, as in llama.cpp")
       ->default_str("");
   add_rope(app, engine.rope);
+  add_gpu(app, engine.gpu);
 }
 
 void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
@@ -123,7 +145,7 @@ void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
 }
 
 constexpr const char* kThreadsHelp = "Threads on each host, over all its ranks; 0 is one for each core";
-constexpr const char* kStepHelp = "(-ub) The most tokens in one pass";
+constexpr const char* kStepHelp = "(-ub) The most tokens in one pass; by default 512, or 2048 with a GPU";
 
 void describe(CLI::App& app, RunOptions& run) {
   add_model(app, run.model);
@@ -140,7 +162,7 @@ void describe(CLI::App& app, RunOptions& run) {
                  "Write the logits behind each sampled token, as little-endian f32")
       ->type_name("FILE");
   add_number(app, "-t,--threads", run.threads, 0, kMostThreads, kThreadsHelp);
-  add_number(app, "--ubatch-size", run.step_tokens, 1, kMostStepTokens, kStepHelp);
+  add_number(app, "--ubatch-size", run.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
   add_engine(app, run.engine);
 }
 
@@ -151,7 +173,7 @@ void describe(CLI::App& app, PerplexityOptions& perplexity) {
   add_number(app, "--chunks", perplexity.chunks, -1, kMostPositions,
              "The most chunks to score; 0 or -1 is all");
   add_number(app, "-t,--threads", perplexity.threads, 0, kMostThreads, kThreadsHelp);
-  add_number(app, "--ubatch-size", perplexity.step_tokens, 1, kMostStepTokens, kStepHelp);
+  add_number(app, "--ubatch-size", perplexity.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
   add_engine(app, perplexity.engine);
 }
 
@@ -169,7 +191,7 @@ void describe(CLI::App& app, BenchOptions& bench) {
       ->capture_default_str();
   add_choice(app, "-o,--output", bench.output, {"md", "json", "csv"}, "The format of the results");
   add_list(app, "-t,--threads", bench.threads, 0, kMostThreads, kThreadsHelp);
-  add_list(app, "--ubatch-size", bench.step_tokens, 1, kMostStepTokens, kStepHelp);
+  add_list(app, "--ubatch-size", bench.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
   add_engine(app, bench.engine);
 }
 

@@ -39,6 +39,15 @@ struct RopeOptions {
   [[nodiscard]] double factor() const { return frequency_scale != 0 ? 1 / frequency_scale : scale; }
 };
 
+struct GpuOptions {
+  int32_t layers = 0;  ///< -1 is all.
+  bool all_experts_on_cpus = false;
+  int32_t expert_layers_on_cpus = -1;  ///< -1 leaves it open.
+  std::vector<std::string> overrides;
+  uint64_t most_mebibytes = 0;
+  std::string streaming = "auto";
+};
+
 /// How a model is split and run. None of it changes a result, but for the cache types and RoPE.
 struct EngineOptions {
   std::string attention = "auto";
@@ -49,9 +58,11 @@ struct EngineOptions {
   uint32_t ranks_per_host = 0;
   uint32_t batch_tokens = UINT32_MAX;
   RopeOptions rope;
+  GpuOptions gpu;
 };
 
-inline constexpr uint32_t kDefaultStepTokens = 512;
+/// Stands for a number that suits the hardware.
+inline constexpr uint32_t kDefaultStepTokens = 0;
 
 struct RunOptions {
   ModelChoice model;

@@ -39,6 +39,11 @@ void* Arena::allocate_bytes(size_t bytes) {
   return mapping.start.get() + std::exchange(mapping.used, mapping.used + bytes);
 }
 
+void Arena::copy(const RowCopy& rows) const {
+  for (size_t row = 0; row < rows.rows; ++row)
+    std::copy_n(rows.from + row * rows.from_stride, rows.bytes, rows.to + row * rows.to_stride);
+}
+
 void Arena::add_mapping(size_t bytes) {
   void* start =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

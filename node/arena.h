@@ -7,19 +7,19 @@
 #include <string>
 #include <vector>
 
+#include "base/memory.h"
+
 namespace numoe::node {
 
 /// Owns memory on given NUMA nodes, and hands out views of it that last as long as it does.
 /// The memory starts as zeros and costs nothing until it is touched.
-class Arena {
+class Arena final : public Memory {
  public:
   /// Several nodes are interleaved; with none, the kernel chooses.
   explicit Arena(std::vector<unsigned> nodes) : nodes_(std::move(nodes)) {}
 
-  template <typename Element>
-  std::span<Element> allocate(size_t count) {
-    return {static_cast<Element*>(allocate_bytes(count * sizeof(Element))), count};
-  }
+  [[nodiscard]] bool is_addressable() const override { return true; }
+  void copy(const RowCopy& rows) const override;
 
   [[nodiscard]] size_t allocated_bytes() const;
   [[nodiscard]] std::vector<std::span<const std::byte>> used_spans() const;
@@ -40,7 +40,7 @@ class Arena {
     size_t used = 0;
   };
 
-  void* allocate_bytes(size_t bytes);
+  void* allocate_bytes(size_t bytes) override;
   void add_mapping(size_t bytes);
 
   std::vector<unsigned> nodes_;

@@ -4,7 +4,9 @@ set(NUMOE_PYTHON python3 CACHE STRING "A Python that has tests/requirements.txt"
 
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS *_test.cpp)
 set(mpi_sources ${unit_sources})
-list(FILTER unit_sources EXCLUDE REGEX "_mpi_test.cpp$")
+set(gpu_sources ${unit_sources})
+list(FILTER unit_sources EXCLUDE REGEX "_(mpi|gpu)_test.cpp$")
+list(FILTER gpu_sources INCLUDE REGEX "_gpu_test.cpp$")
 list(FILTER mpi_sources INCLUDE REGEX "_mpi_test.cpp$")
 
 add_executable(unit_tests ${unit_sources})
@@ -27,9 +29,32 @@ foreach(ranks 1 2 3 8)
   set_tests_properties(mpi_tests.${ranks}_ranks PROPERTIES TIMEOUT 300)
 endforeach()
 
+# The CUDA back end once more, on an emulated GPU. In a program, these objects take the place of numoe_gpu's.
+find_package(Boost REQUIRED COMPONENTS context)
+file(GLOB emulated_sources CONFIGURE_DEPENDS support/emulated_gpu/*.cpp ${PROJECT_SOURCE_DIR}/gpu/cuda/*.cpp)
+add_library(emulated_gpu OBJECT ${emulated_sources})
+target_include_directories(emulated_gpu SYSTEM PRIVATE support/emulated_gpu)
+target_link_libraries(emulated_gpu PUBLIC numoe_kernels Boost::context)
+target_compile_options(emulated_gpu PRIVATE -O2 -fno-strict-aliasing -Wno-unknown-pragmas)
+
+add_executable(numoe_emulated $<TARGET_OBJECTS:numoe_main>)
+target_link_libraries(numoe_emulated PRIVATE emulated_gpu numoe_launch)
+
+add_library(gpu_test_objects OBJECT ${gpu_sources} support/mpi_main.cpp)
+target_link_libraries(gpu_test_objects PUBLIC numoe_launch GTest::gmock)
+foreach(program gpu_tests emulated_gpu_tests)
+  add_executable(${program})
+  target_link_libraries(${program} PRIVATE gpu_test_objects)
+  add_test(NAME ${program} COMMAND ${program} --gtest_brief=1)
+  set_tests_properties(${program} PROPERTIES TIMEOUT 300)
+endforeach()
+set_tests_properties(gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION ". SKIPPED")
+target_link_libraries(emulated_gpu_tests PRIVATE emulated_gpu)
+
 # Tests compile faster unoptimised, and the code under test is in the libraries.
 target_compile_options(unit_tests PRIVATE -O0)
 target_compile_options(mpi_tests PRIVATE -O0)
+target_compile_options(gpu_test_objects PRIVATE -O0)
 
 add_executable(decode_rows support/decode_rows.cpp)
 target_link_libraries(decode_rows PRIVATE numoe_engine)

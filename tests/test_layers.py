@@ -9,14 +9,15 @@ MAY_INCLUDE = {
     "kernels": {"base"},
     "comm": {"base"},
     "node": {"base"},
-    "engine": {"base", "kernels", "comm", "node"},
-    "coordinator": {"base", "kernels", "comm", "node", "engine"},
+    "gpu": {"base", "kernels"},
+    "engine": {"base", "kernels", "gpu", "comm", "node"},
+    "coordinator": {"base", "kernels", "gpu", "comm", "node", "engine"},
 }
 
 
 @pytest.mark.parametrize("folder", MAY_INCLUDE)
 def test_includes_point_downward(folder):
-    sources = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp")]
+    sources = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp", ".cu")]
     assert sources
     for source in sources:
         included = set(re.findall(r'#include "([^/"]+)/', source.read_text(encoding="utf-8")))

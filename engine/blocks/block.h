@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "engine/compute/rows.h"
+#include "engine/load/weights.h"
 #include "engine/pass.h"
 
 namespace numoe::engine {
@@ -18,9 +19,13 @@ class Block {
   virtual Rows apply(const Pass& pass, Rows input) = 0;
 };
 
+/// A kind of block may name another to stand in for it on the GPU.
 template <typename Kind, typename... Args>
-std::unique_ptr<Block> make_block(const Args&... args) {
-  return std::make_unique<Kind>(args...);
+std::unique_ptr<Block> make_block(const Weights& weights, const Args&... args) {
+  if constexpr (requires { typename Kind::OnGpu; }) {
+    if (weights.is_on_gpu()) return std::make_unique<typename Kind::OnGpu>(weights, args...);
+  }
+  return std::make_unique<Kind>(weights, args...);
 }
 
 }  // namespace numoe::engine

@@ -17,6 +17,7 @@ class GatheredProduct {
         matrix_(weights.matrix({name, depth, rows}, rows_)),
         result_(weights.workspace().rows(name, rows)) {}
 
+  [[nodiscard]] const Matrix& matrix() const { return matrix_; }
   [[nodiscard]] Product product(Rows input) const { return {&matrix_, input, result(input.count)}; }
   [[nodiscard]] comm::Transfer transfer(size_t tokens) const {
     return result(tokens).by_columns(rows_, whole_);

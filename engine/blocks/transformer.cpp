@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
+#include "engine/offload/offload.h"
 
 namespace numoe::engine {
 namespace {
@@ -24,7 +25,8 @@ void require_trunk(const Weights& weights, size_t layers) {
 Rows keep_outputs(const Pass& pass, Rows residual) {
   const std::span<const size_t> outputs = pass.batch.outputs();
   for (size_t row = 0; pass.is_lead && row < outputs.size(); ++row) {
-    if (outputs[row] != row) std::ranges::copy(residual[outputs[row]], residual[row].begin());
+    if (outputs[row] != row)
+      pass.copy(residual.slice({outputs[row], outputs[row] + 1}), residual.slice({row, row + 1}));
   }
   return residual.first(outputs.size());
 }
@@ -46,38 +48,62 @@ Transformer::Transformer(const Weights& weights, const TransformerConfig& config
                          FunctionRef<Layer(const Weights&, size_t)> make_layer)
     : config_(config),
       vocabulary_(weights, config.width, config.logits),
-      output_norm_(config.norm(weights, "output_norm")),
-      residual_(weights.workspace().rows("residual", config.width)),
-      normalized_(weights.workspace().rows("normalized", config.width)) {
+      output_norm_(config.norm(weights.on_gpu(), "output_norm")),
+      on_cpus_(weights, config.width),
+      on_gpu_(weights.on_gpu(), config.width) {
   // A draft block gives itself away even if no key counts it.
   size_t layers = config.layers;
   while (layers > 1 && weights.layer(layers - 1).has("nextn.eh_proj")) --layers;
   require_trunk(weights, layers);
-  for (size_t index = 0; index < layers; ++index) layers_.push_back(make_layer(weights.layer(index), index));
+  size_t cpu_layers = layers;
+  if (Offload* offload = weights.site().offload) {
+    offload->layers = layers;
+    cpu_layers -= std::min<size_t>(layers, offload->load.layers());
+    device_ = offload->device;
+  }
+  for (size_t index = 0; index < cpu_layers; ++index)
+    on_cpus_.layers.push_back(make_layer(weights.layer(index), index));
+  for (size_t index = cpu_layers; index < layers; ++index)
+    on_gpu_.layers.push_back(make_layer(weights.on_gpu().layer(index), index));
   for (size_t draft = layers; draft < config.layers + config.draft_layers; ++draft)
     weights.layer(draft).ignore("");
 }
 
 Rows Transformer::forward(const Pass& pass) {
-  Rows residual = residual_.first(pass.batch.tokens().size());
-  if (residual.count == 0) return {};
-  vocabulary_.embed(pass, config_.embedding_scale, residual);
-  for (Layer& layer : layers_) {
+  const size_t tokens = pass.batch.tokens().size();
+  if (tokens == 0) return {};
+  vocabulary_.embed(pass, config_.embedding_scale, on_cpus_.residual.first(tokens));
+  const Rows result = run_stage(pass, on_cpus_, on_gpu_.layers.empty());
+  if (on_gpu_.layers.empty()) return result;
+  const Pass gpu_pass = pass.led_by_coordinator(device_);
+  if (gpu_pass.is_lead) gpu_pass.copy(result, on_gpu_.residual);
+  return run_stage(gpu_pass, on_gpu_, true);
+}
+
+Rows Transformer::run_stage(const Pass& pass, const Stage& stage, bool is_last) {
+  Rows residual = stage.residual.first(pass.batch.tokens().size());
+  for (const Layer& layer : stage.layers) {
     const Rows attended =
-        layer.attention->apply(pass, layer.attention_norm.apply(pass, residual, normalized_));
+        layer.attention->apply(pass, layer.attention_norm.apply(pass, residual, stage.normalized));
     add_branch(pass, attended, layer.after_attention, 1, residual);
     // Past the last attention, a token without logits affects nothing.
-    if (&layer == &layers_.back()) residual = keep_outputs(pass, residual);
+    if (is_last && &layer == &stage.layers.back()) residual = keep_outputs(pass, residual);
     if (residual.count == 0) return {};
-    const Rows mixed = layer.ffn->apply(pass, layer.ffn_norm.apply(pass, residual, normalized_));
+    const Rows mixed = layer.ffn->apply(pass, layer.ffn_norm.apply(pass, residual, stage.normalized));
     add_branch(pass, mixed, layer.after_ffn, layer.output_scale, residual);
   }
-  return vocabulary_.logits(pass, output_norm_.apply(pass, residual, normalized_));
+  return is_last ? vocabulary_.logits(pass, output_norm_.apply(pass, residual, stage.normalized)) : residual;
 }
 
 void Transformer::add_branch(const Pass& pass, Rows branch, const std::optional<RmsNorm>& norm,
                              float output_scale, Rows residual) const {
   if (!pass.is_lead) return;
+  if (pass.gpu != nullptr) {
+    const Rows addend = norm ? norm->apply(pass, branch, branch) : branch;
+    return pass.gpu->apply(
+        gpu::Addition{residual.table(), addend.table(), residual.width, config_.branch_scale, output_scale},
+        residual.count);
+  }
   pass.pool.for_each(residual.count, residual.width, [&](size_t token) {
     if (norm) norm->apply_in_place(branch[token]);
     kernels::add_scaled(residual[token], branch[token].data(), config_.branch_scale);

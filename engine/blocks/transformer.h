@@ -57,15 +57,28 @@ class Transformer {
   Rows forward(const Pass& pass);
 
  private:
+  /// Neighbouring layers that are all on the CPUs or all on the GPU.
+  struct Stage {
+    Stage(const Weights& weights, size_t width)
+        : residual(weights.workspace().rows("residual", width)),
+          normalized(weights.workspace().rows("normalized", width)) {}
+
+    std::vector<Layer> layers;
+    Rows residual;
+    Rows normalized;
+  };
+
+  /// The last stage goes on to the logits; another returns the residual.
+  Rows run_stage(const Pass& pass, const Stage& stage, bool is_last);
   void add_branch(const Pass& pass, Rows branch, const std::optional<RmsNorm>& norm, float output_scale,
                   Rows residual) const;
 
   TransformerConfig config_;
   Vocabulary vocabulary_;
-  std::vector<Layer> layers_;
   RmsNorm output_norm_;
-  Rows residual_;
-  Rows normalized_;
+  Stage on_cpus_;
+  Stage on_gpu_;  ///< Has no layers if there is none.
+  gpu::Device* device_ = nullptr;
 };
 
 }  // namespace numoe::engine

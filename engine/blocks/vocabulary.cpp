@@ -11,11 +11,17 @@ Vocabulary::Vocabulary(const Weights& weights, size_t width, LogitShaping shapin
   token_rows_ = plan.rows_over_all(tokens);
   all_looked_up_ = plan.whole_on_leads(weights.workspace().step_tokens());
   looked_up_by_rank_.resize(plan.ranks);
-  input_has_ = plan.whole_on_coordinator(width);
-  input_needs_ = plan.whole_on_followers(width);
-  all_logits_ = plan.whole_on_coordinator(tokens);
   embedding_ = weights.matrix({"token_embd", width, tokens}, token_rows_);
-  output_ = weights.has("output") ? weights.matrix({"output", width, tokens}, token_rows_) : embedding_;
+
+  const Weights end = weights.on_gpu();
+  output_rows_ = end.plan().rows_over_all(tokens);
+  input_has_ = end.plan().whole_on_coordinator(width);
+  input_needs_ = end.plan().whole_on_followers(width);
+  all_logits_ = end.plan().whole_on_coordinator(tokens);
+  const bool is_tied = !weights.has("output");
+  output_ = is_tied && !end.is_on_gpu()
+                ? embedding_
+                : end.matrix({is_tied ? "token_embd" : "output", width, tokens}, output_rows_);
   looked_up_ = weights.workspace().rows("vocabulary.looked_up", width);
   logits_ = weights.workspace().rows("vocabulary.logits", tokens);
 }
@@ -46,8 +52,9 @@ Rows Vocabulary::logits(const Pass& pass, Rows input) const {
   const Rows logits = logits_.first(input.count);
   pass.exchange({input.by_columns(input_has_, input_needs_)});
   pass.multiply({{&output_, input, logits}});
+  if (pass.gpu != nullptr) pass.gpu->wait();
   if (shaping_.scale != 1 || shaping_.cap != 0) shape(pass, logits.columns(output_.rows));
-  pass.exchange({logits.by_columns(token_rows_, all_logits_)});
+  pass.exchange({logits.by_columns(output_rows_, all_logits_)});
   return logits;
 }
 

@@ -13,7 +13,8 @@ struct LogitShaping {
 };
 
 /// The two ends of a model: the token embedding and the output matrix. Both are sliced by token over all
-/// ranks, and a model that ties them stores the matrix once.
+/// ranks, and a model that ties them stores the matrix once. A GPU takes the output matrix, and writes the
+/// logits to the host.
 class Vocabulary {
  public:
   Vocabulary(const Weights& weights, size_t width, LogitShaping shaping);
@@ -31,6 +32,7 @@ class Vocabulary {
 
   LogitShaping shaping_;
   Shares token_rows_;
+  Shares output_rows_;
   Shares all_looked_up_;
   Shares looked_up_by_rank_;
   Shares input_has_;

@@ -25,19 +25,20 @@ const CacheType& cache_type(std::string_view name) {
   return *found;
 }
 
-Cache::Cache(CacheShape shape, size_t rank, const PageTable& pages, node::Arena& memory)
+Cache::Cache(CacheShape shape, size_t rank, const PageTable& pages, Memory& memory)
     : shape_(std::move(shape)),
+      memory_(memory),
       heads_(shape_.heads[rank]),
       row_bytes_(ceil_div(shape_.width, kCachedBlockValues) * shape_.type.block_bytes),
       segment_rows_(is_ring() ? std::min(shape_.retention.ring_rows, pages.context())
                               : kernels::kBlockPositions) {
   const size_t segments = is_ring() ? pages.sequence_count() : pages.page_count();
-  data_ = memory.allocate<std::byte>(segments * heads_.size() * segment_rows_ * row_bytes_).data();
+  data_ = memory.allocate<std::byte>(segments * heads_.size() * segment_rows_ * row_bytes_);
 }
 
 void Cache::find_rows(const Placement& sequence, size_t head, Range positions, const std::byte** rows) const {
   const std::byte* first = row(sequence, head, positions.begin);
-  const size_t before_wrap = is_ring() ? segment_rows_ - positions.begin % segment_rows_ : positions.size();
+  const size_t before_wrap = is_ring() ? rows_in_line(positions.begin) : positions.size();
   for (size_t i = 0; i < positions.size(); ++i)
     rows[i] =
         i < before_wrap ? first + i * row_bytes_ : row(sequence, head, 0) + (i - before_wrap) * row_bytes_;

@@ -4,10 +4,11 @@
 #include <span>
 #include <string_view>
 
+#include "base/memory.h"
 #include "engine/cache/page_table.h"
 #include "engine/plan.h"
+#include "gpu/operations.h"
 #include "kernels/formats/weight_format.h"
-#include "node/arena.h"
 
 namespace numoe::engine {
 
@@ -42,16 +43,27 @@ struct CacheShape {
 /// values, latents and recurrent states are all caches, so one routine saves them all.
 class Cache {
  public:
-  Cache(CacheShape shape, size_t rank, const PageTable& pages, node::Arena& memory);
+  Cache(CacheShape shape, size_t rank, const PageTable& pages, Memory& memory);
 
   [[nodiscard]] const CacheShape& shape() const { return shape_; }
+  [[nodiscard]] size_t bytes() const { return data_.size(); }
   [[nodiscard]] size_t row_bytes() const { return row_bytes_; }
   [[nodiscard]] bool is_ring() const { return shape_.retention.ring_rows != 0; }
+  [[nodiscard]] const Memory& memory() const { return memory_; }
+  /// Requires that it is on the GPU.
+  [[nodiscard]] gpu::CacheView view() const {
+    return {data_.data(), shape_.type.format, heads_.size(), row_bytes_, is_ring() ? segment_rows_ : 0};
+  }
 
   [[nodiscard]] std::byte* row(const Placement& sequence, size_t head, size_t position) const {
     const size_t segment = is_ring() ? sequence.index : sequence.pages[position / kernels::kBlockPositions];
     const size_t offset = is_ring() ? position % segment_rows_ : position % kernels::kBlockPositions;
-    return data_ + ((segment * heads_.size() + head - heads_.begin) * segment_rows_ + offset) * row_bytes_;
+    return data_.data() +
+           ((segment * heads_.size() + head - heads_.begin) * segment_rows_ + offset) * row_bytes_;
+  }
+  /// How many rows from this position's on lie end to end.
+  [[nodiscard]] size_t rows_in_line(size_t position) const {
+    return segment_rows_ - position % segment_rows_;
   }
   /// Requires the type f32.
   [[nodiscard]] float* floats(const Placement& sequence, size_t head, size_t position) const {
@@ -64,20 +76,21 @@ class Cache {
 
  private:
   CacheShape shape_;
+  const Memory& memory_;
   Range heads_;
   size_t row_bytes_;
   size_t segment_rows_;  ///< Of a page or a ring.
-  std::byte* data_;
+  std::span<std::byte> data_;
 };
 
 /// This rank's share of all of a model's caches, in the order in which the layers asked for them.
 class Caches {
  public:
-  Caches(size_t rank, const PageTable& pages, node::Arena& memory)
-      : rank_(rank), pages_(pages), memory_(memory) {}
+  Caches(size_t rank, const PageTable& pages) : rank_(rank), pages_(pages) {}
 
-  /// It takes memory only as it fills.
-  const Cache& add(CacheShape shape) { return all_.emplace_back(std::move(shape), rank_, pages_, memory_); }
+  const Cache& add(CacheShape shape, Memory& memory) {
+    return all_.emplace_back(std::move(shape), rank_, pages_, memory);
+  }
 
   [[nodiscard]] const std::deque<Cache>& all() const { return all_; }
   [[nodiscard]] const PageTable& pages() const { return pages_; }
@@ -85,7 +98,6 @@ class Caches {
  private:
   size_t rank_;
   const PageTable& pages_;
-  node::Arena& memory_;
   std::deque<Cache> all_;
 };
 

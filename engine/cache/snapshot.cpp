@@ -1,7 +1,5 @@
 #include "engine/cache/snapshot.h"
 
-#include <cstring>
-
 #include "base/error.h"
 
 namespace numoe::engine {
@@ -94,9 +92,7 @@ Shares Snapshots::whole_on_coordinator(const Cache& cache) const {
 void Snapshots::save(const control::Move& move, std::span<std::byte> rows) const {
   for_each_piece(move.extent(), rows.data(), [&](const Piece& piece) {
     const Shares senders = without_repeats(piece.cache.shape().heads);
-    for_each_row(piece, move.sequence(), senders[group_.rank()], [&](std::byte* cached, std::byte* in_table) {
-      std::memcpy(in_table, cached, piece.cache.row_bytes());
-    });
+    copy_rows(piece, move.sequence(), senders[group_.rank()], Direction::kOutOfCache);
     group_.exchange({piece.transfer(senders, whole_on_coordinator(piece.cache))}, threads_);
   });
 }
@@ -108,9 +104,7 @@ void Snapshots::restore(const control::Move& move, std::span<const std::byte> ro
   for_each_piece(move.extent(), const_cast<std::byte*>(rows.data()), [&](const Piece& piece) {
     const Shares& holders = piece.cache.shape().heads;
     group_.exchange({piece.transfer(whole_on_coordinator(piece.cache), holders)}, threads_);
-    for_each_row(piece, move.sequence(), holders[group_.rank()], [&](std::byte* cached, std::byte* in_table) {
-      std::memcpy(cached, in_table, piece.cache.row_bytes());
-    });
+    copy_rows(piece, move.sequence(), holders[group_.rank()], Direction::kIntoCache);
   });
 }
 
@@ -129,20 +123,23 @@ void Snapshots::for_each_piece(const control::Extent& extent, std::byte* rows,
   }
 }
 
-void Snapshots::for_each_row(const Piece& piece, size_t sequence, Range heads,
-                             FunctionRef<void(std::byte*, std::byte*)> visit) const {
-  const size_t stride = position_bytes(piece.cache);
-  threads_.run(
-      ceil_div(piece.positions.size(), kernels::kBlockPositions), [&](size_t task, size_t /*thread*/) {
-        const Range part =
-            Range{task, task + 1}.scaled(kernels::kBlockPositions).overlap({0, piece.positions.size()});
-        for (size_t head = heads.begin; head < heads.end; ++head) {
-          for (size_t i = part.begin; i < part.end; ++i) {
-            visit(piece.cache.row(pages_.placement(sequence), head, piece.positions.begin + i),
-                  piece.table + i * stride + head * piece.cache.row_bytes());
-          }
-        }
-      });
+void Snapshots::copy_rows(const Piece& piece, size_t sequence, Range heads, Direction direction) const {
+  const Cache& cache = piece.cache;
+  const size_t stride = position_bytes(cache);
+  const size_t row_bytes = cache.row_bytes();
+  const size_t blocks = ceil_div(piece.positions.size(), kernels::kBlockPositions);
+  threads_.run(blocks * heads.size(), [&](size_t task, size_t /*thread*/) {
+    const size_t head = heads.begin + task / blocks;
+    const Range part = even_share(piece.positions.size(), blocks, task % blocks, kernels::kBlockPositions);
+    for (size_t i = part.begin, rows = 0; i < part.end; i += rows) {
+      rows = std::min(part.end - i, cache.rows_in_line(piece.positions.begin + i));
+      std::byte* cached = cache.row(pages_.placement(sequence), head, piece.positions.begin + i);
+      std::byte* in_table = piece.table + i * stride + head * row_bytes;
+      cache.memory().copy(direction == Direction::kIntoCache
+                              ? RowCopy{cached, in_table, row_bytes, rows, row_bytes, stride}
+                              : RowCopy{in_table, cached, row_bytes, rows, stride, row_bytes});
+    }
+  });
 }
 
 }  // namespace numoe::engine

@@ -34,6 +34,8 @@ class Snapshots {
   void restore(const control::Move& move, std::span<const std::byte> rows) const;
 
  private:
+  enum class Direction { kIntoCache, kOutOfCache };
+
   /// Some positions of one cache, as a table of all its heads.
   struct Piece {
     const Cache& cache;
@@ -49,8 +51,7 @@ class Snapshots {
   [[nodiscard]] Shares whole_on_coordinator(const Cache& cache) const;
   void for_each_piece(const control::Extent& extent, std::byte* rows,
                       FunctionRef<void(const Piece&)> visit) const;
-  void for_each_row(const Piece& piece, size_t sequence, Range heads,
-                    FunctionRef<void(std::byte* cached, std::byte* in_table)> visit) const;
+  void copy_rows(const Piece& piece, size_t sequence, Range heads, Direction direction) const;
 
   const Caches& caches_;
   PageTable& pages_;

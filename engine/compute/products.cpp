@@ -15,8 +15,6 @@ constexpr size_t kTaskTokens = 128;
 constexpr size_t kTaskOutputs = 16384;
 /// Threads idle for half a task at the end of a job, so each should get many.
 constexpr size_t kTasksPerThread = 16;
-/// Fetching a weight from memory takes about as long as multiplying it with this many tokens.
-constexpr size_t kFetchCost = 4;
 /// A few microseconds, below which handing a task out costs more than it saves.
 constexpr size_t kLeastTaskCost = size_t{1} << 18;
 
@@ -37,7 +35,6 @@ Products::Products(const kernels::KernelSet& kernels, node::ThreadPool& pool, no
 }
 
 void Products::add(const Product& product) {
-  if (product.weights->rows.empty() || product.output.count == 0) return;
   weight_bytes_ += product.weights->bytes() + (product.up != nullptr ? product.up->bytes() : 0);
   const Operand input = operand_for(*product.weights, product.input);
   entries_.push_back(

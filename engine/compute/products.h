@@ -10,6 +10,9 @@
 
 namespace numoe::engine {
 
+/// Fetching a weight from memory takes about as long as multiplying it with this many tokens.
+inline constexpr size_t kFetchCost = 4;
+
 /// Row i of `output` gets weights · (row i of `input`), in the columns of the weights' owned rows.
 struct Product {
   const Matrix* weights;
@@ -27,6 +30,7 @@ class Products {
   Products(const kernels::KernelSet& kernels, node::ThreadPool& pool, node::Arena& scratch,
            size_t most_products, size_t most_input_bytes);
 
+  /// Requires some rows and some tokens.
   void add(const Product& product);
   /// Computes what was added, and forgets it.
   void run();

@@ -4,6 +4,7 @@
 
 #include "base/range.h"
 #include "comm/transfer.h"
+#include "gpu/operations.h"
 
 namespace numoe::engine {
 
@@ -20,6 +21,8 @@ struct Rows {
   }
   [[nodiscard]] Rows first(size_t rows) const { return slice({0, rows}); }
   [[nodiscard]] Rows columns(Range part) const { return {data + part.begin, count, part.size(), stride}; }
+
+  [[nodiscard]] gpu::Table table() const { return {data, stride}; }
 
   /// For when ranks have and need some columns of every row.
   [[nodiscard]] comm::Transfer by_columns(std::span<const Range> has, std::span<const Range> needs) const {

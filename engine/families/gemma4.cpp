@@ -53,7 +53,7 @@ Transformer gemma4(const Keys& keys, const Weights& weights) {
   return {weights, model, [&](const Weights& layer, size_t index) {
             layer.require({"attn_q_norm", "attn_k_norm"});
             const bool has_experts = layer.has("ffn_gate_inp");
-            const std::span<const float> scale = layer.optional_vector("layer_output_scale", 1);
+            const std::span<const float> scale = layer.on_cpus().optional_vector("layer_output_scale", 1);
             return Layer{
                 .attention_norm = model.norm(layer, "attn_norm"),
                 .attention = make_block<GroupedAttention>(layer, read_attention(keys.layer(index), ropes)),

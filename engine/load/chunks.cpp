@@ -45,20 +45,38 @@ void pack_transpose(std::span<const float> values, size_t rows, std::byte* panel
   }
 }
 
-void read_chunk(const Chunk& chunk, const File& file, std::vector<std::byte>& buffer) {
+void pack_chunk(const Chunk& chunk, const File& file, std::vector<std::byte>& buffer, std::byte* panel) {
   const gguf::TensorInfo& tensor = *chunk.tensor;
   const kernels::WeightFormat& format = format_of(tensor);
   const size_t depth = tensor.shape.depth();
   if (chunk.is_transposed)
-    return pack_transpose(read_as_floats(file, tensor, chunk.source_rows, chunk.rows), depth, chunk.panels);
+    return pack_transpose(read_as_floats(file, tensor, chunk.source_rows, chunk.rows), depth, panel);
   // A panel at a time, so that the rows are still in cache when they are packed.
-  std::byte* panel = chunk.panels;
   for (size_t first = chunk.rows.begin; first < chunk.rows.end;
        first += kPanelRows, panel += format.panel_bytes(depth)) {
     const Range rows = chunk.rows.overlap({first, first + kPanelRows});
     read_rows(file, tensor, chunk.source_rows, rows, buffer);
     format.pack_panel({buffer.data(), rows.size(), depth}, panel);
   }
+}
+
+size_t packed_bytes_of(const Chunk& chunk) {
+  const size_t depth = chunk.tensor->shape.depth();
+  return chunk.is_transposed
+             ? ceil_div(depth, kPanelRows) * kernels::kF32Format.panel_bytes(chunk.rows.size())
+             : ceil_div(chunk.rows.size(), kPanelRows) * format_of(*chunk.tensor).panel_bytes(depth);
+}
+
+struct Buffers {
+  std::vector<std::byte> stored;
+  std::vector<std::byte> packed;
+};
+
+void read_chunk(const Chunk& chunk, const File& file, Buffers& buffers) {
+  if (chunk.memory->is_addressable()) return pack_chunk(chunk, file, buffers.stored, chunk.panels);
+  buffers.packed.resize(packed_bytes_of(chunk));
+  pack_chunk(chunk, file, buffers.stored, buffers.packed.data());
+  chunk.memory->copy({chunk.panels, buffers.packed.data(), buffers.packed.size()});
 }
 
 /// For each chunk, the later ones to ask the disk for when its turn comes.
@@ -105,7 +123,7 @@ void read_chunks(const gguf::ModelFile& file, std::vector<Chunk> chunks, node::T
   Progress progress("loading the coordinator's weights", total_bytes);
   std::mutex mutex;
   std::exception_ptr failure;
-  std::vector<std::vector<std::byte>> buffers(pool.size());
+  std::vector<Buffers> buffers(pool.size());
   pool.run(chunks.size(), [&](size_t index, size_t thread) {
     try {
       if (const std::scoped_lock lock(mutex); failure) return;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/memory.h"
 #include "engine/gguf/model_file.h"
 #include "engine/load/row_map.h"
 #include "kernels/formats/weight_format.h"
@@ -14,6 +15,7 @@ struct Chunk {
   const gguf::TensorInfo* tensor;
   RowMap source_rows;
   Range rows;
+  const Memory* memory;
   std::byte* panels;
   bool is_transposed = false;  ///< The rows become columns of an F32 matrix.
 };

@@ -36,9 +36,7 @@ void refuse_types_without_kernels(const gguf::ModelFile& file) {
 
 }  // namespace
 
-WeightLoader::WeightLoader(const gguf::ModelFile& file, node::Arena& memory) : file_(file), memory_(memory) {
-  refuse_types_without_kernels(file);
-}
+WeightLoader::WeightLoader(const gguf::ModelFile& file) : file_(file) { refuse_types_without_kernels(file); }
 
 const gguf::TensorInfo& WeightLoader::find(const std::string& name) const {
   if (!has(name))
@@ -62,35 +60,29 @@ std::vector<float> WeightLoader::read_values(const gguf::TensorInfo& tensor) con
   return read_as_floats(file_.open_shard(tensor), tensor, rows_from(0), {0, tensor.shape.all_rows()});
 }
 
-std::span<const float> WeightLoader::keep(std::span<const float> values) {
-  const std::span<float> kept = memory_.allocate<float>(values.size());
-  std::ranges::copy(values, kept.begin());
-  return kept;
-}
-
-Matrix WeightLoader::reserve_matrix(const gguf::TensorInfo& tensor, const RowMap& source_rows,
+Matrix WeightLoader::reserve_matrix(Memory& memory, const gguf::TensorInfo& tensor, const RowMap& source_rows,
                                     Range own_rows) {
   const kernels::WeightFormat& format = format_of(tensor);
   const size_t panel_bytes = format.panel_bytes(tensor.shape.depth());
   const size_t panel_count = ceil_div(own_rows.size(), kPanelRows);
-  std::byte* panels = memory_.allocate<std::byte>(panel_count * panel_bytes).data();
+  std::byte* panels = memory.allocate<std::byte>(panel_count * panel_bytes).data();
 
   const size_t chunk_panels = ceil_div(kChunkBytes, panel_bytes);
   for (size_t panel = 0; panel < panel_count; panel += chunk_panels) {
     const Range rows =
         Range{panel, panel + chunk_panels}.scaled(kPanelRows).shifted(own_rows.begin).overlap(own_rows);
-    chunks_.push_back({&tensor, source_rows, rows, panels + panel * panel_bytes});
+    chunks_.push_back({&tensor, source_rows, rows, &memory, panels + panel * panel_bytes});
   }
   return {&format, panels, tensor.shape.depth(), own_rows, {}};
 }
 
-Matrix WeightLoader::reserve_transpose(const gguf::TensorInfo& tensor, const RowMap& source_rows,
-                                       size_t columns) {
+Matrix WeightLoader::reserve_transpose(Memory& memory, const gguf::TensorInfo& tensor,
+                                       const RowMap& source_rows, size_t columns) {
   const size_t rows = tensor.shape.depth();
   std::byte* panels =
-      memory_.allocate<std::byte>(ceil_div(rows, kPanelRows) * kernels::kF32Format.panel_bytes(columns))
+      memory.allocate<std::byte>(ceil_div(rows, kPanelRows) * kernels::kF32Format.panel_bytes(columns))
           .data();
-  chunks_.push_back({&tensor, source_rows, {0, columns}, panels, true});
+  chunks_.push_back({&tensor, source_rows, {0, columns}, &memory, panels, true});
   return {&kernels::kF32Format, panels, columns, {0, rows}, {}};
 }
 

@@ -7,17 +7,16 @@
 #include "engine/compute/matrix.h"
 #include "engine/gguf/model_file.h"
 #include "engine/load/chunks.h"
-#include "node/arena.h"
 #include "node/thread_pool.h"
 
 namespace numoe::engine {
 
-/// Reads this rank's rows of a model into its own memory. Matrices are only checked and reserved when they
+/// Reads this rank's rows of a model. Matrices are only checked and reserved when they
 /// are asked for, so that a faulty file is refused before the long read.
 class WeightLoader {
  public:
   /// Refuses a file with a weight type that has no kernels.
-  WeightLoader(const gguf::ModelFile& file, node::Arena& memory);
+  explicit WeightLoader(const gguf::ModelFile& file);
 
   [[nodiscard]] bool has(const std::string& name) const { return file_.tensors().contains(name); }
 
@@ -28,13 +27,14 @@ class WeightLoader {
 
   /// Reads a whole small tensor at once.
   [[nodiscard]] std::vector<float> read_values(const gguf::TensorInfo& tensor) const;
-  std::span<const float> keep(std::span<const float> values);
 
   /// The matrix's panels are filled by `read_matrices`.
-  Matrix reserve_matrix(const gguf::TensorInfo& tensor, const RowMap& source_rows, Range own_rows);
+  Matrix reserve_matrix(Memory& memory, const gguf::TensorInfo& tensor, const RowMap& source_rows,
+                        Range own_rows);
   /// The same for a matrix whose columns are rows of the tensor. It is F32, since blocks of quantised weights
   /// run along rows, and rounding again would change the model.
-  Matrix reserve_transpose(const gguf::TensorInfo& tensor, const RowMap& source_rows, size_t columns);
+  Matrix reserve_transpose(Memory& memory, const gguf::TensorInfo& tensor, const RowMap& source_rows,
+                           size_t columns);
 
   /// Says that the tensors whose names start so play no part in the forward pass.
   void ignore(const std::string& prefix);
@@ -48,7 +48,6 @@ class WeightLoader {
 
  private:
   const gguf::ModelFile& file_;
-  node::Arena& memory_;
   std::set<std::string> claimed_;
   std::vector<Chunk> chunks_;
 };

@@ -1,11 +1,29 @@
 #include "engine/load/weights.h"
 
+#include "engine/offload/offload.h"
+
 namespace numoe::engine {
 
-Weights Weights::layer(size_t index) const {
-  Weights weights(site_);
-  weights.prefix_ = "blk." + std::to_string(index) + ".";
-  return weights;
+Weights Weights::layer(size_t index) const { return {site_, "blk." + std::to_string(index) + ".", index}; }
+
+Weights Weights::on_gpu() const {
+  return {site_.offload != nullptr ? *site_.offload->on_gpu : site_, prefix_, layer_};
+}
+
+Weights Weights::on_cpus() const {
+  return {is_on_gpu() ? *site_.offload->behind_gpu : site_, prefix_, layer_};
+}
+
+void Weights::require_cpus(std::string_view feature) const {
+  if (is_on_gpu())
+    throw gpu::Unusable("this model has {}, which the GPU does not run yet; leave -ngl out", feature);
+}
+
+std::span<const float> Weights::keep(std::span<const float> values) const {
+  const std::span<float> kept = site_.weight_memory.allocate<float>(values.size());
+  site_.weight_memory.copy(
+      {std::as_writable_bytes(kept).data(), std::as_bytes(values).data(), values.size_bytes()});
+  return kept;
 }
 
 std::vector<float> Weights::values(const std::string& name, const gguf::Shape& shape,
@@ -32,7 +50,7 @@ std::vector<float> Weights::scales(const std::string& name, size_t count) const 
 Matrix Weights::matrix(const MatrixSource& source, const Shares& rows) const {
   const gguf::TensorInfo& tensor =
       site_.loader.claim(prefix_ + source.name + kUsualEnding, {source.depth, source.tensor_rows});
-  Matrix result = site_.loader.reserve_matrix(tensor, source.rows, own(rows));
+  Matrix result = site_.loader.reserve_matrix(site_.weight_memory, tensor, source.rows, own(rows));
   result.scale = scales(source.name, 1)[0];
   if (site_.loader.has(prefix_ + source.name + ".bias")) {
     const std::vector<float> stored = values(source.name, source.tensor_rows, ".bias");
@@ -47,14 +65,14 @@ Matrix Weights::matrix(const MatrixSource& source, const Shares& rows) const {
 std::vector<Matrix> Weights::stack(const MatrixSource& source, size_t count, const Shares& matrices,
                                    const Shares& rows) const {
   return reserve_stack(source, count, own(matrices), [&](const gguf::TensorInfo& tensor, const RowMap& map) {
-    return site_.loader.reserve_matrix(tensor, map, own(rows));
+    return site_.loader.reserve_matrix(site_.weight_memory, tensor, map, own(rows));
   });
 }
 
 std::vector<Matrix> Weights::transposed_stack(const MatrixSource& source, size_t count,
                                               const Shares& matrices, size_t columns) const {
   return reserve_stack(source, count, own(matrices), [&](const gguf::TensorInfo& tensor, const RowMap& map) {
-    return site_.loader.reserve_transpose(tensor, map, columns);
+    return site_.loader.reserve_transpose(site_.weight_memory, tensor, map, columns);
   });
 }
 

@@ -3,24 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/cache/cache.h"
-#include "engine/load/weight_loader.h"
-#include "engine/load/workspace.h"
-#include "engine/plan.h"
+#include "engine/load/site.h"
 
 namespace numoe::engine {
-
-/// What this rank offers the blocks of a model while they are built.
-struct Site {
-  const Plan& plan;
-  size_t rank;
-  size_t threads;
-  WeightLoader& loader;
-  Workspace& workspace;
-  Caches& caches;
-  const CacheType& key_type;
-  const CacheType& value_type;
-};
 
 /// Where a matrix is in a file: a whole tensor, or some rows of one that fuses several matrices.
 struct MatrixSource {
@@ -38,12 +23,25 @@ class Weights {
   explicit Weights(const Site& site) : site_(site) {}
 
   [[nodiscard]] Weights layer(size_t index) const;
+  [[nodiscard]] size_t layer_index() const { return layer_; }
   /// Says that the tensors whose names start so play no part in the forward pass.
   void ignore(const std::string& start) const { site_.loader.ignore(prefix_ + start); }
+
+  /// The same tensors, placed on the GPU if there is one.
+  [[nodiscard]] Weights on_gpu() const;
+  /// The same tensors, placed where the CPUs can read them.
+  [[nodiscard]] Weights on_cpus() const;
+  [[nodiscard]] bool is_on_gpu() const { return site_.plan.coordinator_alone; }
+  /// Throws gpu::Unusable about a `feature` that the GPU lacks, if these are placed there.
+  void require_cpus(std::string_view feature) const;
 
   [[nodiscard]] const Site& site() const { return site_; }
   [[nodiscard]] const Plan& plan() const { return site_.plan; }
   [[nodiscard]] Workspace& workspace() const { return site_.workspace; }
+  /// It takes the host's memory only as it fills.
+  [[nodiscard]] const Cache& add_cache(CacheShape shape) const {
+    return site_.caches.add(std::move(shape), site_.cache_memory);
+  }
   [[nodiscard]] Range own(const Shares& shares) const { return shares[site_.rank]; }
 
   [[nodiscard]] bool has(const std::string& name) const {
@@ -61,9 +59,7 @@ class Weights {
   [[nodiscard]] std::vector<float> values(const std::string& name, const gguf::Shape& shape,
                                           const char* ending = kUsualEnding) const;
   /// Copies values into the memory of the weights.
-  [[nodiscard]] std::span<const float> keep(std::span<const float> values) const {
-    return site_.loader.keep(values);
-  }
+  [[nodiscard]] std::span<const float> keep(std::span<const float> values) const;
 
   [[nodiscard]] std::span<const float> vector(const std::string& name, size_t size,
                                               const char* ending = kUsualEnding) const {
@@ -85,6 +81,9 @@ class Weights {
  private:
   using Reserve = FunctionRef<Matrix(const gguf::TensorInfo&, const RowMap&)>;
 
+  Weights(const Site& site, std::string prefix, size_t layer)
+      : site_(site), prefix_(std::move(prefix)), layer_(layer) {}
+
   /// The factor of each matrix in a stack, which NVFP4 tensors and Gemma's experts have beside them.
   [[nodiscard]] std::vector<float> scales(const std::string& name, size_t count) const;
   [[nodiscard]] std::vector<Matrix> reserve_stack(const MatrixSource& source, size_t count, Range matrices,
@@ -92,6 +91,7 @@ class Weights {
 
   const Site& site_;
   std::string prefix_;
+  size_t layer_ = 0;
 };
 
 }  // namespace numoe::engine

@@ -4,8 +4,8 @@
 #include <string>
 #include <tuple>
 
+#include "base/memory.h"
 #include "engine/compute/rows.h"
-#include "node/arena.h"
 
 namespace numoe::engine {
 
@@ -13,7 +13,7 @@ namespace numoe::engine {
 /// name and size get the same buffer.
 class Workspace {
  public:
-  Workspace(node::Arena& memory, size_t step_tokens) : memory_(memory), step_tokens_(step_tokens) {}
+  Workspace(Memory& memory, size_t step_tokens) : memory_(memory), step_tokens_(step_tokens) {}
 
   /// The most tokens in a step.
   [[nodiscard]] size_t step_tokens() const { return step_tokens_; }
@@ -36,17 +36,21 @@ class Workspace {
     constexpr size_t kLineFloats = 16;
     const size_t stride = (ceil_div(width, kLineFloats) | 1U) * kLineFloats;
     const size_t count = step_tokens_ * rows_per_token;
+    largest_rows_bytes_ = std::max(largest_rows_bytes_, count * stride * sizeof(float));
     return {array<float>(name, count * stride).data(), count, width, stride};
   }
+
+  [[nodiscard]] size_t largest_rows_bytes() const { return largest_rows_bytes_; }
 
   /// Blocks that put many products into one job say so here.
   void expect_products(size_t count) { most_products_ = std::max(most_products_, count); }
   [[nodiscard]] size_t most_products() const { return most_products_; }
 
  private:
-  node::Arena& memory_;
+  Memory& memory_;
   size_t step_tokens_;
   size_t most_products_ = 8;
+  size_t largest_rows_bytes_ = 0;
   std::map<std::tuple<std::string, size_t>, std::byte*> buffers_;
 };
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "kernels/half.h"
 
@@ -26,6 +27,14 @@ struct Q8Block {
   std::array<int8_t, kCachedBlockValues> codes;
 
   [[nodiscard]] float value(size_t index) const { return to_float(scale) * static_cast<float>(codes[index]); }
+
+  /// `exact_scale` is the block's largest magnitude / 127. If it is not finite, it alone makes the values so.
+  static constexpr int8_t code_of(float value, float exact_scale) {
+    if (!(exact_scale > 1e-30F && exact_scale <= std::numeric_limits<float>::max())) return 0;
+    // Halves round away from zero, as in other GGUF writers. The double makes the addition exact.
+    const double scaled = value * (1 / exact_scale);
+    return static_cast<int8_t>(scaled + (scaled < 0 ? -0.5 : 0.5));
+  }
 };
 
 template <typename Block>

@@ -116,7 +116,7 @@ constexpr std::array<CodePiece, 3> pieces_of_quad(size_t bits, size_t quad) {
 }
 
 template <size_t From, size_t To, typename Word>
-Word move_bits(Word word) {
+constexpr Word move_bits(Word word) {
   if constexpr (From >= To)
     return word >> (From - To);
   else
@@ -125,7 +125,7 @@ Word move_bits(Word word) {
 
 /// `word(i)` gives word i of a group: that of one row, or a vector of them.
 template <size_t Bits, size_t Quad, typename Load>
-auto unpack_quad(const Load& word) {
+constexpr auto unpack_quad(const Load& word) {
   decltype(word(0)) codes{};
   with_each_index<3>([&](auto index) {
     constexpr CodePiece kPiece = pieces_of_quad(Bits, Quad)[index];
@@ -134,6 +134,15 @@ auto unpack_quad(const Load& word) {
           move_bits<kPiece.first_in_word, kPiece.first_in_code>(word(kPiece.word)) & kPiece.mask_in_code();
   });
   return codes;
+}
+
+/// All quads of one row's group.
+template <size_t Bits>
+constexpr std::array<uint32_t, kGroupQuads> unpack_group(const std::array<uint32_t, Bits>& words) {
+  std::array<uint32_t, kGroupQuads> quads{};
+  with_each_index<kGroupQuads>(
+      [&](auto quad) { quads[quad] = unpack_quad<Bits, quad>([&](size_t word) { return words[word]; }); });
+  return quads;
 }
 
 template <size_t Quad, typename Word, size_t Bits>
@@ -148,7 +157,7 @@ void pack_quad(Word codes, Word (&words)[Bits]) {
 
 /// The k and the t or u in a sub-block's signed bytes. They may be integers or vectors of them.
 template <Multipliers Form, typename Number>
-std::array<Number, 2> split_multipliers(Number first, Number second) {
+constexpr std::array<Number, 2> split_multipliers(Number first, Number second) {
   if constexpr (Form == Multipliers::kAboveSelector)
     return {first >> 1, first & 1};
   else if constexpr (Form == Multipliers::kOddOverSelector)

@@ -52,13 +52,10 @@ class PackedRow {
     }();
     std::array<int16_t, kLayout.block_codes()> values;
     for (size_t first = 0; first < values.size(); first += kGroupCodes) {
-      const std::byte* words = block_ + kLayout.group_at(first / kGroupCodes) + kQuadCodes * row_;
-      std::array<uint32_t, kGroupQuads> quads;
-      with_each_index<kGroupQuads>([&](auto quad) {
-        quads[quad] = unpack_quad<kLayout.bits, quad>(
-            [&](size_t word) { return load_unaligned<uint32_t>(words + word * kWordBytes); });
-      });
-      const auto codes = std::bit_cast<std::array<uint8_t, kGroupCodes>>(quads);
+      const std::byte* group = block_ + kLayout.group_at(first / kGroupCodes) + kQuadCodes * row_;
+      std::array<uint32_t, kLayout.bits> words;
+      for (size_t i = 0; i < words.size(); ++i) words[i] = load_unaligned<uint32_t>(group + i * kWordBytes);
+      const auto codes = std::bit_cast<std::array<uint8_t, kGroupCodes>>(unpack_group(words));
       for (size_t i = 0; i < kGroupCodes; ++i) {
         const int selector =
             kLayout.selector_step == 0 ? 0 : sub_block((first + i) / kLayout.sub_block).extra;

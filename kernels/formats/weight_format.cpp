@@ -113,30 +113,24 @@ void quantize_q8_row(std::span<const float> values, std::byte* stored) noexcept 
   auto* block = reinterpret_cast<Q8Block*>(stored);
   for (; !values.empty(); values = values.subspan(kCachedBlockValues), ++block) {
     const float scale = largest_magnitude(values.first(kCachedBlockValues)) / 127;
-    const float inverse = scale > 1e-30F ? 1 / scale : 0;
-    *block = {from_float<F16>(scale), {}};
-    if (!std::isfinite(scale)) continue;
-    for (size_t i = 0; i < kCachedBlockValues; ++i) {
-      // Halves round away from zero, as in other GGUF writers. The double makes the addition exact.
-      const double scaled = values[i] * inverse;
-      block->codes[i] = static_cast<int8_t>(scaled + std::copysign(0.5, scaled));
-    }
+    block->scale = from_float<F16>(scale);
+    for (size_t i = 0; i < kCachedBlockValues; ++i) block->codes[i] = Q8Block::code_of(values[i], scale);
   }
 }
 
 constexpr auto kFormats = for_all_types([]<typename Type>() -> WeightFormat {
   if constexpr (Quantised<Type>) {
     using Format = QuantFormat<Type>;
-    return {Type::kLayout.name,
-            Format::panel_bytes,
-            Format::pack_panel,
-            Format::unpack_row,
-            std::is_same_v<Type, types::Q8_0> ? quantize_q8_row : nullptr,
+    return {Type::kLayout.name,  &Type::kLayout,
+            Format::panel_bytes, Format::pack_panel,
+            Format::unpack_row,  std::is_same_v<Type, types::Q8_0> ? quantize_q8_row : nullptr,
             Format::set_scales};
   } else {
     using Format = FloatFormat<Type>;
     const char* name = std::is_same_v<Type, float> ? "F32" : std::is_same_v<Type, F16> ? "F16" : "BF16";
-    return {name, Format::panel_bytes, Format::pack_panel, Format::unpack_row, Format::quantize_row, nullptr};
+    return {
+        name,   nullptr, Format::panel_bytes, Format::pack_panel, Format::unpack_row, Format::quantize_row,
+        nullptr};
   }
 });
 

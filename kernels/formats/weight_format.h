@@ -8,6 +8,8 @@
 
 namespace numoe::kernels {
 
+struct QuantLayout;
+
 /// From 1 to kPanelRows rows, end to end, as a file stores them.
 struct StoredRows {
   const std::byte* bytes;
@@ -17,7 +19,8 @@ struct StoredRows {
 
 /// A weight type of the GGUF format, and its lossless repacking into panels.
 struct WeightFormat {
-  std::string_view name;  ///< As GGUF spells it.
+  std::string_view name;      ///< As GGUF spells it.
+  const QuantLayout* layout;  ///< Null for floats.
 
   size_t (*panel_bytes)(size_t depth) noexcept;
   /// Rows beyond the given ones may hold anything afterwards.

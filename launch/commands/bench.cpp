@@ -104,7 +104,10 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
   if (context > kMostPositions)
     throw Error("a test needs a context of {}, above the limit of {}; lower -p, -n, -d or -npl", context,
                 kMostPositions);
-  if (sequences > std::min(std::ranges::min(options.step_tokens), options.engine.batch_tokens))
+  const auto is_too_small = [&](uint32_t tokens) {
+    return tokens != kDefaultStepTokens && tokens < sequences;
+  };
+  if (std::ranges::any_of(options.step_tokens, is_too_small) || is_too_small(options.engine.batch_tokens))
     throw Error("{} sequences do not fit in one step; raise -ub and -b", sequences);
   const gguf::ModelFile file(model_path(options.model));
   BenchReport report(file, options.output);
@@ -115,7 +118,7 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
       Bench bench(ranks, model.load, file.tensors().at("token_embd.weight").shape.all_rows());
       for (const BenchTest& test : tests) {
         if (options.warm_up) {
-          bench.measure({std::min<size_t>(test.prompt_tokens, step_tokens),
+          bench.measure({std::min<size_t>(test.prompt_tokens, model.load.max_step_tokens()),
                          std::min<size_t>(test.generated_tokens, 1), test.depth, test.sequences},
                         1);
         }

@@ -66,6 +66,8 @@ Record record_of(const gguf::ModelFile& file, const LoadedModel& model, const Be
           {"n_ubatch", model.load.max_step_tokens()},
           {"attention", model.attention()},
           {"experts", model.experts()},
+          {"n_gpu_layers", model.load.gpu().layers()},
+          {"n_gpu_expert_layers", model.load.gpu().resident_layers_size()},
           {"type_k", model.load.key_type()},
           {"type_v", model.load.value_type()},
           {"n_prompt", test.prompt_tokens},

@@ -25,6 +25,7 @@ test  libgtest-dev          gtest-devel
 test  libgmock-dev          gmock-devel
 test  libbenchmark-dev      google-benchmark-devel
 test  libsimde-dev          simde-devel
+test  libboost-context-dev  boost-devel
 test  python3-venv          python3
 test  openssh-client        openssh-clients
 lint  git                   git-core

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "engine/load/weight_loader.h"
+#include "node/arena.h"
 #include "tests/support/temporary_folder.h"
 
 namespace numoe::engine {
@@ -37,8 +38,8 @@ TEST(LargeTensors, TheLastRowOfSixBillionWeightsIsFound) {
   const node::Machine machine;
   node::ThreadPool pool(machine, {{machine.cpus_of_process(getpid())}, {}, false});
   node::Arena memory({});
-  WeightLoader loader(file, memory);
-  const Matrix last = loader.reserve_matrix(loader.claim("t", {kDepth, kRows, kExperts}),
+  WeightLoader loader(file);
+  const Matrix last = loader.reserve_matrix(memory, loader.claim("t", {kDepth, kRows, kExperts}),
                                             rows_from((kExperts - 1) * kRows), {kRows - 20, kRows});
   loader.read_matrices(pool);
   std::vector<float> row(kDepth);

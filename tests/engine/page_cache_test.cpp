@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "engine/load/weight_loader.h"
 #include "launch/synth/random_model.h"
+#include "node/arena.h"
 #include "tests/support/temporary_folder.h"
 
 namespace numoe::engine {
@@ -38,8 +39,8 @@ TEST(PageCache, GetsOnlyARanksOwnRowsAndKeepsThemOnlyIfAsked) {
     File(path, File::Mode::kRead).will_not_read({0, std::filesystem::file_size(path)});
     if (cached_share(path) > 0.5) GTEST_SKIP() << "the temporary folder is in memory";
     node::Arena memory({});
-    WeightLoader loader(file, memory);
-    loader.reserve_matrix(loader.find("t"), rows_from(0), {kRows / 4, kRows / 2});
+    WeightLoader loader(file);
+    loader.reserve_matrix(memory, loader.find("t"), rows_from(0), {kRows / 4, kRows / 2});
     loader.read_matrices(pool, keep);
     EXPECT_NEAR(cached_share(path), keep ? 0.25 : 0, 0.1);
   }

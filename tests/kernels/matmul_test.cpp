@@ -5,18 +5,17 @@
 #include <map>
 
 #include "engine/gguf/tensor_type.h"
-#include "kernels/formats/random_rows.h"
 #include "kernels/half.h"
 #include "kernels/instruction_sets.h"
 #include "tests/support/emulated_avx512.h"
-#include "tests/support/guarded_buffer.h"
+#include "tests/support/packed_matrix.h"
 #include "tests/support/random_floats.h"
 
 namespace numoe::kernels {
 namespace {
 
 using testing::Floats;
-using testing::GuardedBuffer;
+using testing::PackedMatrix;
 using testing::random_floats;
 using Bytes = std::vector<std::byte>;
 
@@ -34,68 +33,13 @@ std::vector<InstructionSet> sets_to_test() {
   return sets;
 }
 
-class PackedMatrix {
- public:
-  PackedMatrix(const WeightFormat& format, size_t depth, const Bytes& stored)
-      : format_(format),
-        rows_(stored.size() / gguf::tensor_type(format.name).row_bytes(depth)),
-        depth_(depth),
-        panels_(ceil_div(rows_, kPanelRows) * format.panel_bytes(depth)) {
-    const GuardedBuffer<std::byte> guarded(stored.size());
-    std::ranges::copy(stored, guarded.begin());
-    for (size_t row = 0; row < rows_; row += kPanelRows)
-      format.pack_panel({&guarded[row * (stored.size() / rows_)], std::min(kPanelRows, rows_ - row), depth},
-                        panel(row));
-  }
-
-  [[nodiscard]] Floats row(size_t index) const {
-    Floats values(depth_);
-    format_.unpack_row(panel(index), index % kPanelRows, values);
-    return values;
-  }
-
-  [[nodiscard]] Floats times(std::span<const float> inputs, const KernelSet& kernels) const {
-    const MatmulKernel& kernel = kernels.matmuls[format_.index()];
-    const size_t count = inputs.size() / depth_;
-    const size_t stride =
-        kernel.encoder != nullptr ? kernel.encoder->row_bytes(depth_) : depth_ * sizeof(float);
-    EXPECT_LE(stride, depth_ * sizeof(float));
-    const GuardedBuffer<std::byte> encoded(count * stride);
-    std::vector<const std::byte*> pointers;
-    for (size_t input = 0; input < count; ++input) {
-      pointers.push_back(&encoded[input * stride]);
-      if (kernel.encoder != nullptr) {
-        kernel.encoder->encode(inputs.subspan(input * depth_, depth_), &encoded[input * stride]);
-      } else {
-        std::memcpy(&encoded[input * stride], &inputs[input * depth_], stride);
-      }
-    }
-    const GuardedBuffer<float> out(count * rows_);
-    std::ranges::fill(out, NAN);
-    kernel.multiply(
-        {panels_.data(), format_.panel_bytes(depth_), rows_, depth_, pointers, out.data(), rows_});
-    return {out.begin(), out.end()};
-  }
-
- private:
-  [[nodiscard]] std::byte* panel(size_t row) const {
-    return &panels_[row / kPanelRows * format_.panel_bytes(depth_)];
-  }
-
-  const WeightFormat& format_;
-  size_t rows_;
-  size_t depth_;
-  GuardedBuffer<std::byte> panels_;
-};
-
 class Matmuls : public ::testing::TestWithParam<size_t> {
  protected:
   const WeightFormat& format = weight_formats()[GetParam()];
   const gguf::TensorType& type = gguf::tensor_type(format.name);
 
   [[nodiscard]] PackedMatrix random_matrix(size_t rows, size_t depth) const {
-    std::mt19937_64 random(rows);
-    return {format, depth, random_rows(format, type.row_bytes(depth), rows, depth, 1, random)};
+    return PackedMatrix::random(format, rows, depth);
   }
 
   /// The one kernel that rounds inputs to BF16 agrees with the others only as far as `expect_accurate`

@@ -17,15 +17,15 @@ MPIRUN = [os.environ.get("MPIRUN", "mpirun"), "--allow-run-as-root", "--oversubs
 HANG_SECONDS = 240
 
 
-def command_line(*arguments, mpirun=None, mpirun_options=()):
+def command_line(*arguments, mpirun=None, mpirun_options=(), program=PROGRAM):
     launcher = [*MPIRUN, *mpirun_options, "-np", mpirun] if mpirun else []
-    return [word if isinstance(word, bytes) else str(word) for word in [*launcher, PROGRAM, *arguments]]
+    return [word if isinstance(word, bytes) else str(word) for word in [*launcher, program, *arguments]]
 
 
-def attempt(*arguments, mpirun=None, mpirun_options=(), environment=None, stdin=b""):
+def attempt(*arguments, environment=None, stdin=b"", **launch):
     """With `mpirun`, starts that many ranks through a plain mpirun."""
     result = subprocess.run(
-        command_line(*arguments, mpirun=mpirun, mpirun_options=mpirun_options),
+        command_line(*arguments, **launch),
         input=stdin,
         capture_output=True,
         timeout=HANG_SECONDS,
@@ -51,11 +51,15 @@ def refusal(*arguments, **launch):
     return errors[0]
 
 
-def logits(model, prompt, *options, tokens=4, sampling=("--temp", 0), **launch):
+def logits(*arguments, **settings):
     """The logits behind each generated token."""
+    return logits_and_log(*arguments, **settings)[0]
+
+
+def logits_and_log(model, prompt, *options, tokens=4, sampling=("--temp", 0), **launch):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "logits"
-        succeed(
+        result = succeed(
             "run",
             "-m",
             model,
@@ -69,7 +73,7 @@ def logits(model, prompt, *options, tokens=4, sampling=("--temp", 0), **launch):
             *options,
             **launch,
         )
-        return np.fromfile(path, "<f4").reshape(-1, tiny_models.VOCABULARY)
+        return np.fromfile(path, "<f4").reshape(-1, tiny_models.VOCABULARY), result.stderr
 
 
 def assert_same_bits(actual, expected):

@@ -30,6 +30,7 @@ struct Loading {
   size_t context = 400;
   uint32_t step_tokens = 300;
   std::string cache_type = "f16";
+  uint32_t gpu_layers = 0;
 };
 
 /// Drives the ranks by hand.
@@ -53,6 +54,7 @@ class Coordinator {
     load.set_max_step_tokens(loading.step_tokens);
     load.set_key_type(loading.cache_type);
     load.set_value_type(loading.cache_type);
+    if (loading.gpu_layers != 0) load.mutable_gpu()->set_layers(loading.gpu_layers);
     ranks_.load(load);
   }
 

@@ -24,6 +24,7 @@ CausalSoftmax::CausalSoftmax(const Weights& weights, const HeadShares& shares, c
       heads_(shares.query_heads),
       query_columns_(scaled(heads_, config.key_size())),
       group_columns_(scaled(shares.cached_heads, config.group * config.key_size())) {
+  if (weights.is_on_gpu()) return;
   const Plan& plan = weights.plan();
   const size_t heads = heads_.back().end;
   for (size_t lane = 0; lane < kLanes && heads / config.group < std::min(plan.leads(), heads); ++lane)
@@ -38,6 +39,11 @@ CausalSoftmax::CausalSoftmax(const Weights& weights, const HeadShares& shares, c
 }
 
 void CausalSoftmax::apply(const Pass& pass, Rows queries, Rows out) const {
+  if (pass.gpu != nullptr) {
+    return pass.gpu->attend({queries.table(), out.table(), config_.keys.view(), config_.values.view(),
+                             config_.key_size(), config_.value_size, config_.group, config_.visibility.window,
+                             config_.scale});
+  }
   const Job job{pass, queries, out};
   const bool has_few_tokens = queries.count <= kMostLaneTokens;
   if (has_few_tokens && ranks_should_divide(pass.batch)) {

@@ -92,10 +92,10 @@ void DeltaNet::Projection::remember(const Batch::Run& run, size_t head, size_t p
 
 DeltaNet::Projection DeltaNet::make_projection(const Weights& weights, const MatrixSource& source,
                                                const Shares& heads, size_t head_rows, size_t history) {
-  return {weights.matrix(source, scaled(heads, head_rows)),
-          weights.workspace().rows(source.name, heads.back().end * head_rows),
-          weights.site().caches.add(
-              {cache_type("f32"), head_rows, heads, {history + kMostRevocableTokens, history}})};
+  return {
+      weights.matrix(source, scaled(heads, head_rows)),
+      weights.workspace().rows(source.name, heads.back().end * head_rows),
+      weights.add_cache({cache_type("f32"), head_rows, heads, {history + kMostRevocableTokens, history}})};
 }
 
 DeltaNet::DeltaNet(const Weights& weights, const DeltaNetConfig& config)
@@ -111,9 +111,10 @@ DeltaNet::DeltaNet(const Weights& weights, const DeltaNetConfig& config)
       decay_scales_(weights.vector("ssm_a", config.heads * config.group, "")),
       decay_biases_(weights.vector("ssm_dt", config.heads * config.group, ".bias")),
       norm_(weights.vector("ssm_norm", config.value_size)),
-      states_(weights.site().caches.add({cache_type("f32"), config.strips() * config.strip_size(),
-                                         scaled(shares_, config.group), Retention::summary()})),
+      states_(weights.add_cache({cache_type("f32"), config.strips() * config.strip_size(),
+                                 scaled(shares_, config.group), Retention::summary()})),
       output_(weights, "ssm_out", scaled(shares_, config.head_values()), config.width) {
+  weights.require_cpus("DeltaNet layers");
   Workspace& workspace = weights.workspace();
   const size_t sequences = weights.site().caches.pages().sequence_count();
   moments_ =

@@ -15,7 +15,7 @@ const Cache& add_cache(const Weights& weights, const CacheType& type, const Atte
     const size_t history = config.window - 1;
     retention = {history + std::max(weights.workspace().step_tokens(), kMostRevocableTokens), history};
   }
-  return weights.site().caches.add({type, config.head_size, heads, retention});
+  return weights.add_cache({type, config.head_size, heads, retention});
 }
 
 }  // namespace
@@ -64,9 +64,10 @@ GroupedAttention::GroupedAttention(const Weights& weights, const AttentionConfig
                 {config.window}}),
       output_(weights, "attn_output", scaled(shares_.query_heads, config.head_size), config.width),
       queries_(weights.workspace().rows("attention.queries", config.heads * config.head_size)),
-      gates_(weights.workspace().rows("attention.gates", queries_.width)),
+      gates_(weights.workspace().rows("attention.gates", config.is_gated ? queries_.width : 0)),
       keys_(weights.workspace().rows("attention.keys", config.kv_heads * config.head_size)),
       values_(weights.workspace().rows("attention.values", keys_.width)) {
+  if (config.is_gated) weights.require_cpus("gated attention");
   load_projections(weights);
 }
 
@@ -119,6 +120,7 @@ Rows GroupedAttention::apply(const Pass& pass, Rows input) {
 /// Gives queries and keys their positions, and caches keys and values.
 void GroupedAttention::place_heads(const Pass& pass, size_t tokens) const {
   if (config_.rope) config_.rope->prepare(pass);
+  if (pass.gpu != nullptr) return place_heads_on_gpu(*pass.gpu, tokens);
   const size_t size = config_.head_size;
   const size_t group = config_.heads / config_.kv_heads;
   pass.pool.for_each(cached_heads_.size() * tokens, (group + 2) * size, [&](size_t index) {
@@ -137,6 +139,23 @@ void GroupedAttention::place_heads(const Pass& pass, size_t tokens) const {
     key_cache_.store(place.run->sequence, kv_head, place.position, key);
     value_cache_.store(place.run->sequence, kv_head, place.position, value);
   });
+}
+
+void GroupedAttention::place_heads_on_gpu(gpu::Device& device, size_t tokens) const {
+  const size_t size = config_.head_size;
+  const auto place = [&](Rows in, Rows out, gpu::Norm norm, gpu::Turning turning, gpu::CacheView cache) {
+    device.apply(
+        gpu::HeadTransform{in.table(), out.table(), size, in.width / size, size, size, norm, turning, cache},
+        tokens);
+  };
+  const auto norm_by = [&](std::span<const float> weight) {
+    return gpu::Norm{weight.size(), weight.data(), config_.norm_epsilon};
+  };
+  const gpu::Turning turning = config_.rope ? config_.rope->turning() : gpu::Turning{};
+  place(queries_, queries_, norm_by(query_norm_), turning, {});
+  place(keys_are_values_ ? keys_ : values_, values_,
+        {config_.normalizes_values ? size : 0, nullptr, config_.norm_epsilon}, {}, value_cache_.view());
+  place(keys_, keys_, norm_by(key_norm_), turning, key_cache_.view());
 }
 
 void GroupedAttention::normalize_and_turn(float* head, std::span<const float> norm, size_t token) const {

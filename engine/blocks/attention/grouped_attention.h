@@ -39,6 +39,7 @@ class GroupedAttention final : public Block {
  private:
   void load_projections(const Weights& weights);
   void place_heads(const Pass& pass, size_t tokens) const;
+  void place_heads_on_gpu(gpu::Device& device, size_t tokens) const;
   void normalize_and_turn(float* head, std::span<const float> norm, size_t token) const;
   void apply_gate(const Pass& pass, Rows attended) const;
 

@@ -43,8 +43,8 @@ Indexer::Indexer(const Weights& weights, const IndexerConfig& config, size_t wid
       query_(weights, "indexer.attn_q_b", query_depth, config.heads * config.head_size),
       norm_weight_(weights.vector("indexer.k_norm", config.head_size)),
       norm_bias_(weights.vector("indexer.k_norm", config.head_size, ".bias")),
-      cache_(weights.site().caches.add(
-          {weights.site().key_type, config.head_size, weights.plan().whole_on_leads(1)})),
+      cache_(
+          weights.add_cache({weights.site().key_type, config.head_size, weights.plan().whole_on_leads(1)})),
       chosen_(chosen_positions(weights, config.top_k)),
       scores_(weights.workspace().array<float>("indexer.scores",
                                                kTokensAtOnce * weights.site().caches.pages().context())),

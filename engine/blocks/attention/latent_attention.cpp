@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "engine/blocks/rms_norm.h"
+
 namespace numoe::engine {
 namespace {
 
@@ -47,8 +49,7 @@ LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& con
       heads_(weights.own(shares_.query_heads)),
       latent_(weights, "attn_kv_a_mqa", config.width, config.cached_size()),
       latent_norm_(weights.vector("attn_kv_a_norm", config.latent_size)),
-      cache_(
-          weights.site().caches.add({weights.site().key_type, config.cached_size(), shares_.cached_heads})),
+      cache_(weights.add_cache({weights.site().key_type, config.cached_size(), shares_.cached_heads})),
       softmax_(weights, shares_,
                {cache_, cache_, config.latent_size, config.heads, config.scale,
                 config.indexer ? config.indexer->visibility(weights) : Visibility{}}),
@@ -56,6 +57,7 @@ LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& con
       queries_(weights.workspace().rows("attention.queries", config.heads * config.query_size())),
       absorbed_(weights.workspace().rows("attention.absorbed", config.heads * config.cached_size())),
       attended_(weights.workspace().rows("attention.attended", config.heads * config.latent_size)) {
+  if (config.indexer) weights.require_cpus("sparse attention");
   MatrixSource query{"attn_q", config.width, queries_.width};
   if (config.query_rank != 0) {
     query_down_.emplace(weights, "attn_q_a", config.width, config.query_rank);
@@ -97,6 +99,7 @@ Rows LatentAttention::apply(const Pass& pass, Rows input) {
   const Rows query_input = query_down_ ? query_down_->result(tokens) : input;
   if (indexer_) indexer_->choose(pass, query_input);
   pass.multiply({{&query_, query_input, queries_.first(tokens)}});
+  turn_queries(pass, tokens);
   absorb_queries(pass, tokens);
   softmax_.apply(pass, absorbed_.first(tokens), attended_.first(tokens));
   expand_values(pass, tokens);
@@ -110,15 +113,16 @@ void LatentAttention::project_down(const Pass& pass, Rows input) const {
   std::array<comm::Transfer, projections.size()> transfers{};
   for (size_t i = 0; i < projections.size(); ++i) {
     if (projections[i] == nullptr) continue;
-    pass.products.add(projections[i]->product(input));
+    pass.add(projections[i]->product(input));
     transfers[i] = projections[i]->transfer(input.count);
   }
-  pass.products.run();
+  pass.multiply();
   pass.group.exchange(transfers, pass.pool);
 }
 
 void LatentAttention::normalize_and_store(const Pass& pass, size_t tokens) const {
   config_.rope->prepare(pass);
+  if (pass.gpu != nullptr) return normalize_and_store_on_gpu(pass, tokens);
   pass.pool.for_each(tokens, config_.query_rank + config_.cached_size(), [&](size_t token) {
     if (query_down_) {
       const std::span<float> query = query_down_->result(tokens)[token];
@@ -132,8 +136,34 @@ void LatentAttention::normalize_and_store(const Pass& pass, size_t tokens) const
   });
 }
 
-void LatentAttention::absorb_queries(const Pass& pass, size_t tokens) const {
+void LatentAttention::normalize_and_store_on_gpu(const Pass& pass, size_t tokens) const {
+  if (query_down_) {
+    const Rows query = query_down_->result(tokens);
+    static_cast<void>(RmsNorm{query_norm_, config_.norm_epsilon}.apply(pass, query, query));
+  }
+  const gpu::Table rows = latent_.result(tokens).table();
+  pass.gpu->apply(gpu::HeadTransform{.in = rows,
+                                     .out = rows,
+                                     .size = config_.cached_size(),
+                                     .norm = {config_.latent_size, latent_norm_.data(), config_.norm_epsilon},
+                                     .turning = config_.rope->turning(config_.latent_size),
+                                     .cache = cache_.view()},
+                  tokens);
+}
+
+/// The part of each query that turns goes beside the part that is absorbed.
+void LatentAttention::turn_queries(const Pass& pass, size_t tokens) const {
   const size_t turned = config_.rope->size();
+  if (pass.gpu != nullptr) {
+    return pass.gpu->apply(gpu::HeadTransform{.in = {queries_.data + config_.plain_size, queries_.stride},
+                                              .out = {absorbed_.data + config_.latent_size, absorbed_.stride},
+                                              .size = turned,
+                                              .heads = config_.heads,
+                                              .in_period = config_.query_size(),
+                                              .out_period = config_.cached_size(),
+                                              .turning = config_.rope->turning()},
+                           tokens);
+  }
   pass.pool.for_each(tokens, heads_.size() * turned, [&](size_t token) {
     for (size_t head = heads_.begin; head < heads_.end; ++head) {
       float* rotary = &absorbed_[token][head * config_.cached_size() + config_.latent_size];
@@ -141,23 +171,25 @@ void LatentAttention::absorb_queries(const Pass& pass, size_t tokens) const {
       config_.rope->turn(rotary, token);
     }
   });
+}
+
+void LatentAttention::absorb_queries(const Pass& pass, size_t tokens) const {
   for (size_t head = heads_.begin; head < heads_.end; ++head) {
-    pass.products.add(
-        {&absorbers_[head - heads_.begin],
-         queries_.first(tokens).columns(part_of(head, config_.query_size(), config_.plain_size)),
-         absorbed_.first(tokens).columns(part_of(head, config_.cached_size(), config_.latent_size))});
+    pass.add({&absorbers_[head - heads_.begin],
+              queries_.first(tokens).columns(part_of(head, config_.query_size(), config_.plain_size)),
+              absorbed_.first(tokens).columns(part_of(head, config_.cached_size(), config_.latent_size))});
   }
-  pass.products.run();
+  pass.multiply();
 }
 
 void LatentAttention::expand_values(const Pass& pass, size_t tokens) const {
   for (size_t head = heads_.begin; head < heads_.end; ++head) {
     const Range one{head, head + 1};
-    pass.products.add({&expanders_[head - heads_.begin],
-                       attended_.first(tokens).columns(one.scaled(config_.latent_size)),
-                       output_.heads(tokens).columns(one.scaled(config_.value_size))});
+    pass.add({&expanders_[head - heads_.begin],
+              attended_.first(tokens).columns(one.scaled(config_.latent_size)),
+              output_.heads(tokens).columns(one.scaled(config_.value_size))});
   }
-  pass.products.run();
+  pass.multiply();
 }
 
 }  // namespace numoe::engine

@@ -44,6 +44,8 @@ class LatentAttention final : public Block {
   void load_head_matrices(const Weights& weights);
   void project_down(const Pass& pass, Rows input) const;
   void normalize_and_store(const Pass& pass, size_t tokens) const;
+  void normalize_and_store_on_gpu(const Pass& pass, size_t tokens) const;
+  void turn_queries(const Pass& pass, size_t tokens) const;
   void absorb_queries(const Pass& pass, size_t tokens) const;
   void expand_values(const Pass& pass, size_t tokens) const;
 

@@ -73,10 +73,19 @@ Rope::Rope(RopeConfig config, const Weights& weights)
     : config_(std::move(config)),
       pairs_(config_.frequencies.size()),
       rotations_(
-          weights.workspace().own_array<kernels::Rotation>(weights.workspace().step_tokens() * pairs_)) {}
+          weights.workspace().own_array<kernels::Rotation>(weights.workspace().step_tokens() * pairs_)) {
+  if (weights.site().offload != nullptr)
+    on_gpu_ = weights.on_gpu().workspace().own_array<kernels::Rotation>(rotations_.size());
+}
 
 void Rope::prepare(const Pass& pass) {
-  if (std::exchange(prepared_step_, pass.batch.serial()) == pass.batch.serial()) return;
+  const uint64_t step = pass.batch.serial();
+  if (std::exchange(prepared_step_, step) != step) compute_rotations(pass);
+  if (pass.gpu != nullptr && std::exchange(uploaded_step_, step) != step)
+    pass.gpu->upload(on_gpu_.data(), std::as_bytes(rotations_.first(pass.batch.tokens().size() * pairs_)));
+}
+
+void Rope::compute_rotations(const Pass& pass) const {
   const auto amplitude = static_cast<float>(config_.amplitude);
   constexpr size_t kValuesPerRotation = 32;
   pass.pool.for_each(pass.batch.tokens().size(), pairs_ * kValuesPerRotation, [&](size_t token) {

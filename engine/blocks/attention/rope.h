@@ -40,12 +40,20 @@ class Rope {
   void turn(float* head, size_t token) const {
     kernels::rotate_pairs(head, rotations_.subspan(token * pairs_, pairs_), config_.pairing);
   }
+  /// The same for the GPU, from value `first` of a head on.
+  [[nodiscard]] gpu::Turning turning(size_t first = 0) const {
+    return {on_gpu_.data(), pairs_, config_.pairing, first};
+  }
 
  private:
+  void compute_rotations(const Pass& pass) const;
+
   RopeConfig config_;
   size_t pairs_;
   std::span<kernels::Rotation> rotations_;
+  std::span<kernels::Rotation> on_gpu_;
   uint64_t prepared_step_ = 0;
+  uint64_t uploaded_step_ = 0;
 };
 
 }  // namespace numoe::engine

@@ -2,10 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
-#include "kernels/scalar_math.h"
-
 namespace numoe::engine {
 
 using kernels::kBlockPositions;
@@ -17,18 +13,12 @@ void require_cacheable(const Keys& keys, const std::string& key, size_t width) {
 }
 
 void Partial::merge(const kernels::KernelSet& kernels, const Partial& added) const {
-  if (added.is_empty()) return;
-  if (is_empty()) {
-    part = added.part;
+  const kernels::SoftmaxBlend blend = kernels::merge_parts(part, added.part);
+  if (blend.replaces) {
     std::ranges::copy(added.values, values.begin());
-    return;
+  } else if (!blend.adds_nothing) {
+    kernels.blend(values, blend.own_factor, added.values.data(), blend.added_factor);
   }
-  const bool keeps_largest = part.largest >= added.part.largest;
-  const float factor = kernels::exponential(-std::abs(part.largest - added.part.largest));
-  const float own_factor = keeps_largest ? 1 : factor;
-  const float added_factor = keeps_largest ? factor : 1;
-  part = {std::max(part.largest, added.part.largest), part.sum * own_factor + added.part.sum * added_factor};
-  kernels.blend(values, own_factor, added.values.data(), added_factor);
 }
 
 void Partial::finish(float* out) const {

@@ -3,12 +3,11 @@
 #include "engine/load/keys.h"
 #include "engine/load/weights.h"
 #include "engine/pass.h"
+#include "kernels/softmax_merge.h"
 
 namespace numoe::engine {
 
-/// Block b of a query's positions belongs to lane b mod kLanes. A lane merges its blocks in order, and the
-/// lanes then merge in order. So lanes can go to any threads and ranks, and the sums stay the same.
-inline constexpr size_t kLanes = 16;
+inline constexpr size_t kLanes = kernels::kAttentionLanes;
 
 /// The positions that a query attends to, as a range of *slots*. A slot is the position of that number,
 /// unless the query has more positions to choose from than slots.
@@ -59,8 +58,6 @@ struct Partial {
   std::span<float> values;
 
   void clear() const { part = {0, 0}; }
-  /// Any other partial has a sum of at least 1, or NaN.
-  [[nodiscard]] bool is_empty() const { return part.sum == 0; }
   void merge(const kernels::KernelSet& kernels, const Partial& added) const;
   void finish(float* out) const;
 };

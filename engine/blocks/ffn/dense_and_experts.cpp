@@ -30,7 +30,9 @@ DenseAndExperts::DenseAndExperts(const Weights& weights, const RouterConfig& con
                  weights.workspace().rows("ffn.input", config.width)},
       for_experts_{weights.vector("pre_ffw_norm_2", config.width), for_router_.rows},
       after_dense_{weights.vector("post_ffw_norm_1", config.width), norm_epsilon},
-      after_experts_{weights.vector("post_ffw_norm_2", config.width), norm_epsilon} {}
+      after_experts_{weights.vector("post_ffw_norm_2", config.width), norm_epsilon} {
+  weights.require_cpus("a dense FFN beside its experts");
+}
 
 Rows DenseAndExperts::apply(const Pass& pass, Rows input) {
   const Router::Choices choices =

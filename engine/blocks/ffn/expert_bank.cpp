@@ -6,60 +6,32 @@ namespace numoe::engine {
 
 ExpertBank::ExpertBank(const Weights& weights, const RouterConfig& config, kernels::Activation activation)
     : active_(config.active),
-      activation_(activation),
       whole_experts_(weights.plan().whole_experts),
-      slots_(config.experts, weights.workspace().step_tokens() * config.active) {
-  const Plan& plan = weights.plan();
-  const size_t width = config.width;
-  const size_t hidden = weights.shape("ffn_down_exps").depth();
-  shares_ = plan.experts(config.experts, hidden, width);
-  experts_ = weights.own(shares_.experts);
-  output_rows_ = weights.own(shares_.output_rows);
-  whole_hidden_ = plan.whole_on_all(hidden);
-  whole_output_ = plan.whole_on_leads(width);
-
-  const auto source = [&](const char* name, size_t first_if_fused) {
-    return weights.has("ffn_gate_up_exps")
-               ? MatrixSource{"ffn_gate_up_exps", width, 2 * hidden, rows_from(first_if_fused)}
-               : MatrixSource{name, width, hidden};
-  };
-  gates_ = weights.stack(source("ffn_gate_exps", 0), config.experts, shares_.experts, shares_.hidden_rows);
-  ups_ = weights.stack(source("ffn_up_exps", hidden), config.experts, shares_.experts, shares_.hidden_rows);
-  downs_ =
-      weights.stack({"ffn_down_exps", hidden, width}, config.experts, shares_.experts, shares_.output_rows);
-
-  Workspace& workspace = weights.workspace();
-  workspace.expect_products(config.experts + 1);
-  hidden_ = workspace.rows("experts.hidden", hidden, active_);
-  outputs_ = workspace.rows("experts.outputs", width, active_);
-  result_ = workspace.rows("experts.result", width);
-  token_of_slot_ = workspace.array<uint32_t>("experts.tokens", outputs_.count);
-  all_slots_ = plan.whole_on_leads(outputs_.count);
-  slots_by_rank_.resize(plan.ranks);
+      shares_(weights.plan().experts(config.experts, expert_width(weights), config.width)),
+      first_expert_(weights.own(shares_.experts).begin),
+      output_rows_(weights.own(shares_.output_rows)),
+      whole_hidden_(weights.plan().whole_on_all(expert_width(weights))),
+      whole_output_(weights.plan().whole_on_leads(config.width)),
+      all_slots_(weights.plan().whole_on_leads(weights.workspace().step_tokens() * active_)),
+      slots_by_rank_(weights.plan().ranks),
+      experts_(load_experts(weights, config, shares_)),
+      slots_(weights, config),
+      rows_(weights, config, activation),
+      result_(weights.workspace().rows("experts.result", config.width)) {
+  weights.workspace().expect_products(config.experts + 1);
 }
 
 Rows ExpertBank::apply(const Pass& pass, Router::Choices choices, Rows input, const Companion& companion) {
-  using comm::kNoTransfer;
-  const size_t tokens = input.count;
-  const GatedFfn* ffn = companion.ffn;
-  sort_into_slots(choices);
-  if (ffn != nullptr) pass.products.add(ffn->hidden_product(companion.input));
-  compute_hidden(pass, input);
-  pass.exchange({whole_experts_
-                     ? kNoTransfer
-                     : hidden_.first(choices.size()).by_columns(shares_.hidden_rows, whole_hidden_),
-                 ffn != nullptr ? ffn->hidden_transfer(tokens) : kNoTransfer});
-  if (ffn != nullptr) pass.products.add(ffn->output_product(tokens));
-  compute_outputs(pass);
+  slots_.sort(choices);
+  compute_outputs(pass, slots_, input, companion);
 
-  const Rows result = result_.first(tokens);
-  const bool companion_travels = ffn != nullptr && (whole_experts_ || companion.weights.empty());
-  const comm::Transfer companion_result = companion_travels ? ffn->output_transfer(tokens) : kNoTransfer;
+  const Rows result = result_.first(input.count);
+  const bool companion_travels = companion.ffn != nullptr && (whole_experts_ || companion.weights.empty());
+  const comm::Transfer companion_result =
+      companion_travels ? companion.ffn->output_transfer(input.count) : comm::kNoTransfer;
   if (whole_experts_) {
     // The outputs travel unsummed, since the order of a sum must not depend on who owns which expert.
-    std::ranges::transform(shares_.experts, slots_by_rank_.begin(),
-                           [&](Range experts) { return slots_.slots_of_keys(experts); });
-    pass.exchange({outputs_.by_rows(slots_by_rank_, all_slots_), companion_result});
+    pass.exchange({outputs_transfer(slots_), companion_result});
     if (pass.is_lead) add_up(pass, choices, companion, result, {0, result.width});
   } else {
     add_up(pass, choices, companion, result, output_rows_);
@@ -68,29 +40,40 @@ Rows ExpertBank::apply(const Pass& pass, Router::Choices choices, Rows input, co
   return result;
 }
 
-void ExpertBank::sort_into_slots(Router::Choices choices) {
-  slots_.sort(choices.size(), [&](size_t choice) { return choices[choice].expert; });
-  for (size_t choice = 0; choice < choices.size(); ++choice) {
-    token_of_slot_[slots_.slot_of(choice)] = static_cast<uint32_t>(choice / active_);
-  }
+Rows ExpertBank::apply_unsummed(const Pass& pass, const ExpertSlots& slots, Rows input) {
+  compute_outputs(pass, slots, input, {});
+  pass.exchange({outputs_transfer(slots)});
+  return rows_.outputs.first(slots.count());
 }
 
-void ExpertBank::compute_hidden(const Pass& pass, Rows input) const {
+void ExpertBank::compute_outputs(const Pass& pass, const ExpertSlots& slots, Rows input,
+                                 const Companion& companion) const {
+  using comm::kNoTransfer;
+  const GatedFfn* ffn = companion.ffn;
+  if (ffn != nullptr) pass.add(ffn->hidden_product(companion.input));
   for (size_t own = 0; own < experts_.size(); ++own) {
-    const Range slots = slots_.slots_of_key(experts_.begin + own);
-    if (!slots.empty())
-      pass.products.add(
-          {&gates_[own], input, hidden_.slice(slots), &ups_[own], activation_, &token_of_slot_[slots.begin]});
+    if (const Range chosen = slots.of_expert(first_expert_ + own); !chosen.empty())
+      pass.add(rows_.hidden_product(experts_[own], input, slots, chosen));
   }
-  pass.products.run();
+  pass.multiply();
+  pass.exchange({whole_experts_
+                     ? kNoTransfer
+                     : rows_.hidden.first(slots.count()).by_columns(shares_.hidden_rows, whole_hidden_),
+                 ffn != nullptr ? ffn->hidden_transfer(input.count) : kNoTransfer});
+  if (ffn != nullptr) pass.add(ffn->output_product(input.count));
+  for (size_t own = 0; own < experts_.size(); ++own) {
+    if (const Range chosen = slots.of_expert(first_expert_ + own); !chosen.empty())
+      pass.add(rows_.output_product(experts_[own], chosen));
+  }
+  pass.multiply();
 }
 
-void ExpertBank::compute_outputs(const Pass& pass) const {
-  for (size_t own = 0; own < experts_.size(); ++own) {
-    const Range slots = slots_.slots_of_key(experts_.begin + own);
-    if (!slots.empty()) pass.products.add({&downs_[own], hidden_.slice(slots), outputs_.slice(slots)});
-  }
-  pass.products.run();
+comm::Transfer ExpertBank::outputs_transfer(const ExpertSlots& slots) {
+  if (!whole_experts_)
+    return rows_.outputs.first(slots.count()).by_columns(shares_.output_rows, whole_output_);
+  std::ranges::transform(shares_.experts, slots_by_rank_.begin(),
+                         [&](Range experts) { return slots.of_experts(experts); });
+  return rows_.outputs.by_rows(slots_by_rank_, all_slots_);
 }
 
 void ExpertBank::add_up(const Pass& pass, Router::Choices choices, const Companion& companion, Rows result,
@@ -104,7 +87,8 @@ void ExpertBank::add_up(const Pass& pass, Router::Choices choices, const Compani
     const std::span<float> sum = result.columns(part)[token];
     std::ranges::fill(sum, 0.0F);
     for (size_t choice = token * active_; choice < (token + 1) * active_; ++choice) {
-      kernels::add_scaled(sum, outputs_.columns(part)[slots_.slot_of(choice)].data(), choices[choice].weight);
+      kernels::add_scaled(sum, rows_.outputs.columns(part)[slots_.of_choice(choice)].data(),
+                          choices[choice].weight);
     }
     if (!companion.weights.empty())
       kernels::add_scaled(sum, companion.ffn->result(result.count).columns(part)[token].data(),

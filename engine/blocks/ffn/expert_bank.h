@@ -2,16 +2,14 @@
 
 #include <vector>
 
+#include "engine/blocks/ffn/expert.h"
 #include "engine/blocks/ffn/gated_ffn.h"
-#include "engine/blocks/ffn/router.h"
-#include "engine/compute/buckets.h"
 
 namespace numoe::engine {
 
 /// A layer's routed experts: gives each token the weighted sum of those chosen for it.
 ///
-/// Each choice of an expert by a token is a *slot*. Slots are sorted by expert, so that an expert's weights
-/// are read once for all its tokens. Exchanges: the hidden values, then the output.
+/// Exchanges: the hidden values, then the output.
 class ExpertBank {
  public:
   /// An FFN for every token, which joins the experts' jobs and exchanges.
@@ -26,31 +24,31 @@ class ExpertBank {
 
   /// Every rank has the choices and the inputs. The result is whole on the leads.
   Rows apply(const Pass& pass, Router::Choices choices, Rows input, const Companion& companion);
+  /// The same for slots that are not aside, with no sum: returns a row for each.
+  Rows apply_unsummed(const Pass& pass, const ExpertSlots& slots, Rows input);
+
+  [[nodiscard]] const ExpertShares& shares() const { return shares_; }
+  [[nodiscard]] std::span<const Expert> own_experts() const { return experts_; }
 
  private:
-  void sort_into_slots(Router::Choices choices);
-  void compute_hidden(const Pass& pass, Rows input) const;
-  void compute_outputs(const Pass& pass) const;
+  void compute_outputs(const Pass& pass, const ExpertSlots& slots, Rows input,
+                       const Companion& companion) const;
+  [[nodiscard]] comm::Transfer outputs_transfer(const ExpertSlots& slots);
   void add_up(const Pass& pass, Router::Choices choices, const Companion& companion, Rows result,
               Range columns) const;
 
   size_t active_;
-  kernels::Activation activation_;
   bool whole_experts_;
   ExpertShares shares_;
-  Range experts_;
+  size_t first_expert_;
   Range output_rows_;
   Shares whole_hidden_;
   Shares whole_output_;
   Shares all_slots_;
   Shares slots_by_rank_;
-  std::vector<Matrix> gates_;
-  std::vector<Matrix> ups_;
-  std::vector<Matrix> downs_;
-  Buckets slots_;
-  std::span<uint32_t> token_of_slot_;
-  Rows hidden_;
-  Rows outputs_;
+  std::vector<Expert> experts_;
+  ExpertSlots slots_;
+  ExpertRows rows_;
   Rows result_;
 };
 

@@ -9,7 +9,7 @@ RoutedExperts::RoutedExperts(const Weights& weights, const RouterConfig& config)
       experts_(weights, config, kernels::Activation::kSilu),
       shared_weights_(
           weights.workspace().array<float>("experts.shared_weights", weights.workspace().step_tokens())) {
-  if (!config.needs_shared_expert && !weights.has("ffn_down_shexp")) return;
+  if (!config.has_shared_expert(weights)) return;
   shared_.emplace(weights, config.width, "_shexp");
   shared_gate_ = weights.optional_vector("ffn_gate_inp_shexp", config.width);
 }

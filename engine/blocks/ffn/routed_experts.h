@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "engine/blocks/ffn/expert_bank.h"
+#include "engine/offload/hybrid_experts.h"
 
 namespace numoe::engine {
 
@@ -10,6 +11,8 @@ namespace numoe::engine {
 /// own.
 class RoutedExperts final : public Block {
  public:
+  using OnGpu = HybridExperts;
+
   RoutedExperts(const Weights& weights, const RouterConfig& config);
 
   Rows apply(const Pass& pass, Rows input) override;

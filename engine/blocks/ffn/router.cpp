@@ -58,27 +58,37 @@ RouterConfig RouterConfig::read(const Keys& keys, Score usual_score) {
 
 Router::Router(const Weights& weights, const RouterConfig& config)
     : config_(config),
-      on_coordinator_(weights.plan().whole_on_coordinator(1)),
-      on_followers_(weights.plan().whole_on_followers(1)),
+      on_coordinator_(weights.on_cpus().plan().whole_on_coordinator(1)),
+      on_followers_(weights.on_cpus().plan().whole_on_followers(1)),
       scores_(weights, "ffn_gate_inp", config.width, config.experts),
-      selection_bias_(weights.optional_vector("exp_probs_b", config.experts, ".bias")),
-      choices_(weights.workspace().array<Choice>("router.choices",
-                                                 weights.workspace().step_tokens() * config.active)) {}
+      selection_bias_(weights.on_cpus().optional_vector("exp_probs_b", config.experts, ".bias")),
+      choices_(weights.on_cpus().workspace().array<Choice>(
+          "router.choices", weights.workspace().step_tokens() * config.active)) {}
 
 Router::Choices Router::route(const Pass& pass, Rows input, Rows expert_input) const {
+  const Choices choices = choose_all(pass, scores_.apply(pass, input));
+  share(pass, expert_input);
+  return choices;
+}
+
+Router::Choices Router::choose_all(const Pass& pass, Rows scores) const {
   const size_t active = config_.active;
-  const Rows scores = scores_.apply(pass, input);
-  const std::span<Choice> choices = choices_.first(input.count * active);
+  const std::span<Choice> choices = choices_.first(scores.count * active);
   constexpr size_t kValuesPerScore = 8;
-  pass.pool.for_each(pass.is_lead ? input.count : 0, config_.experts * kValuesPerScore, [&](size_t token) {
+  pass.pool.for_each(pass.is_lead ? scores.count : 0, config_.experts * kValuesPerScore, [&](size_t token) {
     to_probabilities(pass, scores[token]);
     choose(scores[token], choices.subspan(token * active, active));
     weigh(scores[token], choices.subspan(token * active, active));
   });
-  pass.exchange({{expert_input.data, input.count, expert_input.stride * sizeof(float),
-                  expert_input[0].size_bytes(), on_coordinator_, on_followers_},
-                 {choices.data(), 1, 0, choices.size_bytes(), on_coordinator_, on_followers_}});
   return choices;
+}
+
+void Router::share(const Pass& pass, Rows expert_input) const {
+  const size_t tokens = expert_input.count;
+  pass.exchange(
+      {{expert_input.data, tokens, expert_input.stride * sizeof(float), expert_input[0].size_bytes(),
+        on_coordinator_, on_followers_},
+       {choices_.data(), 1, 0, tokens * config_.active * sizeof(Choice), on_coordinator_, on_followers_}});
 }
 
 void Router::to_probabilities(const Pass& pass, std::span<float> scores) const {

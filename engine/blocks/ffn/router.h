@@ -18,6 +18,10 @@ struct RouterConfig {
   size_t active_groups = 1;
   bool needs_shared_expert = false;
 
+  [[nodiscard]] bool has_shared_expert(const Weights& weights) const {
+    return needs_shared_expert || weights.has("ffn_down_shexp");
+  }
+
   /// The sizes alone: a softmax whose chosen weights add up to 1.
   static RouterConfig read_softmax(const Keys& keys);
   /// For families whose files also say how experts are scored and weighted.
@@ -39,6 +43,11 @@ class Router {
   /// Returns `active` choices for each token, the best first. Afterwards every rank has them and
   /// `expert_input`.
   [[nodiscard]] Choices route(const Pass& pass, Rows input, Rows expert_input) const;
+
+  // The stages of `route`. If the router is on the GPU, only the first runs there.
+  [[nodiscard]] Product scoring(Rows input, Rows scores) const { return {&scores_.matrix(), input, scores}; }
+  [[nodiscard]] Choices choose_all(const Pass& pass, Rows scores) const;
+  void share(const Pass& pass, Rows expert_input) const;
 
  private:
   void to_probabilities(const Pass& pass, std::span<float> scores) const;

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "engine/cache/cache.h"
+#include "engine/load/weight_loader.h"
+#include "engine/load/workspace.h"
+#include "engine/plan.h"
+
+namespace numoe::engine {
+
+struct Offload;
+
+/// What this rank offers the blocks of a model while they are built.
+struct Site {
+  Plan plan;
+  size_t rank;
+  size_t threads;
+  WeightLoader& loader;
+  Memory& weight_memory;
+  Memory& cache_memory;
+  Workspace& workspace;
+  Caches& caches;
+  const CacheType& key_type;
+  const CacheType& value_type;
+  Offload* offload = nullptr;  ///< Null without a GPU.
+};
+
+}  // namespace numoe::engine

@@ -1,0 +1,148 @@
+#include "engine/offload/expert_stream.h"
+
+#include "engine/offload/offload.h"
+
+namespace numoe::engine {
+namespace {
+
+/// A batch is worth its launches, yet the GPU soon gets the first.
+constexpr size_t kBufferBytes = 64 * kMiB;
+constexpr size_t kMostBatchExperts = 8;
+
+/// Where some rows are among the panels of a whole matrix. Shares begin at a panel.
+Range bytes_of_rows(const Matrix& matrix, Range rows) {
+  return Range{ceil_div(rows.begin, kernels::kPanelRows), ceil_div(rows.end, kernels::kPanelRows)}.scaled(
+      matrix.format->panel_bytes(matrix.depth));
+}
+
+}  // namespace
+
+std::vector<Expert> outline_experts(const Weights& weights, const RouterConfig& config) {
+  const size_t ranks = weights.plan().ranks;
+  std::vector<Expert> experts =
+      load_experts(weights, config, {Shares(ranks, {0, config.experts}), Shares(ranks), Shares(ranks)});
+  for (Expert& expert : experts) {
+    expert.gate.rows = expert.up.rows = {0, expert.down.depth};
+    expert.down.rows = {0, config.width};
+  }
+  return experts;
+}
+
+bool ExpertStream::can_serve(const control::GpuLoad& load, size_t step_tokens) {
+  return load.streaming() != control::GpuLoad::NEVER && step_tokens >= StreamBalance::kLeastTokens;
+}
+
+ExpertStream::ExpertStream(const Weights& weights, const ExpertBank& bank, std::vector<Expert> outlines)
+    : bank_(bank),
+      outlines_(std::move(outlines)),
+      balance_(weights.site().offload->balance),
+      streams_all_(weights.site().offload->load.streaming() == control::GpuLoad::ALWAYS),
+      expert_bytes_(bytes_of(outlines_[0])),
+      batch_size_(std::clamp<size_t>(kBufferBytes / expert_bytes_, 1, kMostBatchExperts)),
+      is_chosen_(outlines_.size()),
+      busiest_(outlines_.size()),
+      tokens_(outlines_.size()) {
+  const Weights host = weights.on_cpus();
+  const Plan& plan = host.plan();
+  const auto bytes = static_cast<double>(expert_bytes_);
+  size_ = {static_cast<double>(3 * outlines_[0].gate.depth * outlines_[0].down.depth), bytes,
+           bytes - bytes / static_cast<double>(plan.ranks)};
+  on_coordinator_ = plan.whole_on_coordinator(outlines_.size());
+  on_followers_ = plan.whole_on_followers(outlines_.size());
+  needed_bytes_ = plan.whole_on_coordinator(expert_bytes_);
+  held_bytes_.fill(Shares(plan.ranks));
+  batch_.reserve(batch_size_);
+  pieces_.reserve(batch_size_ * 2 * held_bytes_.size());
+
+  // Layers whose types differ share their buffers too.
+  const size_t buffer_bytes = round_up(expert_bytes_, kBufferBytes);
+  for (size_t buffer = 0; buffer < on_gpu_.size() && weights.site().rank == 0; ++buffer) {
+    const std::string name = fmt::format("experts.stream{}", buffer);
+    on_gpu_[buffer] = weights.workspace().array<std::byte>(name, buffer_bytes);
+    if (plan.ranks > 1) relayed_[buffer] = host.workspace().array<std::byte>(name, buffer_bytes);
+  }
+  weights.site().offload->streams = true;
+}
+
+std::span<const uint8_t> ExpertStream::choose(const Pass& cpus, Router::Choices choices) {
+  if (cpus.is_lead) choose_on_coordinator(choices);
+  cpus.exchange({{is_chosen_.data(), 1, 0, 1, on_coordinator_, on_followers_}});
+  return is_chosen_;
+}
+
+void ExpertStream::choose_on_coordinator(Router::Choices choices) {
+  for (size_t number = 0; number < busiest_.size(); ++number) busiest_[number] = {0, number};
+  for (const Router::Choice& choice : choices) ++busiest_[choice.expert].first;
+  std::ranges::sort(busiest_, std::greater());
+  std::ranges::transform(busiest_, tokens_.begin(), [](const auto& expert) { return expert.first; });
+
+  const auto is_busy = [](size_t tokens) { return tokens >= StreamBalance::kLeastTokens; };
+  const size_t count = streams_all_ ? static_cast<size_t>(std::ranges::count_if(tokens_, is_busy))
+                                    : balance_.experts_to_stream(size_, tokens_);
+  for (size_t place = 0; place < busiest_.size(); ++place)
+    is_chosen_[busiest_[place].second] = place < count ? 1 : 0;
+  cpu_work_ = StreamBalance::cpu_work(size_, std::span(tokens_).subspan(count));
+}
+
+Rows ExpertStream::time_cpus(FunctionRef<Rows()> work) {
+  const Stopwatch clock;
+  const Rows result = work();
+  balance_.cpu_work_rate.learn(cpu_work_, clock.seconds());
+  return result;
+}
+
+void ExpertStream::send(const Pass& pass, FunctionRef<void(std::span<const NumberedExpert>)> compute) {
+  const auto next_chosen = [&](size_t number) {
+    while (number < is_chosen_.size() && is_chosen_[number] == 0) ++number;
+    return number;
+  };
+  for (size_t number = next_chosen(0), turn = 0; number < is_chosen_.size(); ++turn) {
+    const size_t buffer = turn % on_gpu_.size();
+    if (!relayed_[buffer].empty()) pass.gpu->wait_for_stream(buffer);
+    batch_.clear();
+    pieces_.clear();
+    const Stopwatch clock;
+    for (; number < is_chosen_.size() && batch_.size() < batch_size_; number = next_chosen(number + 1))
+      add_to_batch(pass, number, buffer);
+    balance_.relay_bytes.learn(size_.relayed_bytes * static_cast<double>(batch_.size()), clock.seconds());
+    if (pass.gpu != nullptr) pass.gpu->stream(buffer, pieces_, [&] { compute(batch_); });
+  }
+}
+
+void ExpertStream::add_to_batch(const Pass& pass, size_t number, size_t buffer) {
+  const ExpertShares& shares = bank_.shares();
+  const size_t rank = pass.group.rank();
+  const Range own_experts = shares.experts[rank];
+  const std::array parts{Part{&Expert::gate, shares.hidden_rows}, Part{&Expert::up, shares.hidden_rows},
+                         Part{&Expert::down, shares.output_rows}};
+  std::array<comm::Transfer, parts.size()> transfers;
+  size_t place = batch_.size() * expert_bytes_;
+  batch_.push_back({number, outlines_[number]});
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Matrix& whole = batch_.back().expert.*parts[i].matrix;
+    Shares& held = held_bytes_[i];
+    for (size_t holder = 0; holder < held.size(); ++holder)
+      held[holder] =
+          shares.experts[holder].contains(number) ? bytes_of_rows(whole, parts[i].rows[holder]) : Range{};
+    const std::byte* own = own_experts.contains(number)
+                               ? (bank_.own_experts()[number - own_experts.begin].*parts[i].matrix).panels
+                               : nullptr;
+    // The others only send, so their table need not exist beyond their own rows.
+    transfers[i] = {const_cast<std::byte*>(own) - held[rank].begin, 1, 0, 1, held, needed_bytes_};
+    if (rank != 0) continue;
+
+    // The coordinator's rows, if it has any, are the first.
+    std::byte* to = &on_gpu_[buffer][place];
+    const size_t own_bytes = held[0].size();
+    if (own_bytes != 0) pieces_.push_back({to, own, own_bytes});
+    if (own_bytes != whole.bytes()) {
+      transfers[i].table = &relayed_[buffer][place];
+      pieces_.push_back({to + own_bytes, &relayed_[buffer][place + own_bytes], whole.bytes() - own_bytes});
+    }
+    whole.panels = to;
+    place += whole.bytes();
+  }
+  pass.group.exchange(transfers, pass.pool);
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,207 @@
+#pragma once
+
+// Brings weights and inputs into Groups, and turns their integer dot products into the float terms that the
+// portable kernel adds. Integer sums may go in any order, so only the terms must be added in turn.
+
+#include <bit>
+
+#include "gpu/cuda/product_output.h"
+
+namespace numoe::gpu {
+
+inline constexpr unsigned kGroupCodes = kernels::kGroupCodes;
+inline constexpr unsigned kLongSpan = kernels::kLongSpan;
+inline constexpr unsigned kLongSpanGroups = kLongSpan / kGroupCodes;
+inline constexpr unsigned kQuads = kernels::kGroupQuads;
+inline constexpr uint32_t kEachByte = 0x01010101U;
+/// A thread rounds this many inputs.
+inline constexpr unsigned kOctet = 8;
+
+/// Calls `use` with the layout's span and whether it has a minimum, as template arguments.
+template <typename Use>
+void with_arithmetic(const Layout& layout, const Use& use) {
+  if (layout.span == kLongSpan && layout.has_minimum) return use.template operator()<kLongSpan, true>();
+  if (layout.span == kLongSpan) return use.template operator()<kLongSpan, false>();
+  if (layout.has_minimum) return use.template operator()<kGroupCodes, true>();
+  if (layout.span == kGroupCodes) return use.template operator()<kGroupCodes, false>();
+  use.template operator()<kGroupCodes / 2, false>();
+}
+
+/// Lanes index the table at random, which only shared memory does quickly.
+__device__ inline void copy_table(const Layout& layout, uint8_t* table) {
+  for (unsigned code = threadIdx.x; layout.has_table && code < layout.table.size(); code += blockDim.x)
+    table[code] = layout.table[code];
+}
+
+template <size_t Bits>
+__device__ void unpack_codes(const std::byte* first_word, Group& group) {
+  std::array<uint32_t, Bits> words;
+#pragma unroll
+  for (size_t word = 0; word < Bits; ++word)
+    words[word] = load<uint32_t>(first_word + word * kernels::kWordBytes);
+  group.quads = kernels::unpack_group<Bits>(words);
+}
+
+__device__ inline void unpack_codes(unsigned bits, const std::byte* first_word, Group& group) {
+  switch (bits) {
+    case 2:
+      return unpack_codes<2>(first_word, group);
+    case 3:
+      return unpack_codes<3>(first_word, group);
+    case 4:
+      return unpack_codes<4>(first_word, group);
+    case 5:
+      return unpack_codes<5>(first_word, group);
+    case 6:
+      return unpack_codes<6>(first_word, group);
+    default:
+      return unpack_codes<8>(first_word, group);
+  }
+}
+
+__device__ inline float read_scale(const Layout& layout, const std::byte* panel, const std::byte* block,
+                                   size_t row, size_t span) {
+  using kernels::ScaleType;
+  if (layout.scale == ScaleType::kRowF32) return load<float>(panel + 4 * row);
+  if (layout.scale == ScaleType::kHighF16) {
+    const auto bits = static_cast<uint16_t>(load<uint8_t>(block + span * kPanelRows + row) << 7);
+    return half_to_float(bits) * layout.scale_factor;
+  }
+  const auto bits = load<uint16_t>(block + 2 * row);
+  return layout.scale == ScaleType::kBf16 ? std::bit_cast<float>(uint32_t{bits} << 16)
+                                          : half_to_float(bits) * layout.scale_factor;
+}
+
+__device__ inline std::array<int, 2> read_multipliers(const Layout& layout, const std::byte* block,
+                                                      size_t row, size_t sub_block) {
+  using kernels::Multipliers;
+  using kernels::split_multipliers;
+  const std::byte* at = block + layout.pairs_at + sub_block / 2 * layout.pair_bytes + 2 * row + sub_block % 2;
+  const auto first = int{load<int8_t>(at)};
+  switch (layout.multipliers) {
+    case Multipliers::kAboveSelector:
+      return split_multipliers<Multipliers::kAboveSelector>(first, 0);
+    case Multipliers::kOddOverSelector:
+      return split_multipliers<Multipliers::kOddOverSelector>(first, 0);
+    case Multipliers::kNibbles:
+      return split_multipliers<Multipliers::kNibbles>(first, 0);
+    case Multipliers::kTwoBytes:
+      return {first, load<int8_t>(at + 2 * kernels::kPanelRows)};
+    default:
+      return {first, 0};
+  }
+}
+
+/// Turns codes into signed values. With 128 added, no byte carries into the next.
+__device__ inline void decode_quads(const Layout& layout, const uint8_t* table, Group& group) {
+  if (!layout.has_table) {
+#pragma unroll
+    for (uint32_t& quad : group.quads) quad = (quad + (128 - layout.zero) * kEachByte) ^ 128 * kEachByte;
+    return;
+  }
+#pragma unroll
+  for (unsigned index = 0; index < kQuads; ++index) {
+    uint32_t values = 0;
+#pragma unroll
+    for (unsigned shift = 0; shift < 32; shift += 8)
+      values |= uint32_t{table[group.quads[index] >> shift & 0xFFU]} << shift;
+    const int step = layout.selector_step * group.factors.extras[index / (kQuads / 2)];
+    group.quads[index] = (values + static_cast<uint32_t>(step) * kEachByte) ^ 128 * kEachByte;
+  }
+}
+
+/// Group `index` of a row of a panel.
+template <unsigned Span, bool HasMinimum>
+__device__ Group unpack_weights(const Layout& layout, const uint8_t* table, const std::byte* panel,
+                                size_t row, unsigned index) {
+  constexpr unsigned kBlockGroups = Span == kLongSpan ? kLongSpanGroups : 1;
+  const std::byte* block = panel + (layout.first_block + index / kBlockGroups * layout.block_bytes);
+  const size_t within = index % kBlockGroups;
+  Group group{};
+  group.factors.scale = read_scale(layout, panel, block, row, 0);
+  if constexpr (Span < kGroupCodes) group.factors.second = read_scale(layout, panel, block, row, 1);
+  if constexpr (HasMinimum)
+    group.factors.second = half_to_float(load<uint16_t>(block + layout.minimums_at + 2 * row));
+  if constexpr (Span == kLongSpan) {
+#pragma unroll
+    for (unsigned half = 0; half < 2; ++half) {
+      const auto both =
+          read_multipliers(layout, block, row, layout.has_half_groups ? 2 * within + half : within);
+      group.factors.multipliers[half] = static_cast<int16_t>(both[0]);
+      group.factors.extras[half] = static_cast<int16_t>(both[1]);
+    }
+  }
+  unpack_codes(
+      layout.bits,
+      block + layout.groups_at + within * layout.bits * kernels::kWordBytes + kernels::kQuadCodes * row,
+      group);
+  decode_quads(layout, table, group);
+  return group;
+}
+
+/// Rounds octet `index` of `depth` inputs as kernels::encode_inputs does. The whole warp calls it, with
+/// neighbouring octets, which may lie beyond the depth.
+template <unsigned Span>
+__device__ void round_inputs(const float* inputs, unsigned depth, unsigned index, Group* groups) {
+  constexpr float kRounder = 0x1.8p23F;
+  const bool exists = index * kOctet < depth;
+  std::array<float, kOctet> values;
+  int32_t largest_bits = 0;
+#pragma unroll
+  for (unsigned i = 0; i < kOctet; ++i) {
+    values[i] = exists ? inputs[index * kOctet + i] : 0;
+    largest_bits = std::max(largest_bits, std::bit_cast<int32_t>(values[i]) & INT32_MAX);
+  }
+#pragma unroll
+  for (int lanes = 1; lanes < int{Span / kOctet}; lanes *= 2)
+    largest_bits = std::max(largest_bits, from_partner(largest_bits, lanes));
+  const auto largest = std::bit_cast<float>(largest_bits);
+  const float inverse = largest > 1e-30F ? 127 / largest : 0;
+
+  std::array<uint32_t, 2> quads{};
+#pragma unroll
+  for (unsigned i = 0; i < kOctet; ++i)
+    quads[i / 4] |= (std::bit_cast<uint32_t>(values[i] * inverse + kRounder) & 0xFFU) << (i % 4 * 8);
+  int sum = __dp4a(static_cast<int>(quads[0]), int{kEachByte},
+                   __dp4a(static_cast<int>(quads[1]), int{kEachByte}, 0));
+  sum += from_partner(sum, 1);
+  if (!exists) return;
+
+  Group& group = groups[index / 4];
+  const size_t part = index % 4;
+  group.quads[2 * part] = quads[0];
+  group.quads[2 * part + 1] = quads[1];
+  if (part % 2 != 0) return;
+  (part == 0 ? group.factors.scale : group.factors.second) = largest / 127;
+  group.factors.multipliers[part / 2] = static_cast<int16_t>(sum);
+}
+
+/// The integer sums of one output over one group, or over the groups of a long span.
+template <unsigned Span, bool HasMinimum>
+struct SpanSums {
+  static constexpr unsigned kTerms = HasMinimum || Span < kGroupCodes ? 2 : 1;
+
+  int first = 0;
+  int second = 0;
+
+  /// `low` and `high` are the dot products of the group's halves.
+  __device__ void add(const Factors& weights, const Factors& inputs, int low, int high) {
+    if constexpr (Span == kLongSpan) {
+      first += weights.multipliers[0] * low + weights.multipliers[1] * high;
+      if constexpr (HasMinimum)
+        second += weights.extras[0] * inputs.multipliers[0] + weights.extras[1] * inputs.multipliers[1];
+    } else {
+      first = Span == kGroupCodes ? low + high : low;
+      second = Span == kGroupCodes ? inputs.multipliers[0] + inputs.multipliers[1] : high;
+    }
+  }
+
+  /// Two numbers whose product joins the total, in one fused multiply-add.
+  [[nodiscard]] __device__ float2 term(unsigned index, const Factors& weights, const Factors& inputs) const {
+    if (index == 0) return {static_cast<float>(first), weights.scale * inputs.scale};
+    if (Span == kGroupCodes) return {weights.second, inputs.scale * static_cast<float>(second)};
+    return {static_cast<float>(second), weights.second * (Span == kLongSpan ? inputs.scale : inputs.second)};
+  }
+};
+
+}  // namespace numoe::gpu

@@ -1,0 +1,125 @@
+#include "gpu/cuda/product_launcher.h"
+
+namespace numoe::gpu {
+namespace {
+
+using Item = ProductJob::Item;
+
+/// Up to here, a launch for tiles would leave most of the GPU idle.
+constexpr size_t kMostVectorTokens = 4;
+
+uint32_t narrow(size_t size) { return static_cast<uint32_t>(size); }
+
+Layout layout_of(const kernels::QuantLayout& source) {
+  Layout layout{.bits = narrow(source.bits),
+                .span = narrow(source.span),
+                .has_minimum = source.has_minimum,
+                .has_half_groups = source.sub_block < kernels::kGroupCodes,
+                .has_table = !source.table.empty(),
+                .scale = source.scale,
+                .multipliers = source.multipliers,
+                .scale_factor = source.scale_factor,
+                .selector_step = source.selector_step,
+                .zero = static_cast<uint32_t>(source.zero_code),
+                .first_block = narrow(source.first_block()),
+                .block_bytes = narrow(source.block_bytes()),
+                .minimums_at = narrow(source.minimums_at()),
+                .pairs_at = narrow(source.pair_at(0)),
+                .pair_bytes = narrow(source.pair_at(1) - source.pair_at(0)),
+                .groups_at = narrow(source.group_at(0)),
+                .table = {}};
+  std::ranges::transform(source.table, layout.table.begin(),
+                         [](int8_t value) { return static_cast<uint8_t>(value + 128); });
+  return layout;
+}
+
+}  // namespace
+
+ProductLauncher::ProductLauncher(const Queue& queue, std::span<std::byte> work)
+    : queue_(queue), work_(reinterpret_cast<Group*>(work.data()), work.size() / sizeof(Group)) {
+  for (const kernels::WeightFormat& format : kernels::weight_formats())
+    layouts_.push_back(format.layout != nullptr ? layout_of(*format.layout) : Layout{});
+}
+
+void ProductLauncher::launch_all() {
+  if (products_.empty()) return;
+  as_vectors_ = std::ranges::max(products_, {}, &Product::tokens).tokens <= kMostVectorTokens;
+  // Gates come last, since they read what the others wrote.
+  const auto kind_of = [](const Product& product) { return std::tuple(product.gate, product.format); };
+  std::ranges::sort(products_, {}, kind_of);
+  for (size_t index = 0; index < products_.size(); ++index) {
+    const Product& product = products_[index];
+    if (index == 0 || kind_of(product) != kind_of(products_[index - 1])) start_job(product);
+    if (as_vectors_)
+      add_vectors(product);
+    else
+      add_tiles(product);
+  }
+  launch_job();
+  products_.clear();
+}
+
+void ProductLauncher::start_job(const Product& product) {
+  launch_job();
+  format_ = product.format;
+  job_.layout = layouts_[format_->index()];
+  job_.is_gate = product.gate.has_value();
+  job_.activation = product.gate.value_or(kernels::Activation{});
+}
+
+Item& ProductLauncher::add_item(const Product& product) {
+  if (job_.count == job_.items.size()) launch_job();
+  return job_.items[job_.count++] = {.panels = product.panels,
+                                     .bias = product.bias,
+                                     .input = product.input.data,
+                                     .picks = product.picks,
+                                     .rounded = nullptr,
+                                     .out = product.out.data,
+                                     .panel_bytes = narrow(format_->panel_bytes(product.depth)),
+                                     .rows = narrow(product.rows),
+                                     .depth = narrow(product.depth),
+                                     .tokens = narrow(product.tokens),
+                                     .rows_to_round = 0,
+                                     .input_stride = narrow(product.input.stride),
+                                     .out_stride = narrow(product.out.stride),
+                                     .scale = product.scale};
+}
+
+void ProductLauncher::add_vectors(const Product& product) {
+  for (size_t token = 0; token < product.tokens; ++token) {
+    Item& item = add_item(product);
+    item.input = product.input[product.picks != nullptr ? product.picks[token] : token];
+    item.picks = nullptr;
+    item.out = product.out[token];
+    item.tokens = 1;
+  }
+}
+
+void ProductLauncher::add_tiles(const Product& product) {
+  if (format_->layout == nullptr) return void(add_item(product));
+  const auto find_same_input = [&] {
+    return std::ranges::find(job_.items.begin(), job_.items.begin() + job_.count, product.input.data,
+                             &Item::input);
+  };
+  const size_t groups = product.input_rows * product.depth / kernels::kGroupCodes;
+  if (find_same_input() == job_.items.begin() + job_.count && rounded_groups_ + groups > work_.size())
+    launch_job();
+  Item& item = add_item(product);
+  item.rounded = find_same_input()->rounded;
+  if (item.rounded != nullptr) return;
+  item.rounded = &work_[std::exchange(rounded_groups_, rounded_groups_ + groups)];
+  item.rows_to_round = narrow(product.input_rows);
+}
+
+void ProductLauncher::launch_job() {
+  if (job_.count == 0) return;
+  if (format_->layout == nullptr) {
+    (as_vectors_ ? multiply_float_vectors : multiply_float_tiles)(queue_, job_, *format_);
+  } else {
+    (as_vectors_ ? multiply_quantised_vectors : multiply_quantised_tiles)(queue_, job_);
+  }
+  job_.count = 0;
+  rounded_groups_ = 0;
+}
+
+}  // namespace numoe::gpu

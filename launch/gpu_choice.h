@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "comm/control.pb.h"
+#include "engine/gguf/model_file.h"
+#include "launch/options.h"
+
+namespace numoe::launch {
+
+/// Settles what the GPU takes of a load, and logs that. If it can take nothing, a warning says why, and the
+/// load stays with the CPUs. No model may be loaded.
+void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, size_t ranks,
+                     control::Load& load);
+
+}  // namespace numoe::launch

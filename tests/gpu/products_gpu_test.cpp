@@ -1,0 +1,71 @@
+#include "engine/offload/gpu_memory.h"
+#include "kernels/portable/portable.h"
+#include "tests/support/gpu_test.h"
+#include "tests/support/packed_matrix.h"
+
+namespace numoe::testing {
+namespace {
+
+class GpuProducts : public GpuTest<size_t> {
+ protected:
+  const kernels::WeightFormat& format = kernels::weight_formats()[GetParam()];
+
+  /// The GPU's result has a spare row and column, which must stay as they were.
+  void expect_portable_bits(size_t rows, size_t depth, size_t tokens, float largest_input) const {
+    const PackedMatrix matrix = PackedMatrix::random(format, rows, depth);
+    const Floats inputs = random_floats(tokens * depth, largest_input);
+    const Floats products = matrix.times(inputs, kernels::portable::kernels());
+    Floats out((tokens + 1) * (rows + 1), 7);
+    Floats expected = out;
+    for (size_t i = 0; i < products.size(); ++i) expected[i + i / rows] = products[i];
+
+    const auto device = gpu::open({4 * kMiB, tokens, 1, inputs.size() * sizeof(float)});
+    engine::GpuMemory memory(device.get());
+    const auto copy_in = [&]<typename Element>(std::span<const Element> values) {
+      const std::span<Element> copy = memory.allocate<Element>(values.size());
+      memory.copy({std::as_writable_bytes(copy).data(), std::as_bytes(values).data(), values.size_bytes()});
+      return copy;
+    };
+    const std::span<float> result = copy_in(std::span<const float>(out));
+    device->add({.format = &format,
+                 .panels = copy_in(matrix.panels()).data(),
+                 .rows = rows,
+                 .depth = depth,
+                 .scale = 1,
+                 .bias = nullptr,
+                 .input = {copy_in(std::span(inputs)).data(), depth},
+                 .input_rows = tokens,
+                 .picks = nullptr,
+                 .out = {result.data(), rows + 1},
+                 .tokens = tokens});
+    device->multiply();
+    device->wait();
+    memory.copy(
+        {std::as_writable_bytes(std::span(out)).data(), std::as_bytes(result).data(), result.size_bytes()});
+    EXPECT_EQ(out, expected) << rows << " rows, depth " << depth << ", " << tokens << " tokens";
+  }
+
+  /// As ragged as the type allows.
+  [[nodiscard]] size_t depth_above(size_t least) const {
+    return round_up(least + 1, gguf::tensor_type(format.name).block_values);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, GpuProducts, ::testing::Range<size_t>(0, kernels::weight_formats().size()),
+                         [](const auto& tested) {
+                           return std::string(kernels::weight_formats()[tested.param].name);
+                         });
+
+TEST_P(GpuProducts, OfFewTokensHaveThePortableBits) {
+  expect_portable_bits(1, depth_above(0), 1, 1);
+  expect_portable_bits(37, depth_above(600), 3, 1e5);
+  expect_portable_bits(17, depth_above(8200), 1, 1);
+}
+
+TEST_P(GpuProducts, OfManyTokensHaveThePortableBits) {
+  expect_portable_bits(3, depth_above(2100), 5, 1e5);
+  expect_portable_bits(83, depth_above(288), 77, 1);
+}
+
+}  // namespace
+}  // namespace numoe::testing

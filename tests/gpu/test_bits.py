@@ -1,0 +1,96 @@
+"""A GPU gives the bits of the CPUs, which other tests compare with transformers."""
+
+import pytest
+
+from engine.test_weight_types import PROMPT, QUANTISED, model_pair
+from support import gpus, texts
+from support.gguf_files import as_gguf
+from support.tiny_models import MEDIUM_PROMPT, MODELS
+
+NOT_ON_GPU = ["glm-dsa", "glm-dsa-shared", "gemma4", "qwen3next", "qwen3next-yarn"]
+
+
+@pytest.fixture
+def check(gpu_program):
+    def compare(model, *options, prompt=texts.SHORT_PROMPT, **settings):
+        log = gpus.run_with_cpu_bits(gpu_program, model, prompt, "-ngl", "all", *options, **settings)
+        assert "attention gpu" in log
+
+    return compare
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in NOT_ON_GPU])
+def test_every_family(check, model_file, name):
+    check(model_file(name, "Q8_0"))
+
+
+@pytest.mark.parametrize("matrix_type", ["F32", "F16", "BF16"])
+def test_float_weights(check, model_file, matrix_type):
+    check(model_file("glm-flash", matrix_type), "--cpu-moe")
+
+
+@pytest.mark.parametrize("experts", [(), ("--cpu-moe", "--stream-experts", "always", "--ranks", 3)])
+def test_a_mix_of_types_with_scales(check, tmp_path, experts):
+    check(model_pair(QUANTISED[7:])[0].write(tmp_path / "mixed.gguf"), *experts, prompt=PROMPT)
+
+
+@pytest.mark.parametrize("cache_type", ["f32", "bf16", "q8_0"])
+@pytest.mark.parametrize("name", ["glm4moe", "glm-flash"])
+def test_cache_types(check, model_file, name, cache_type):
+    check(model_file(name, "Q8_0"), cache=("-ctk", cache_type))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "experts", "streaming"),
+    [
+        (1, "sliced", "never"),
+        (1, "sliced", "always"),
+        (2, "sliced", "auto"),
+        (3, "whole", "always"),
+        (3, "whole", "never"),
+        (5, "sliced", "always"),
+        (8, "sliced", "always"),
+    ],
+)
+def test_any_ranks_behind_the_gpu(check, model_file, ranks, experts, streaming):
+    options = ("--ranks", ranks, "--experts", experts, "--stream-experts", streaming)
+    check(model_file("glm4moe-wide", "Q8_0"), "--cpu-moe", *options, prompt=texts.SHORT_PROMPT * 2)
+
+
+def test_ranks_on_other_hosts(check, model_file):
+    options = ("--ranks", 3, "--ranks-per-host", 1, "--n-cpu-moe", 2, "--stream-experts", "always")
+    check(model_file("glm-flash", "Q8_0"), *options)
+
+
+@pytest.mark.parametrize(("layers", "attention"), [(1, "sharded"), (2, "sharded"), (2, "coordinator")])
+def test_some_layers_stay_on_the_cpus(check, model_file, layers, attention):
+    check(model_file("glm4moe", "Q8_0"), "-ngl", layers, "--attention", attention, "--ranks", 3)
+
+
+@pytest.mark.parametrize("step_tokens", [3, 7])
+def test_short_steps(check, model_file, step_tokens):
+    check(
+        model_file("glm-flash", "Q8_0"),
+        "-ub",
+        step_tokens,
+        "--n-cpu-moe",
+        2,
+        prompt="The ferry left the harbour.",
+    )
+
+
+def test_a_window_that_wraps(check, model_file):
+    check(model_file("gemma4-dense", "Q8_0"), "-ub", 50, prompt=MEDIUM_PROMPT)
+
+
+def test_more_blocks_than_lanes(check, tmp_path):
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 3, "num_key_value_heads": 1, "hidden_size": 32}
+    check(as_gguf("qwen3", **sizes).write(tmp_path / "narrow.gguf"), "-ub", 700, prompt=texts.LONG_PROMPT)
+
+
+def test_fused_experts_stream(check, tmp_path):
+    model = as_gguf("glm4moe")
+    model.fuse(["ffn_gate_exps", "ffn_up_exps"], "ffn_gate_up_exps", axis=1)
+    check(
+        model.write(tmp_path / "fused.gguf", "Q8_0"), "--cpu-moe", "--stream-experts", "always", "--ranks", 2
+    )

@@ -1,0 +1,149 @@
+"""What goes to the GPU, and what numoe says when it cannot do as asked."""
+
+import json
+import re
+
+import pytest
+
+from support import gpus, numoe, texts
+from support.gguf_files import as_gguf
+
+
+def run(program, model, *options):
+    return gpus.run_with_cpu_bits(program, model, "Hello", *options)
+
+
+def warnings(log):
+    return re.findall(r"^warning: (.*)", log, re.MULTILINE)
+
+
+def placement(log):
+    """The layers on the GPU, and how many of them have their experts there."""
+    return tuple(
+        map(int, re.search(r"(\d+) of \d+ layers and the output, with the experts of (\d+)", log).groups())
+    )
+
+
+def mebibytes_used(log):
+    return float(re.search(r"experts of \d+, in ([\d.]+) MiB", log)[1])
+
+
+# The model has one dense layer, then two with experts.
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (("-ngl", 999), (3, 2)),
+        (("-ngl", -1, "-cmoe"), (3, 0)),
+        (("--gpu-layers", 1), (1, 1)),
+        (("-ngl", "all", "--n-cpu-moe", 1), (3, 2)),
+        (("-ngl", "all", "-ncmoe", 2), (3, 1)),
+        (("-ngl", 99, "--cpu-moe", "--n-cpu-moe", 2), (3, 0)),
+        (("-ngl", 99, "-ot", "exps=CPU"), (3, 0)),
+        (("-ngl", 99, "-ot", r"blk\.(0|1)\.ffn_.*=CUDA0", "-ot", ".ffn_.*_exps.=CPU"), (3, 1)),
+        (("-ngl", 99, "-ot", r"blk\.2\..*exps=cuda0,token_embd=CPU", "--cpu-moe"), (3, 1)),
+    ],
+)
+def test_placement(gpu_program, model_file, options, expected):
+    log = run(gpu_program, model_file("glm4moe"), *options)
+    assert (placement(log), warnings(log)) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        (("-ngl", 99, "-ot", "nothing=CPU"), "matches no tensor"),
+        (("-ngl", 99, "-ot", "attn_output=CPU"), "cannot place 3 tensors, such as blk.0.attn_output.weight"),
+        (("-ngl", 99, "-ot", "up_exps=CUDA0,exps=CPU"), "cannot place 2 tensors"),
+        (("-ngl", 1, "-ot", "exps=CUDA0"), "cannot place 3 tensors, such as blk.1."),
+        (("-ot", "exps=CUDA0"), "do nothing without -ngl"),
+    ],
+)
+def test_no_wish_fails_silently(model_file, options, warning):
+    [given] = warnings(run(gpus.EMULATED, model_file("glm4moe"), *options))
+    assert warning in given
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("-ot", "exps"), "PATTERN=CPU"),
+        (("-ot", "exps=CUDA1"), "PATTERN=CUDA0"),
+        (("-ot", "(exps=CPU"), "no valid pattern"),
+        (("-ngl", "some"), "'some' is not a number"),
+        (("--n-cpu-moe", -2), "--n-cpu-moe"),
+    ],
+)
+def test_bad_options_are_refused(model_file, options, cause):
+    assert cause in numoe.refusal("run", "-m", model_file("glm4moe"), "-p", "a", *options)
+
+
+def test_experts_fill_the_memory_that_there_is(gpu_program, model_file):
+    model = model_file("glm4moe-wide")  # Its experts have 30.5 MiB in each of two layers.
+    options = ("-ngl", "all", "--stream-experts", "never")
+    least = int(mebibytes_used(run(gpu_program, model, *options, "--cpu-moe")))
+    for spare, layers in [(2, 0), (45, 1), (70, 2)]:
+        log = run(gpu_program, model, *options, "--gpu-memory", least + spare)
+        assert (placement(log), warnings(log)) == ((3, layers), [])
+        assert mebibytes_used(log) <= least + spare
+
+    log = run(gpu_program, model, *options, "--gpu-memory", least + 45, "--n-cpu-moe", 0)
+    assert re.search(r"2 layers .* takes 60.9 MiB .* allows .* those of 1 stay", warnings(log)[0])
+    [warning] = warnings(run(gpu_program, model, *options, "--gpu-memory", least - 1))
+    assert re.search(rf"CPUs alone: 3 layers need {least}.* allows {least - 1}.0 MiB; lower -ngl", warning)
+
+
+def test_a_step_too_large_for_the_card(tmp_path):
+    model = as_gguf("llama", intermediate_size=16384).write(tmp_path / "wide.gguf")
+    [warning] = warnings(run(gpus.EMULATED, model, "-ngl", "all", "-ub", 32768))
+    assert re.search(r"need 3\.\d+ GiB .* the emulated GPU has 1.75 GiB free", warning)
+
+
+@pytest.mark.parametrize(
+    ("name", "feature"), [("glm-dsa", "sparse attention"), ("qwen3next", "DeltaNet"), ("gemma4", "dense FFN")]
+)
+def test_other_families_run_on_the_cpus(gpu_program, model_file, name, feature):
+    log = run(gpu_program, model_file(name), "-ngl", "all", "--ranks", 2)
+    assert feature in log[log.index(gpus.FALLBACK) : log.index("loaded in")]
+
+
+def test_without_a_gpu_the_cpus_run(model_file):
+    model = model_file("glm4moe")
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    logits, log = numoe.logits_and_log(model, "Hello", "-ngl", 99, tokens=2, environment=hidden)
+    assert re.search(f"{gpus.FALLBACK}.*(without CUDA|no NVIDIA driver|no CUDA-capable device).*; ", log)
+    numoe.assert_same_bits(logits, gpus.cpu_logits(model, "Hello"))
+
+
+def test_a_damaged_file_gets_only_its_error(tmp_path):
+    model = as_gguf("glm4moe")
+    model.remove("blk.1.attn_output")
+    result = numoe.attempt(
+        "run", "-m", model.write(tmp_path / "m.gguf"), "-p", "a", "-ngl", 9, program=gpus.EMULATED
+    )
+    assert (result.returncode, warnings(result.stderr)) == (1, [])
+    assert "has no tensor 'blk.1.attn_output.weight'" in result.stderr
+
+
+def test_perplexity_is_that_of_the_cpus(gpu_program, model_file):
+    command = (
+        "perplexity",
+        "-m",
+        model_file("glm4moe", "Q8_0"),
+        "-p",
+        texts.LONG_PROMPT,
+        "-c",
+        40,
+        "--chunks",
+        2,
+    )
+    assert numoe.succeed(*command, "-ngl", 9, program=gpu_program).stdout == numoe.succeed(*command).stdout
+
+
+def test_bench_loads_again_and_says_what_the_gpu_has(gpu_program, model_file):
+    options = ("-p", 6, "-n", 1, "-npl", 2, "-r", 1, "-t", "1,2", "-ngl", 99, "-ncmoe", 2, "-o", "json")
+    results = json.loads(
+        numoe.succeed("bench", "-m", model_file("glm4moe"), *options, program=gpu_program).stdout
+    )
+    assert [(r["attention"], r["n_gpu_layers"], r["n_gpu_expert_layers"]) for r in results] == [
+        ("gpu", 3, 1)
+    ] * 4

@@ -1,0 +1,167 @@
+#pragma once
+
+// Stands in for CUDA, so that hosts without a GPU run the real back end: kernels are compiled as C++, and
+// their threads are fibers. It shows wrong results, missing waits and stray reads of the GPU's memory, but no
+// race between blocks or streams, and no speed.
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#define __global__
+#define __device__
+#define __grid_constant__
+#define __launch_bounds__(threads)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __shared__ static  // Blocks run one at a time.
+
+struct dim3 {
+  unsigned x, y, z;
+};
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace numoe::emulated {
+
+using Words = std::array<uint32_t, 3>;
+
+/// Every lane of a warp gives some words, and gets those of all lanes.
+const Words* meet_warp(Words own);
+void meet_block();
+/// Runs `thread` for each thread of the grid.
+void run_grid(dim3 grid, unsigned threads, size_t shared_bytes, const std::function<void()>& thread);
+/// Work is put off until the host waits for it.
+void enqueue(std::function<void()> work);
+
+}  // namespace numoe::emulated
+
+inline void __syncthreads() { numoe::emulated::meet_block(); }
+inline void __syncwarp() { numoe::emulated::meet_warp({}); }
+
+template <typename Number>
+Number __shfl_xor_sync(unsigned /*lanes*/, Number value, int bits) {
+  const auto* all = numoe::emulated::meet_warp({std::bit_cast<uint32_t>(value)});
+  return std::bit_cast<Number>(all[threadIdx.x % 32 ^ static_cast<unsigned>(bits)][0]);
+}
+
+inline int __dp4a(int a, int b, int sum) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);
+  return sum;
+}
+
+// Those of gpu/cuda/intrinsics.h.
+namespace numoe::gpu {
+
+std::byte* shared_memory();
+inline void prefetch(const void* /*line*/) {}
+inline void wait_for_inputs() {}
+float half_to_float(uint16_t bits);
+void multiply_bytes(uint32_t upper, uint32_t lower, uint32_t column, int (&sums)[4]);
+
+}  // namespace numoe::gpu
+
+#define CUDART_VERSION 13000
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
+enum {
+  cudaStreamNonBlocking,
+  cudaEventDisableTiming,
+  cudaMemcpyDefault,
+  cudaHostRegisterMapped,
+  cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaLaunchAttributeProgrammaticStreamSerialization
+};
+
+struct EmulatedStream {};
+struct EmulatedEvent {
+  uint64_t work_before = 0;
+};
+using cudaStream_t = EmulatedStream*;
+using cudaEvent_t = EmulatedEvent*;
+inline constexpr cudaStream_t cudaStreamPerThread = nullptr;
+
+struct cudaDeviceProp {
+  const char* name = "emulated GPU";
+  int major = 9;
+  int minor = 0;
+  int canUseHostPointerForRegisteredMem = 1;
+};
+struct cudaFuncAttributes {
+  int ptxVersion = 90;
+};
+struct cudaLaunchAttribute {
+  int id;
+  struct {
+    int programmaticStreamSerializationAllowed;
+  } val;
+};
+struct cudaLaunchConfig_t {
+  dim3 gridDim;
+  dim3 blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
+};
+
+template <typename Job>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Job), const Job& job) {
+  static_assert(sizeof(Job) <= 4096);
+  const dim3 grid = config->gridDim;
+  const unsigned threads = config->blockDim.x;
+  if (grid.x * grid.y * grid.z == 0 || grid.y > 65535 || grid.z > 65535 || threads % 32 != 0 ||
+      threads > 1024)
+    return cudaErrorInvalidValue;
+  numoe::emulated::enqueue([=, bytes = config->dynamicSmemBytes] {
+    numoe::emulated::run_grid(grid, threads, bytes, [&] { kernel(job); });
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* all_bytes);
+cudaError_t cudaMalloc(void** memory, size_t bytes);
+cudaError_t cudaFree(void* memory);
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes,
+                              size_t rows, int kind, cudaStream_t stream);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+cudaError_t cudaDeviceSynchronize();
+
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int kind, cudaStream_t stream) {
+  return cudaMemcpy2DAsync(to, 0, from, 0, bytes, 1, kind, stream);
+}
+inline cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return cudaDeviceSynchronize(); }
+inline const char* cudaGetErrorString(cudaError_t /*status*/) { return "invalid argument"; }
+
+/// For calls that have nothing to do here.
+inline constexpr auto kSucceed = [](auto... /*arguments*/) { return cudaSuccess; };
+inline constexpr auto cudaGetLastError = kSucceed, cudaSetDevice = kSucceed,
+                      cudaGetDeviceProperties = kSucceed, cudaFuncGetAttributes = kSucceed,
+                      cudaFuncSetAttribute = kSucceed, cudaHostRegister = kSucceed,
+                      cudaHostUnregister = kSucceed, cudaStreamWaitEvent = kSucceed;
+
+inline void cudaDriverGetVersion(int* version) { *version = CUDART_VERSION; }
+
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int /*flags*/) {
+  *stream = new EmulatedStream;
+  return cudaSuccess;
+}
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, int /*flags*/) {
+  *event = new EmulatedEvent;
+  return cudaSuccess;
+}
+inline void cudaStreamDestroy(cudaStream_t stream) { delete stream; }
+inline void cudaEventDestroy(cudaEvent_t event) { delete event; }

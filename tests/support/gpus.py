@@ -1,0 +1,38 @@
+"""Runs models on the emulated GPU, and on a real one where there is one."""
+
+import functools
+
+import pytest
+
+from support import numoe
+
+EMULATED = numoe.BUILD / "tests" / "numoe_emulated"
+FALLBACK = "warning: running on the CPUs alone: "
+# A GPU rules out the one set of kernels whose bits differ.
+EXACT_KERNELS = ("--kernels", "avx512") if numoe.has_avx512_bf16() else ()
+
+
+@functools.cache
+def why_no_real_gpu(model):
+    log = numoe.succeed("run", "-m", model, "-p", "a", "-n", 1, "-ngl", 1).stderr
+    return log.partition(FALLBACK)[2].partition("\n")[0]
+
+
+def program_for(kind, model):
+    if kind == "emulated":
+        return EMULATED
+    if reason := why_no_real_gpu(model):
+        pytest.skip(reason)
+    return numoe.PROGRAM
+
+
+@functools.cache
+def cpu_logits(model, prompt, *options):
+    return numoe.logits(model, prompt, "--ranks", 1, *EXACT_KERNELS, *options, tokens=2)
+
+
+def run_with_cpu_bits(program, model, prompt, *options, cache=()):
+    """Returns the log."""
+    logits, log = numoe.logits_and_log(model, prompt, *options, *cache, tokens=2, program=program)
+    numoe.assert_same_bits(logits, cpu_logits(model, prompt, *cache))
+    return log
