@@ -42,6 +42,10 @@ set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_o
 set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_options}")
 set_property(SOURCE kernels/avx512/bf16.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx512bf16)
 
+# With a packer for every type in one file, GCC's usual budget for inlining runs out, which slows some fivefold.
+set_source_files_properties(kernels/formats/weight_format.cpp PROPERTIES
+                            COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=2000>)
+
 add_library(numoe_main OBJECT launch/main.cpp)
 target_link_libraries(numoe_main PUBLIC numoe_launch)
 add_executable(numoe)

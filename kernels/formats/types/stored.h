@@ -75,8 +75,4 @@ Four spread_to_quad(Four numbers) {
   return (halves | halves << (8 - Bits)) & 0x01010101U * ((1U << Bits) - 1);
 }
 
-inline Four look_up(std::span<const uint16_t> table, Four indices) {
-  return Four{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
-}
-
 }  // namespace numoe::kernels
