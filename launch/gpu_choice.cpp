@@ -65,9 +65,21 @@ void fill_with_experts(const GpuNeeds& needs, const ExpertWishes& wishes, const 
   }
 }
 
-void fit(const ExpertWishes& wishes, const GpuOptions& options, size_t ranks, control::Load& load) {
+/// Halves the context until the cache fits.
+GpuNeeds shorten_context(const Room& room, GpuBounds bounds, control::Load& load) {
+  GpuNeeds needs = measure_gpu_needs(load, bounds.ranks);
+  while (needs.sizes.total_bytes() > room.bytes && load.context() > bounds.least_context) {
+    load.set_context(std::max<uint64_t>(load.context() / 2, bounds.least_context));
+    needs = measure_gpu_needs(load, bounds.ranks);
+  }
+  return needs;
+}
+
+control::Load fit(const ExpertWishes& wishes, const GpuOptions& options, GpuBounds bounds,
+                  control::Load load) {
   const Room room = find_room(options);
-  GpuNeeds needs = measure_gpu_needs(load, ranks);
+  const size_t wanted_context = load.context();
+  const GpuNeeds needs = shorten_context(room, bounds, load);
   const size_t layers = std::min<size_t>(load.gpu().layers(), needs.model_layers);
   if (needs.sizes.total_bytes() > room.bytes) {
     throw gpu::Unusable(
@@ -75,18 +87,24 @@ void fit(const ExpertWishes& wishes, const GpuOptions& options, size_t ranks, co
         "-c or -ub",
         layers, format_bytes(needs.sizes.total_bytes()), format_bytes(needs.cache_bytes), describe(room));
   }
+  if (load.context() < wanted_context) {
+    spdlog::warn(
+        "the context is {} tokens, not {}, since {}; for more, lower -ngl or give -ctk q8_0 -ctv q8_0",
+        load.context(), wanted_context, describe(room));
+  }
   wishes.warn_of_unmet(needs.model_layers - layers);
-  fill_with_experts(needs, wishes, room, ranks, load);
-  needs = measure_gpu_needs(load, ranks);
+  fill_with_experts(needs, wishes, room, bounds.ranks, load);
   load.mutable_gpu()->set_layers(static_cast<uint32_t>(layers));
   spdlog::info("GPU {}: {} of {} layers and the output, with the experts of {}, in {} of {}", room.card,
                layers, needs.model_layers, load.gpu().resident_layers_size(),
-               format_bytes(needs.sizes.total_bytes()), format_bytes(room.bytes));
+               format_bytes(measure_gpu_needs(load, bounds.ranks).sizes.total_bytes()),
+               format_bytes(room.bytes));
+  return load;
 }
 
 }  // namespace
 
-void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, size_t ranks,
+void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, GpuBounds bounds,
                      control::Load& load) {
   const ExpertWishes wishes(file, options);
   if (options.layers == 0) {
@@ -99,7 +117,7 @@ void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, siz
   if (options.streaming != "auto")
     gpu.set_streaming(options.streaming == "always" ? control::GpuLoad::ALWAYS : control::GpuLoad::NEVER);
   try {
-    fit(wishes, options, ranks, load);
+    load = fit(wishes, options, bounds, load);
   } catch (const gpu::Unusable& error) {
     spdlog::warn("running on the CPUs alone: {}", error.what());
     load.clear_gpu();

@@ -8,9 +8,14 @@
 
 namespace numoe::launch {
 
+struct GpuBounds {
+  size_t ranks;
+  size_t least_context;
+};
+
 /// Settles what the GPU takes of a load, and logs that. If it can take nothing, a warning says why, and the
 /// load stays with the CPUs. No model may be loaded.
-void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, size_t ranks,
+void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, GpuBounds bounds,
                      control::Load& load);
 
 }  // namespace numoe::launch

@@ -94,7 +94,7 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
   const Stopwatch clock;
   ranks.unload();
   set_step_tokens(static_cast<uint32_t>(std::min<size_t>(kGpuStepTokens, sizes.context)));
-  choose_gpu_load(file, options.gpu, ranks.rank_count(), load);
+  choose_gpu_load(file, options.gpu, {ranks.rank_count(), sizes.least_context}, load);
   if (!load.has_gpu()) set_step_tokens(kCpuStepTokens);
   model.reports = ranks.load(load);
   log_placement(model, clock.seconds());

@@ -11,6 +11,7 @@ struct LoadSizes {
   uint32_t step_tokens;
   size_t context;
   uint32_t sequences = 1;
+  size_t least_context = context;  ///< A GPU that lacks the memory may shorten the context down to this.
 };
 
 /// What the ranks have loaded, and where.

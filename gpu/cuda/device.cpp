@@ -55,7 +55,8 @@ class CudaDevice final : public Device {
     auto* start = const_cast<std::byte*>(bytes.data());
     if (cudaHostRegister(start, bytes.size(), cudaHostRegisterMapped) != cudaSuccess) {
       throw Error(
-          "cannot pin {} of memory for the GPU ({}); free some memory, or give --stream-experts never",
+          "cannot pin {} of memory for the GPU ({}); free some memory, lower -ub or give --stream-experts "
+          "never",
           format_bytes(bytes.size()), cudaGetErrorString(cudaGetLastError()));
     }
     pinned_.emplace_back(start);

@@ -17,6 +17,9 @@ namespace {
 using coordinator::GenerationRequest;
 using coordinator::GenerationResult;
 
+/// The room that an answer of unknown length is worth giving up the GPU for.
+constexpr size_t kLeastAnswerTokens = 4096;
+
 std::optional<File> open_logits_file(const RunOptions& options) {
   const std::filesystem::path path = options.logits_file;
   if (path.empty()) return std::nullopt;
@@ -59,9 +62,12 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   request.sampling.seed = options.seed < 0 ? std::random_device()() : static_cast<uint64_t>(options.seed);
   std::optional<File> logits_file = open_logits_file(options);
 
-  const LoadedModel model = load_model(
-      ranks, source.file, options.engine,
-      {options.threads, options.step_tokens, std::min(context, request.prompt.size() + request.most_tokens)});
+  LoadSizes sizes{options.threads, options.step_tokens,
+                  std::min(context, request.prompt.size() + request.most_tokens)};
+  if (options.context == 0 && options.most_tokens < 0)
+    sizes.least_context = std::min(context, request.prompt.size() + kLeastAnswerTokens);
+  const LoadedModel model = load_model(ranks, source.file, options.engine, sizes);
+  request.most_tokens = std::min(request.most_tokens, model.load.context() - request.prompt.size() + 1);
   if (options.seed < 0 && request.sampling.temperature != 0) spdlog::info("seed {}", request.sampling.seed);
 
   const bool log_would_take_output = comm::mpirun_holds_unfinished_lines() && !is_behind_front();
@@ -83,7 +89,7 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   // On standard error, so that it ends the terminal's line without adding to the completion.
   if (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);
   if (!result.stopped && result.tokens < wanted)
-    spdlog::warn("the answer ends here because the context of {} is full; raise -c", context);
+    spdlog::warn("the answer ends here because the context of {} is full; raise -c", model.load.context());
   log_speed(request, result);
 }
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support import gpus, numoe, texts
-from support.gguf_files import as_gguf
+from support.gguf_files import as_gguf, reciting
 
 
 def run(program, model, *options):
@@ -90,6 +90,29 @@ def test_experts_fill_the_memory_that_there_is(gpu_program, model_file):
     assert re.search(r"2 layers .* takes 60.9 MiB .* allows .* those of 1 stay", warnings(log)[0])
     [warning] = warnings(run(gpu_program, model, *options, "--gpu-memory", least - 1))
     assert re.search(rf"CPUs alone: 3 layers need {least}.* allows {least - 1}.0 MiB; lower -ngl", warning)
+
+
+def test_only_a_context_that_nobody_asked_for_is_shortened(gpu_program, tmp_path):
+    model = reciting(as_gguf("qwen3moe"), "a", ["b", "<|im_end|>"])
+    model.keys["*.context_length"] = 2**20  # Its cache takes 1 KiB for each token.
+    command = (
+        "run",
+        "-m",
+        model.write(tmp_path / "m.gguf"),
+        "-p",
+        "a",
+        "--temp",
+        0,
+        "-ngl",
+        "all",
+        "--gpu-memory",
+        350,
+    )
+    shortened = numoe.succeed(*command, program=gpu_program)
+    assert (shortened.stdout, placement(shortened.stderr)) == (b"b", (2, 2))
+    assert "the context is 65536 tokens, not 1048576" in shortened.stderr
+    asked = numoe.succeed(*command, "-c", 2**20, program=gpu_program)
+    assert re.search(f"{gpus.FALLBACK}.* 1.00 GiB of it for the cache", asked.stderr)
 
 
 def test_a_step_too_large_for_the_card(tmp_path):
