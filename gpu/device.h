@@ -32,7 +32,7 @@ struct DeviceSizes {
   size_t largest_input_bytes;  ///< Of a product, as floats.
 
   /// Holds rounded inputs during a product, and partial results during attention.
-  [[nodiscard]] size_t work_bytes() const { return std::max<size_t>(64 * kMiB, largest_input_bytes / 2); }
+  [[nodiscard]] size_t work_bytes() const { return std::max<size_t>(128 * kMiB, largest_input_bytes / 2); }
   [[nodiscard]] size_t table_bytes() const { return (4 * step_tokens + pages) * sizeof(uint32_t); }
   [[nodiscard]] size_t total_bytes() const { return model_bytes + work_bytes() + table_bytes(); }
 };

@@ -65,6 +65,7 @@ TEST_P(GpuProducts, OfFewTokensHaveThePortableBits) {
 TEST_P(GpuProducts, OfManyTokensHaveThePortableBits) {
   expect_portable_bits(3, depth_above(2100), 5, 1e5);
   expect_portable_bits(83, depth_above(288), 77, 1);
+  if (format.layout == nullptr) expect_portable_bits(1500, 35, 300, 1);
 }
 
 }  // namespace

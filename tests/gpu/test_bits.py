@@ -84,8 +84,14 @@ def test_a_window_that_wraps(check, model_file):
 
 
 def test_more_blocks_than_lanes(check, tmp_path):
-    sizes = {"num_hidden_layers": 1, "num_attention_heads": 3, "num_key_value_heads": 1, "hidden_size": 32}
-    check(as_gguf("qwen3", **sizes).write(tmp_path / "narrow.gguf"), "-ub", 700, prompt=texts.LONG_PROMPT)
+    sizes = {"num_attention_heads": 2, "num_key_value_heads": 1, "hidden_size": 32, "intermediate_size": 32}
+    layers = {
+        "num_hidden_layers": 2,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 150,
+    }
+    path = as_gguf("gemma4-dense", **sizes, **layers).write(tmp_path / "window.gguf")
+    check(path, prompt=texts.LONG_PROMPT)
 
 
 def test_fused_experts_stream(check, tmp_path):
