@@ -10,8 +10,12 @@ size_t length_of(const control::Step::Run& run) { return static_cast<size_t>(run
 
 }  // namespace
 
-Batch::Batch(size_t most_tokens, size_t vocabulary_size, PageTable& pages, bool forgets)
-    : most_tokens_(most_tokens), vocabulary_size_(vocabulary_size), pages_(pages), forgets_(forgets) {
+Batch::Batch(size_t most_tokens, size_t most_outputs, size_t vocabulary_size, PageTable& pages, bool forgets)
+    : most_tokens_(most_tokens),
+      most_outputs_(most_outputs),
+      vocabulary_size_(vocabulary_size),
+      pages_(pages),
+      forgets_(forgets) {
   tokens_.reserve(most_tokens);
   runs_.reserve(pages_.sequence_count());
   outputs_.reserve(most_tokens);
@@ -19,6 +23,7 @@ Batch::Batch(size_t most_tokens, size_t vocabulary_size, PageTable& pages, bool 
 
 void Batch::check(const control::Step& step) const {
   size_t tokens = 0;
+  size_t outputs = 0;
   size_t positions = pages_.positions_in_use();
   for (const auto& run : step.runs()) {
     const size_t sequence = run.sequence();
@@ -45,10 +50,14 @@ void Batch::check(const control::Step& step) const {
         throw Error("token {} is outside the vocabulary of {}", token, vocabulary_size_);
     }
     tokens += length_of(run);
+    outputs += run.outputs();
     positions += run.position() + length_of(run) - pages_.length(sequence);
   }
   if (tokens > most_tokens_)
     throw Error("a step of {} tokens exceeds the limit of {}; raise -ub", tokens, most_tokens_);
+  if (outputs > most_outputs_)
+    throw Error("a step wants logits for {} tokens, but the model was loaded for {}; ask for fewer", outputs,
+                most_outputs_);
   if (positions > pages_.context())
     throw Error("{} tokens exceed the context of {}; raise -c", positions, pages_.context());
 }

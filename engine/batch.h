@@ -33,7 +33,7 @@ class Batch {
   };
 
   /// If the model `forgets`, having a cache that is a ring, a sequence cannot go back into its settled part.
-  Batch(size_t most_tokens, size_t vocabulary_size, PageTable& pages, bool forgets);
+  Batch(size_t most_tokens, size_t most_outputs, size_t vocabulary_size, PageTable& pages, bool forgets);
 
   /// Throws an Error if the step cannot run. Changes nothing.
   void check(const control::Step& step) const;
@@ -50,6 +50,7 @@ class Batch {
 
  private:
   size_t most_tokens_;
+  size_t most_outputs_;
   size_t vocabulary_size_;
   PageTable& pages_;
   bool forgets_;

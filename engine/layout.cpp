@@ -15,6 +15,7 @@ gguf::Value value_of(const control::KeyOverride& key) {
 
 Layout::Layout(const control::Load& load, const Owner& owner)
     : plan{owner.ranks, load.attention_on_coordinator(), load.whole_experts()},
+      step_outputs(load.max_step_outputs() != 0 ? load.max_step_outputs() : load.max_step_tokens()),
       weight_memory(owner.nodes),
       cache_memory(owner.nodes),
       scratch_memory(owner.nodes),
@@ -33,6 +34,8 @@ Layout::Layout(const control::Load& load, const Owner& owner)
     return Site{.plan = own_plan,
                 .rank = owner.rank,
                 .threads = owner.threads,
+                .step_outputs = step_outputs,
+                .warns = owner.warns,
                 .loader = *loader,
                 .weight_memory = memory(weight_memory),
                 .cache_memory = memory(cache_memory),

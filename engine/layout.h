@@ -19,6 +19,7 @@ struct Layout {
     size_t threads;
     std::vector<unsigned> nodes;
     gpu::Device* device;  ///< See Offload.
+    bool warns;
   };
 
   Layout(const control::Load& load, const Owner& owner);
@@ -27,6 +28,7 @@ struct Layout {
   ~Layout() = default;
 
   Plan plan;
+  size_t step_outputs;
   node::Arena weight_memory;
   node::Arena cache_memory;
   node::Arena scratch_memory;

@@ -15,7 +15,8 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
       group_(group),
       device_(load.has_gpu() && group.rank() == 0 ? gpu::open(measure_gpu_needs(load, group.size()).sizes)
                                                   : nullptr),
-      layout_(load, {group.rank(), group.size(), pool.size(), agreement.seat.nodes, device_.get()}) {
+      layout_(load, {group.rank(), group.size(), pool.size(), agreement.seat.nodes, device_.get(),
+                     group.rank() == 0}) {
   const auto has_value_type = [&](const Cache& cache) {
     return cache.shape().type.name == load.value_type();
   };
@@ -25,12 +26,12 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
     spdlog::warn(
         "-ctv does nothing here: this model caches one latent for keys and values, of the type -ctk gives");
 
-  if (device_) {
-    for (const std::span<const std::byte> buffers : layout_.scratch_memory.used_spans())
-      device_->pin(buffers);
+  if (device_ && !pin(layout_.scratch_memory)) {
+    throw Error("cannot pin {} of buffers for the GPU; free some memory, or lower -ub",
+                format_bytes(layout_.scratch_memory.allocated_bytes()));
   }
-  batch_.emplace(load.max_step_tokens(), layout_.model->vocabulary_size(), layout_.pages,
-                 std::ranges::any_of(layout_.caches.all(), &Cache::is_ring));
+  batch_.emplace(load.max_step_tokens(), layout_.step_outputs, layout_.model->vocabulary_size(),
+                 layout_.pages, std::ranges::any_of(layout_.caches.all(), &Cache::is_ring));
   // An input may have an encoding for each of up to four types, each smaller than its floats. The workspace
   // has more buffers than that of every input's size.
   products_.emplace(kernels_, pool, layout_.scratch_memory, layout_.workspace.most_products(),
@@ -45,11 +46,23 @@ void Shard::read_weights(bool keep_file_cached) {
   if (device_ && layout_.offload->streams) prepare_streaming();
 }
 
+bool Shard::pin(const node::Arena& memory) {
+  return std::ranges::all_of(memory.used_spans(),
+                             [&](std::span<const std::byte> bytes) { return device_->pin(bytes); });
+}
+
 void Shard::prepare_streaming() {
-  const std::vector<std::span<const std::byte>> spans = layout_.weight_memory.used_spans();
-  for (const std::span<const std::byte> weights : spans) device_->pin(weights);
-  layout_.offload->balance.link_bytes = StreamBalance::Rate(
-      device_->measure_stream(std::ranges::max(spans, {}, &std::span<const std::byte>::size)));
+  const node::Arena& weights = layout_.weight_memory;
+  double bytes_per_second = 1;  // At which streaming is never the faster way.
+  if (pin(weights)) {
+    bytes_per_second = device_->measure_stream(
+        std::ranges::max(weights.used_spans(), {}, &std::span<const std::byte>::size));
+  } else {
+    spdlog::warn(
+        "cannot pin {} of weights for the GPU, so prefill leaves their experts to the CPUs; free some memory",
+        format_bytes(weights.allocated_bytes()));
+  }
+  layout_.offload->balance.link_bytes = StreamBalance::Rate(bytes_per_second);
 }
 
 control::Measurement Shard::measure(const control::Measure& request) {

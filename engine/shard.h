@@ -30,6 +30,7 @@ class Shard {
   Rows run(const control::Step& step);
 
  private:
+  bool pin(const node::Arena& memory);
   void prepare_streaming();
 
   kernels::KernelSet kernels_;

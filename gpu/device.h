@@ -52,8 +52,8 @@ class Device {
   /// See Memory::copy. It is done at once, so the GPU must be idle.
   virtual void copy(const RowCopy& rows) const = 0;
   /// Lets the GPU reach some of the host's memory, from the start of a page on, until the device is closed.
-  /// Throws an Error if it cannot.
-  virtual void pin(std::span<const std::byte> bytes) = 0;
+  /// Returns whether it could.
+  [[nodiscard]] virtual bool pin(std::span<const std::byte> bytes) = 0;
 
   /// Says where the step's tokens are in the caches. The GPU must be idle.
   virtual void begin_step(std::span<const Run> runs) = 0;

@@ -28,6 +28,15 @@ Rule parse_rule(const std::string& text) {
   }
 }
 
+/// A comma or a semicolon ends a rule only after its place, since a pattern may have them too.
+std::vector<std::string> split_rules(const std::vector<std::string>& lists) {
+  const std::regex rule("([^=]+=?[^,;]*|[^,;]+)[,;]*");
+  std::vector<std::string> rules;
+  for (const std::string& list : lists)
+    rules.insert(rules.end(), std::sregex_token_iterator(list.begin(), list.end(), rule, 1), {});
+  return rules;
+}
+
 std::optional<size_t> layer_of(const std::string& tensor) {
   size_t layer = 0;
   return std::sscanf(tensor.c_str(), "blk.%zu.", &layer) == 1 ? std::optional(layer) : std::nullopt;
@@ -38,7 +47,7 @@ bool is_routed_expert(const std::string& tensor) { return tensor.find("_exps.") 
 }  // namespace
 
 ExpertWishes::ExpertWishes(const gguf::ModelFile& file, const GpuOptions& options) : options_(options) {
-  for (const std::string& text : options.overrides) {
+  for (const std::string& text : split_rules(options.overrides)) {
     const Rule rule = parse_rule(text);
     bool has_matched = false;
     for (const auto& [name, tensor] : file.tensors()) {
@@ -60,10 +69,6 @@ Wish ExpertWishes::of_layer(size_t layer) const {
   if (options_.all_experts_on_cpus) return Wish::kCpu;
   if (options_.expert_layers_on_cpus < 0) return Wish::kNone;
   return std::cmp_less(layer, options_.expert_layers_on_cpus) ? Wish::kCpu : Wish::kGpu;
-}
-
-bool ExpertWishes::wants_gpu() const {
-  return std::ranges::any_of(by_tensor_, [](const auto& entry) { return entry.second == Wish::kGpu; });
 }
 
 void ExpertWishes::warn_of_unmet(size_t first_gpu_layer) const {

@@ -18,7 +18,6 @@ class ExpertWishes {
   ExpertWishes(const gguf::ModelFile& file, const GpuOptions& options);
 
   [[nodiscard]] Wish of_layer(size_t layer) const;
-  [[nodiscard]] bool wants_gpu() const;
   /// Warns of what -ot asks for in vain, given where the GPU's layers begin.
   void warn_of_unmet(size_t first_gpu_layer) const;
 

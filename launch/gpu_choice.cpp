@@ -65,57 +65,75 @@ void fill_with_experts(const GpuNeeds& needs, const ExpertWishes& wishes, const 
   }
 }
 
-/// Halves the context until the cache fits.
-GpuNeeds shorten_context(const Room& room, GpuBounds bounds, control::Load& load) {
+/// Gives up some context, and then streaming, as far as the options left them open and the room demands.
+GpuNeeds make_room(const Room& room, GpuBounds bounds, control::Load& load) {
+  const size_t wanted_context = load.context();
   GpuNeeds needs = measure_gpu_needs(load, bounds.ranks);
-  while (needs.sizes.total_bytes() > room.bytes && load.context() > bounds.least_context) {
-    load.set_context(std::max<uint64_t>(load.context() / 2, bounds.least_context));
+  const auto fits = [&] { return needs.sizes.total_bytes() <= room.bytes; };
+  while (!fits() && load.context() > bounds.least_context) {
+    load.set_context(std::max<uint64_t>(load.context() / 4 * 3, bounds.least_context));
     needs = measure_gpu_needs(load, bounds.ranks);
   }
+  if (const uint64_t with_streaming = needs.sizes.total_bytes();
+      !fits() && load.gpu().streaming() == control::GpuLoad::WHEN_FASTER) {
+    load.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
+    needs = measure_gpu_needs(load, bounds.ranks);
+    if (fits()) {
+      spdlog::warn(
+          "prefill leaves the experts to the CPUs, since streaming them needs {} in all, but {}; lower -ub "
+          "or -c",
+          format_bytes(with_streaming), describe(room));
+    }
+  }
+  if (!fits()) {
+    throw gpu::Unusable(
+        "the GPU's layers need {} without their experts, {} of it for the cache, but {}; lower -ngl, -c or "
+        "-ub",
+        format_bytes(needs.sizes.total_bytes()), format_bytes(needs.cache_bytes), describe(room));
+  }
+  if (load.context() < wanted_context)
+    spdlog::warn("the context is {} tokens, not {}, since {}; for more, lower -ngl", load.context(),
+                 wanted_context, describe(room));
   return needs;
 }
 
-control::Load fit(const ExpertWishes& wishes, const GpuOptions& options, GpuBounds bounds,
+control::Load fit(const ExpertWishes& wishes, const EngineOptions& options, GpuBounds bounds,
                   control::Load load) {
-  const Room room = find_room(options);
-  const size_t wanted_context = load.context();
-  const GpuNeeds needs = shorten_context(room, bounds, load);
+  const Room room = find_room(options.gpu);
+  const GpuNeeds needs = make_room(room, bounds, load);
   const size_t layers = std::min<size_t>(load.gpu().layers(), needs.model_layers);
-  if (needs.sizes.total_bytes() > room.bytes) {
-    throw gpu::Unusable(
-        "{} layers need {} of GPU memory without their experts, {} of it for the cache, but {}; lower -ngl, "
-        "-c or -ub",
-        layers, format_bytes(needs.sizes.total_bytes()), format_bytes(needs.cache_bytes), describe(room));
-  }
-  if (load.context() < wanted_context) {
-    spdlog::warn(
-        "the context is {} tokens, not {}, since {}; for more, lower -ngl or give -ctk q8_0 -ctv q8_0",
-        load.context(), wanted_context, describe(room));
-  }
-  wishes.warn_of_unmet(needs.model_layers - layers);
-  fill_with_experts(needs, wishes, room, bounds.ranks, load);
   load.mutable_gpu()->set_layers(static_cast<uint32_t>(layers));
-  spdlog::info("GPU {}: {} of {} layers and the output, with the experts of {}, in {} of {}", room.card,
+  wishes.warn_of_unmet(needs.model_layers - layers);
+  if (layers == needs.model_layers && options.attention == "sharded")
+    spdlog::warn("--attention sharded does nothing, since every layer's attention is on the GPU");
+  fill_with_experts(needs, wishes, room, bounds.ranks, load);
+
+  const GpuNeeds settled = measure_gpu_needs(load, bounds.ranks);
+  if (options.gpu.streaming == "always" && !settled.streams)
+    spdlog::warn(
+        "--stream-experts always does nothing, since the GPU has all its experts or a step has too few "
+        "tokens");
+  spdlog::info("GPU {}: the output and {} of {} layers, {} with their experts, in {} of {}", room.card,
                layers, needs.model_layers, load.gpu().resident_layers_size(),
-               format_bytes(measure_gpu_needs(load, bounds.ranks).sizes.total_bytes()),
-               format_bytes(room.bytes));
+               format_bytes(settled.sizes.total_bytes()), format_bytes(room.bytes));
   return load;
 }
 
 }  // namespace
 
-void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, GpuBounds bounds,
+void choose_gpu_load(const gguf::ModelFile& file, const EngineOptions& options, GpuBounds bounds,
                      control::Load& load) {
-  const ExpertWishes wishes(file, options);
-  if (options.layers == 0) {
-    if (wishes.wants_gpu() || options.most_mebibytes != 0 || options.streaming == "always")
-      spdlog::warn("the options for the GPU do nothing without -ngl; add -ngl all");
+  const GpuOptions& asked = options.gpu;
+  const ExpertWishes wishes(file, asked);
+  if (asked.layers == 0) {
+    if (asked != GpuOptions{})
+      spdlog::warn("options for the GPU do nothing without -ngl; to use one, add -ngl all");
     return;
   }
   control::GpuLoad& gpu = *load.mutable_gpu();
-  gpu.set_layers(options.layers < 0 ? UINT32_MAX : static_cast<uint32_t>(options.layers));
-  if (options.streaming != "auto")
-    gpu.set_streaming(options.streaming == "always" ? control::GpuLoad::ALWAYS : control::GpuLoad::NEVER);
+  gpu.set_layers(asked.layers < 0 ? UINT32_MAX : static_cast<uint32_t>(asked.layers));
+  if (asked.streaming != "auto")
+    gpu.set_streaming(asked.streaming == "always" ? control::GpuLoad::ALWAYS : control::GpuLoad::NEVER);
   try {
     load = fit(wishes, options, bounds, load);
   } catch (const gpu::Unusable& error) {

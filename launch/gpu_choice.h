@@ -15,7 +15,7 @@ struct GpuBounds {
 
 /// Settles what the GPU takes of a load, and logs that. If it can take nothing, a warning says why, and the
 /// load stays with the CPUs. No model may be loaded.
-void choose_gpu_load(const gguf::ModelFile& file, const GpuOptions& options, GpuBounds bounds,
+void choose_gpu_load(const gguf::ModelFile& file, const EngineOptions& options, GpuBounds bounds,
                      control::Load& load);
 
 }  // namespace numoe::launch

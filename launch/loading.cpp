@@ -81,21 +81,24 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
   load.set_instruction_set(options.kernels == "auto" ? "" : options.kernels);
   load.set_context(sizes.context);
   load.set_max_sequences(sizes.sequences);
+  load.set_max_step_outputs(sizes.scores_prompts ? 0 : sizes.sequences);
   load.set_key_type(options.key_type);
   load.set_value_type(options.value_type);
   add_rope_overrides(file, options.rope, load);
 
   spdlog::info("{}: {}, {:.2f} B parameters, {}", file.name(), engine::Keys(file.metadata()).architecture(),
                static_cast<double>(file.parameter_count()) / 1e9, format_bytes(file.weight_bytes()));
-  const auto set_step_tokens = [&](uint32_t usual) {
-    load.set_max_step_tokens(
-        std::min(sizes.step_tokens != kDefaultStepTokens ? sizes.step_tokens : usual, options.batch_tokens));
+  const auto step_tokens = [&](uint32_t usual) {
+    return std::min(sizes.step_tokens != kDefaultStepTokens ? sizes.step_tokens : usual,
+                    options.batch_tokens);
   };
   const Stopwatch clock;
   ranks.unload();
-  set_step_tokens(static_cast<uint32_t>(std::min<size_t>(kGpuStepTokens, sizes.context)));
-  choose_gpu_load(file, options.gpu, {ranks.rank_count(), sizes.least_context}, load);
-  if (!load.has_gpu()) set_step_tokens(kCpuStepTokens);
+  // A GPU's buffers take memory whether they are used or not.
+  load.set_max_step_tokens(
+      static_cast<uint32_t>(std::min<size_t>(step_tokens(kGpuStepTokens), sizes.context)));
+  choose_gpu_load(file, options, {ranks.rank_count(), sizes.least_context}, load);
+  if (!load.has_gpu()) load.set_max_step_tokens(step_tokens(kCpuStepTokens));
   model.reports = ranks.load(load);
   log_placement(model, clock.seconds());
   const auto on_this_host =

@@ -11,6 +11,7 @@ struct LoadSizes {
   uint32_t step_tokens;
   size_t context;
   uint32_t sequences = 1;
+  bool scores_prompts = false;     ///< Else only the last token of each sequence gets logits.
   size_t least_context = context;  ///< A GPU that lacks the memory may shorten the context down to this.
 };
 

@@ -103,7 +103,6 @@ void add_gpu(CLI::App& app, GpuOptions& gpu) {
   app.add_option("--override-tensor", gpu.overrides,
                  "(-ot) Place the experts whose tensors match; a list with commas")
       ->type_name("PATTERN=CPU|CUDA0")
-      ->delimiter(',')
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_number(app, "--gpu-memory", gpu.most_mebibytes, 0, INT32_MAX,
              "Use at most this many MiB of it; 0 is all that is free");

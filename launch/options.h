@@ -46,6 +46,8 @@ struct GpuOptions {
   std::vector<std::string> overrides;
   uint64_t most_mebibytes = 0;
   std::string streaming = "auto";
+
+  bool operator==(const GpuOptions&) const = default;
 };
 
 /// How a model is split and run. None of it changes a result, but for the cache types and RoPE.

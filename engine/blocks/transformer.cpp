@@ -14,7 +14,7 @@ void require_trunk(const Weights& weights, size_t layers) {
     throw Error(
         "this file has only a model's multi-token prediction block; give the file of the model itself");
   // It may be a draft block that lost some tensors, or the last layer of a model that lost its draft block.
-  if (weights.site().rank == 0 && draft.has("attn_norm") && !draft.has("nextn.eh_proj")) {
+  if (weights.site().warns && draft.has("attn_norm") && !draft.has("nextn.eh_proj")) {
     spdlog::warn(
         "block {} is skipped because of the key nextn_predict_layers, but has no nextn tensors; if it is an "
         "ordinary layer, set that key to 0",

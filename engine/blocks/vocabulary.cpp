@@ -23,7 +23,7 @@ Vocabulary::Vocabulary(const Weights& weights, size_t width, LogitShaping shapin
                 ? embedding_
                 : end.matrix({is_tied ? "token_embd" : "output", width, tokens}, output_rows_);
   looked_up_ = weights.workspace().rows("vocabulary.looked_up", width);
-  logits_ = weights.workspace().rows("vocabulary.logits", tokens);
+  logits_ = weights.workspace().exact_rows("vocabulary.logits", tokens, weights.site().step_outputs);
 }
 
 void Vocabulary::embed(const Pass& pass, float scale, Rows out) {

@@ -14,6 +14,8 @@ struct Site {
   Plan plan;
   size_t rank;
   size_t threads;
+  size_t step_outputs;  ///< The most tokens of a step that get logits.
+  bool warns;           ///< Only one rank does, and not while it only measures the model.
   WeightLoader& loader;
   Memory& weight_memory;
   Memory& cache_memory;

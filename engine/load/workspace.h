@@ -32,10 +32,13 @@ class Workspace {
   }
 
   Rows rows(const std::string& name, size_t width, size_t rows_per_token = 1) {
+    return exact_rows(name, width, step_tokens_ * rows_per_token);
+  }
+
+  Rows exact_rows(const std::string& name, size_t width, size_t count) {
     // An odd number of cache lines, so that the same column of many rows spreads over the cache's sets.
     constexpr size_t kLineFloats = 16;
     const size_t stride = (ceil_div(width, kLineFloats) | 1U) * kLineFloats;
-    const size_t count = step_tokens_ * rows_per_token;
     largest_rows_bytes_ = std::max(largest_rows_bytes_, count * stride * sizeof(float));
     return {array<float>(name, count * stride).data(), count, width, stride};
   }

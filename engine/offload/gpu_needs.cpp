@@ -5,7 +5,8 @@
 namespace numoe::engine {
 
 GpuNeeds measure_gpu_needs(const control::Load& load, size_t ranks) {
-  const Layout layout(load, {.rank = 0, .ranks = ranks, .threads = 1, .nodes = {}, .device = nullptr});
+  const Layout layout(
+      load, {.rank = 0, .ranks = ranks, .threads = 1, .nodes = {}, .device = nullptr, .warns = false});
   uint64_t cache_bytes = 0;
   for (const Cache& cache : layout.caches.all())
     cache_bytes += cache.memory().is_addressable() ? 0 : cache.bytes();
@@ -14,6 +15,7 @@ GpuNeeds measure_gpu_needs(const control::Load& load, size_t ranks) {
                     .pages = layout.pages.page_count(),
                     .largest_input_bytes = layout.gpu_workspace.largest_rows_bytes()},
           .model_layers = layout.offload->layers,
+          .streams = layout.offload->streams,
           .cache_bytes = cache_bytes,
           .expert_bytes = layout.offload->expert_bytes};
 }

@@ -10,6 +10,7 @@ namespace numoe::engine {
 struct GpuNeeds {
   gpu::DeviceSizes sizes;
   size_t model_layers;
+  bool streams;
   uint64_t cache_bytes;  ///< Part of the sizes.
   std::map<size_t, uint64_t>
       expert_bytes;  ///< Of each of the GPU's layers that has experts, resident or not.

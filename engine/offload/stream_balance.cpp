@@ -23,9 +23,12 @@ size_t StreamBalance::experts_to_stream(Size size, std::span<const size_t> token
   size_t count = 0;
   for (; count < tokens.size() && tokens[count] >= kLeastTokens; ++count) {
     const double before = std::max(cpu_seconds, link_seconds);
-    cpu_seconds += relay_bytes.seconds_for(size.relayed_bytes) -
-                   cpu_work_rate.seconds_for(cpu_work(size, tokens.subspan(count, 1)));
-    link_seconds += link_bytes.seconds_for(size.bytes);
+    const double crossing = link_bytes.seconds_for(size.bytes);
+    link_seconds += crossing;
+    cpu_seconds -= cpu_work_rate.seconds_for(cpu_work(size, tokens.subspan(count, 1)));
+    // A relay has only two buffers, so the CPUs also wait for the link.
+    if (size.relayed_bytes != 0)
+      cpu_seconds += std::max(relay_bytes.seconds_for(size.relayed_bytes), crossing);
     if (std::max(cpu_seconds, link_seconds) >= before) break;
   }
   return count;

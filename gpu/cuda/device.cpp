@@ -50,16 +50,15 @@ class CudaDevice final : public Device {
     check(cudaStreamSynchronize(cudaStreamPerThread));
   }
 
-  void pin(std::span<const std::byte> bytes) override {
-    if (bytes.empty()) return;
+  bool pin(std::span<const std::byte> bytes) override {
+    if (bytes.empty()) return true;
     auto* start = const_cast<std::byte*>(bytes.data());
     if (cudaHostRegister(start, bytes.size(), cudaHostRegisterMapped) != cudaSuccess) {
-      throw Error(
-          "cannot pin {} of memory for the GPU ({}); free some memory, lower -ub or give --stream-experts "
-          "never",
-          format_bytes(bytes.size()), cudaGetErrorString(cudaGetLastError()));
+      cudaGetLastError();
+      return false;
     }
     pinned_.emplace_back(start);
+    return true;
   }
 
   /// The tables are a Place for each token, then the pages of each run.

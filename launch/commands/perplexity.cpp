@@ -24,8 +24,11 @@ void execute(const PerplexityOptions& options, engine::Rank& ranks) {
   const size_t chunks =
       std::min(tokens.size() / context, options.chunks > 0 ? static_cast<size_t>(options.chunks) : SIZE_MAX);
 
-  const LoadedModel model =
-      load_model(ranks, source.file, options.engine, {options.threads, options.step_tokens, context});
+  const LoadedModel model = load_model(ranks, source.file, options.engine,
+                                       {.threads = options.threads,
+                                        .step_tokens = options.step_tokens,
+                                        .context = context,
+                                        .scores_prompts = true});
   coordinator::Sequence sequence(ranks, model.load);
   coordinator::Perplexity perplexity(sequence, source.tokenizer.added_bos());
   spdlog::info("{} tokens: scoring the second half of {} chunks of {}", tokens.size(), chunks, context);

@@ -29,6 +29,8 @@ TEST(StreamBalance, LeavesExpertsWithFewTokensToTheCpus) { EXPECT_EQ(streamed(0.
 TEST(StreamBalance, RelaysOnlyWhatTheCpusWouldTakeLongerOver) {
   EXPECT_EQ(streamed(1, 15), 1);
   EXPECT_EQ(streamed(1, 25), 0);
+  EXPECT_EQ(streamed(12, 1), 1);
+  EXPECT_EQ(streamed(30, 1), 0);
 }
 
 TEST(StreamBalance, OneStallHardlyChangesARate) {

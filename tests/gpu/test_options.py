@@ -10,7 +10,7 @@ from support.gguf_files import as_gguf, reciting
 
 
 def run(program, model, *options):
-    return gpus.run_with_cpu_bits(program, model, "Hello", *options)
+    return gpus.run_with_cpu_bits(program, model, "Hello there, ferry", *options)
 
 
 def warnings(log):
@@ -19,13 +19,11 @@ def warnings(log):
 
 def placement(log):
     """The layers on the GPU, and how many of them have their experts there."""
-    return tuple(
-        map(int, re.search(r"(\d+) of \d+ layers and the output, with the experts of (\d+)", log).groups())
-    )
+    return tuple(map(int, re.search(r"(\d+) of \d+ layers, (\d+) with their experts", log).groups()))
 
 
 def mebibytes_used(log):
-    return float(re.search(r"experts of \d+, in ([\d.]+) MiB", log)[1])
+    return float(re.search(r"their experts, in ([\d.]+) MiB", log)[1])
 
 
 # The model has one dense layer, then two with experts.
@@ -39,6 +37,7 @@ def mebibytes_used(log):
         (("-ngl", "all", "-ncmoe", 2), (3, 1)),
         (("-ngl", 99, "--cpu-moe", "--n-cpu-moe", 2), (3, 0)),
         (("-ngl", 99, "-ot", "exps=CPU"), (3, 0)),
+        (("-ngl", 99, "-ot", r"blk\.1{1,2}\..*exps=CUDA0;exps=CPU"), (3, 1)),
         (("-ngl", 99, "-ot", r"blk\.(0|1)\.ffn_.*=CUDA0", "-ot", ".ffn_.*_exps.=CPU"), (3, 1)),
         (("-ngl", 99, "-ot", r"blk\.2\..*exps=cuda0,token_embd=CPU", "--cpu-moe"), (3, 1)),
     ],
@@ -55,7 +54,11 @@ def test_placement(gpu_program, model_file, options, expected):
         (("-ngl", 99, "-ot", "attn_output=CPU"), "cannot place 3 tensors, such as blk.0.attn_output.weight"),
         (("-ngl", 99, "-ot", "up_exps=CUDA0,exps=CPU"), "cannot place 2 tensors"),
         (("-ngl", 1, "-ot", "exps=CUDA0"), "cannot place 3 tensors, such as blk.1."),
-        (("-ot", "exps=CUDA0"), "do nothing without -ngl"),
+        (("-ot", "exps=CPU"), "do nothing without -ngl"),
+        (("--cpu-moe",), "do nothing without -ngl"),
+        (("-ngl", 99, "--attention", "sharded"), "--attention sharded does nothing"),
+        (("-ngl", 99, "-cmoe", "--stream-experts", "always", "-ub", 4), "always does nothing"),
+        (("-ngl", 99, "-cmoe", "--gpu-memory", 200), "prefill leaves the experts to the CPUs"),
     ],
 )
 def test_no_wish_fails_silently(model_file, options, warning):
@@ -89,36 +92,35 @@ def test_experts_fill_the_memory_that_there_is(gpu_program, model_file):
     log = run(gpu_program, model, *options, "--gpu-memory", least + 45, "--n-cpu-moe", 0)
     assert re.search(r"2 layers .* takes 60.9 MiB .* allows .* those of 1 stay", warnings(log)[0])
     [warning] = warnings(run(gpu_program, model, *options, "--gpu-memory", least - 1))
-    assert re.search(rf"CPUs alone: 3 layers need {least}.* allows {least - 1}.0 MiB; lower -ngl", warning)
-
-
-def test_only_a_context_that_nobody_asked_for_is_shortened(gpu_program, tmp_path):
-    model = reciting(as_gguf("qwen3moe"), "a", ["b", "<|im_end|>"])
-    model.keys["*.context_length"] = 2**20  # Its cache takes 1 KiB for each token.
-    command = (
-        "run",
-        "-m",
-        model.write(tmp_path / "m.gguf"),
-        "-p",
-        "a",
-        "--temp",
-        0,
-        "-ngl",
-        "all",
-        "--gpu-memory",
-        350,
+    assert re.search(
+        rf"CPUs alone: the GPU's layers need {least}.* allows {least - 1}.0 MiB; lower -ngl", warning
     )
-    shortened = numoe.succeed(*command, program=gpu_program)
-    assert (shortened.stdout, placement(shortened.stderr)) == (b"b", (2, 2))
-    assert "the context is 65536 tokens, not 1048576" in shortened.stderr
-    asked = numoe.succeed(*command, "-c", 2**20, program=gpu_program)
-    assert re.search(f"{gpus.FALLBACK}.* 1.00 GiB of it for the cache", asked.stderr)
 
 
-def test_a_step_too_large_for_the_card(tmp_path):
-    model = as_gguf("llama", intermediate_size=16384).write(tmp_path / "wide.gguf")
-    [warning] = warnings(run(gpus.EMULATED, model, "-ngl", "all", "-ub", 32768))
-    assert re.search(r"need 3\.\d+ GiB .* the emulated GPU has 1.75 GiB free", warning)
+@pytest.fixture
+def long_context(tmp_path):
+    """A run that ends at once, of a model whose cache takes 1 KiB for each token."""
+    model = reciting(as_gguf("qwen3moe"), "a", ["b", "<|im_end|>"])
+    model.keys["*.context_length"] = 2**22
+    return ("run", "-m", model.write(tmp_path / "m.gguf"), "-p", "a", "--temp", 0, "-ngl", "all")
+
+
+def test_a_context_that_nobody_asked_for_is_shortened(gpu_program, long_context):
+    result = numoe.succeed(*long_context, "--gpu-memory", 350, program=gpu_program)
+    assert (result.stdout, placement(result.stderr)) == (b"b", (2, 2))
+    assert 2**15 < int(re.search(r"the context is (\d+) tokens, not 4194304", result.stderr)[1]) < 2**17
+
+
+def test_a_context_too_large_for_the_card_leaves_it_unused(long_context):
+    result = numoe.succeed(*long_context, "-c", 2**21, program=gpus.EMULATED)
+    assert result.stdout == b"b"
+    assert (
+        "2.00 GiB of it for the cache, but the emulated GPU has 1.75 GiB free" in warnings(result.stderr)[0]
+    )
+
+
+def test_buffers_are_no_larger_than_the_context(model_file):
+    assert mebibytes_used(run(gpus.EMULATED, model_file("llama"), "-ngl", "all", "-ub", 65536)) < 140
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ using Words = std::array<uint32_t, 3>;
 const Words* meet_warp(Words own);
 void meet_block();
 /// Runs `thread` for each thread of the grid.
-void run_grid(dim3 grid, unsigned threads, const std::function<void()>& thread);
+void run_grid(dim3 grid, unsigned thread_count, const std::function<void()>& thread);
 /// Work is put off until the host waits for it.
 void enqueue(std::function<void()> work);
 
