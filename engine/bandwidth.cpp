@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kTaskBytes = 4 * kMiB;
 /// Far more than a thread's share of any cache.
-constexpr size_t kTasksPerThread = 128;
+constexpr size_t kReadsPerThread = 128;
 
 }  // namespace
 
@@ -16,7 +16,7 @@ double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSe
   std::vector<std::span<const std::byte>> tasks;
   size_t bytes = 0;
   for (std::span<const std::byte> rest : memory.used_spans()) {
-    for (; !rest.empty() && tasks.size() < pool.size() * kTasksPerThread;
+    for (; !rest.empty() && tasks.size() < pool.size() * kReadsPerThread;
          rest = rest.subspan(tasks.back().size())) {
       tasks.push_back(rest.first(std::min(rest.size(), kTaskBytes)));
       bytes += tasks.back().size();

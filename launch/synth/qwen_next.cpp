@@ -7,8 +7,8 @@
 namespace numoe::launch {
 namespace {
 
-constexpr size_t kWidth = 2048;
-constexpr size_t kExpertWidth = 512;
+constexpr size_t kQwenWidth = 2048;
+constexpr size_t kQwenExpertWidth = 512;
 constexpr AttentionShape kAttention{.heads = 16, .kv_heads = 2, .head_size = 256, .has_gate = true};
 
 constexpr size_t kKeyHeads = 16;
@@ -20,10 +20,10 @@ constexpr size_t kChannels = 2 * kKeyHeads * kStateSize + kInnerWidth;
 
 void add_keys(const ShapeKeys& keys) {
   keys.add_counts({{"context_length", 262144},
-                   {"embedding_length", kWidth},
+                   {"embedding_length", kQwenWidth},
                    {"feed_forward_length", 5120},
-                   {"expert_feed_forward_length", kExpertWidth},
-                   {"expert_shared_feed_forward_length", kExpertWidth},
+                   {"expert_feed_forward_length", kQwenExpertWidth},
+                   {"expert_shared_feed_forward_length", kQwenExpertWidth},
                    {"attention.head_count", kAttention.heads},
                    {"attention.head_count_kv", kAttention.kv_heads},
                    {"attention.key_length", kAttention.head_size},
@@ -46,21 +46,21 @@ std::vector<float> decay_rates() {
 }
 
 void add_delta_net(const LayerParts& layer) {
-  layer.add_matrix("attn_qkv.weight", {kWidth, kChannels});
-  layer.add_matrix("attn_gate.weight", {kWidth, kInnerWidth});
-  layer.add_matrix("ssm_ba.weight", {kWidth, 2 * kValueHeads});
+  layer.add_matrix("attn_qkv.weight", {kQwenWidth, kChannels});
+  layer.add_matrix("attn_gate.weight", {kQwenWidth, kInnerWidth});
+  layer.add_matrix("ssm_ba.weight", {kQwenWidth, 2 * kValueHeads});
   layer.add_f32_matrix("ssm_conv1d.weight", {kConvolutionTaps, kChannels});
   layer.add_values("ssm_a", decay_rates());
   layer.add_constant("ssm_dt.bias", kValueHeads, 0);
   layer.add_constant("ssm_norm.weight", kStateSize, 1);
-  layer.add_matrix("ssm_out.weight", {kInnerWidth, kWidth});
+  layer.add_matrix("ssm_out.weight", {kInnerWidth, kQwenWidth});
 }
 
 }  // namespace
 
 void describe_qwen3_coder_next(RandomModel& model, const ShapeSizes& sizes) {
   add_keys(ShapeKeys(model, "qwen3next", "Qwen3-Coder-Next", sizes));
-  add_transformer(model, sizes, kWidth, [&](const LayerParts& layer, size_t index) {
+  add_transformer(model, sizes, kQwenWidth, [&](const LayerParts& layer, size_t index) {
     layer.add_norm("attn_norm.weight");
     if ((index + 1) % kQwenNextLayerPeriod == 0) {
       layer.add_attention(kAttention);
@@ -69,9 +69,9 @@ void describe_qwen3_coder_next(RandomModel& model, const ShapeSizes& sizes) {
     }
     layer.add_norm("post_attention_norm.weight");
     layer.add_router(sizes.experts);
-    layer.add_experts(kExpertWidth, sizes.experts);
-    layer.add_f32_matrix("ffn_gate_inp_shexp.weight", kWidth);
-    layer.add_shared_expert(kExpertWidth);
+    layer.add_experts(kQwenExpertWidth, sizes.experts);
+    layer.add_f32_matrix("ffn_gate_inp_shexp.weight", kQwenWidth);
+    layer.add_shared_expert(kQwenExpertWidth);
   });
 }
 

@@ -9,7 +9,7 @@ using kernels::kBlockPositions;
 constexpr size_t kMostLaneTokens = 16;
 /// A token's partials are about as many bytes as this many cached positions.
 constexpr size_t kLeastDividedPositions = kLanes * kBlockPositions;
-constexpr size_t kTasksPerThread = 2;
+constexpr size_t kTilesPerThread = 2;
 /// The kernels take this many queries at a time.
 constexpr size_t kLeastTileQueries = 3;
 /// A lane's partial is its SoftmaxPart, then its values.
@@ -77,7 +77,7 @@ size_t CausalSoftmax::lanes_in_use(const Batch& batch) const {
 /// Tiles are as large as they can be while every thread still gets a few tasks.
 std::span<const Tile> CausalSoftmax::cut_into_tiles(const Batch& batch, Range all_heads,
                                                     size_t tasks_per_tile) const {
-  const size_t tiles_wanted = threads_ == 1 ? 1 : ceil_div(threads_ * kTasksPerThread, tasks_per_tile);
+  const size_t tiles_wanted = threads_ == 1 ? 1 : ceil_div(threads_ * kTilesPerThread, tasks_per_tile);
   const size_t most_queries =
       std::min(Tile::kMostQueries,
                round_up(ceil_div(batch.tokens().size() * all_heads.size(), tiles_wanted), kLeastTileQueries));
