@@ -33,6 +33,19 @@ numoe_folder(launch PUBLIC numoe_coordinator
 # The headers are MPI's C interface; the mpirun is the one that belongs to them.
 target_compile_definitions(numoe_comm PRIVATE OMPI_SKIP_MPICXX NUMOE_MPIRUN="${MPIEXEC_EXECUTABLE}")
 
+# Ranks compare a digest of their source, since each host may have been built apart.
+set(patterns base kernels gpu comm node engine coordinator launch)
+list(TRANSFORM patterns APPEND /*)
+file(GLOB_RECURSE digested CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${patterns})
+list(FILTER digested INCLUDE REGEX "^[a-z0-9_/]+\\.(h|cpp|cu|proto)$")
+add_custom_command(
+  OUTPUT ${generated}/source_digest.cpp
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${digested}" -DOUTPUT=${generated}/source_digest.cpp -P cmake/source_digest.cmake
+  DEPENDS ${digested}
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  VERBATIM)
+target_sources(numoe_comm PRIVATE ${generated}/source_digest.cpp)
+
 # Only these files get newer instructions, so the binary starts on any x86-64 CPU.
 file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.cpp)
 file(GLOB avx512_sources CONFIGURE_DEPENDS kernels/avx512/*.cpp)

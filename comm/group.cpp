@@ -15,14 +15,16 @@ Range copy_piece(Range part, size_t index) {
 
 }  // namespace
 
-Group::Group(const World& world, GroupOptions options)
-    : rank_(world.rank()),
+Group::Group(const World& world, Pulse& pulse, GroupOptions options)
+    : pulse_(pulse),
+      rank_(world.rank()),
       size_(world.size()),
       slot_bytes_(options.slot_bytes),
       stream_bytes_(size_),
       broadcast_has_(size_),
       broadcast_needs_(size_, Range{0, 1}) {
   if (size_ == 1) return;
+  const Pulse::Scope waiting(pulse_, Pulse::State::kWaiting);
   arrivals_.reserve(size_);
   network_ = std::make_unique<Network>(size_, slot_bytes_);
   const size_t part = options.ranks_per_host == 0 ? 0 : rank_ / options.ranks_per_host;
@@ -31,12 +33,17 @@ Group::Group(const World& world, GroupOptions options)
   for (size_t peer = 0; peer < size_; ++peer) spans_hosts_ = spans_hosts_ || !window_->includes(peer);
 }
 
-Group::~Group() = default;
+Group::~Group() {
+  const Pulse::Scope waiting(pulse_, Pulse::State::kWaiting);
+  window_.reset();
+  network_.reset();
+}
 
 void Group::exchange(Transfers transfers, Executor& threads) {
   for (size_t writer = 0; writer < size_; ++writer) stream_bytes_[writer] = stream_bytes(transfers, writer);
   const size_t longest = std::ranges::max(stream_bytes_);
   for (Range window{0, slot_bytes_}; window.begin < longest; window = window.shifted(slot_bytes_)) {
+    const Pulse::Scope waiting(pulse_, Pulse::State::kWaiting);
     ++round_;
     post(transfers, window.overlap({0, stream_bytes_[rank_]}), threads);
     collect(transfers, window, threads);

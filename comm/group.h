@@ -7,6 +7,7 @@
 
 #include "base/counter.h"
 #include "base/executor.h"
+#include "base/pulse.h"
 #include "base/units.h"
 #include "comm/stream.h"
 #include "comm/world.h"
@@ -25,7 +26,8 @@ struct GroupOptions {
 /// Everything but the accessors is collective: all ranks call it in the same order with the same shapes.
 class Group {
  public:
-  Group(const World& world, GroupOptions options);
+  /// The `pulse` shows when this rank waits for others.
+  Group(const World& world, Pulse& pulse, GroupOptions options);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group();
@@ -60,6 +62,7 @@ class Group {
   void collect(Transfers transfers, Range window, Executor& threads);
   void wait_for_post(size_t peer, uint32_t round);
 
+  Pulse& pulse_;
   size_t rank_;
   size_t size_;
   size_t slot_bytes_;

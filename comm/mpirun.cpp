@@ -1,6 +1,8 @@
 #include "comm/mpirun.h"
 
+#include <fmt/format.h>
 #include <mpi.h>
+#include <spawn.h>
 #include <unistd.h>
 
 #include <array>
@@ -37,13 +39,6 @@ pid_t parent_of(pid_t process) {
   return 0;
 }
 
-/// Wrappers such as `time` or `perf` may stand between it and us.
-pid_t find_launcher() {
-  pid_t process = getppid();
-  while (is_in_a_rank(process)) process = parent_of(process);
-  return process;
-}
-
 /// Open MPI 4 hands its options on to the ranks as variables; with 5 they show only on its command line.
 bool binding_was_asked_for(pid_t launcher) {
   std::string settings;
@@ -63,6 +58,32 @@ bool binding_was_asked_for(pid_t launcher) {
 }  // namespace
 
 bool started_by_mpirun() { return std::getenv(kSizeVariable) != nullptr; }
+
+// Wrappers such as `time` or `perf` may stand between it and us.
+pid_t find_launcher() {
+  pid_t process = getppid();
+  while (is_in_a_rank(process)) process = parent_of(process);
+  return process;
+}
+
+void end_launcher_soon(pid_t launcher) {
+  if (launcher <= 1 || find_launcher() != launcher) return;
+  // This rank will not live to do it. A launcher removes the ranks' shared memory as they end.
+  std::string script = fmt::format(
+      "for i in $(seq 25); do kill -0 {0} || exit; sleep 0.1; done; kill -9 $(cat /proc/{0}/task/*/children) "
+      "{0}",
+      launcher);
+  std::string shell = "/bin/sh";
+  std::string option = "-c";
+  const std::array<char*, 4> arguments{shell.data(), option.data(), script.data(), nullptr};
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addclosefrom_np(&files, 0);
+  posix_spawnattr_t settings;
+  posix_spawnattr_init(&settings);
+  posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSID);
+  posix_spawn(nullptr, shell.c_str(), &files, &settings, arguments.data(), environ);
+}
 
 bool mpirun_holds_unfinished_lines() { return OMPI_MAJOR_VERSION >= 5 && started_by_mpirun(); }
 

@@ -11,6 +11,13 @@ namespace numoe::comm {
 
 bool started_by_mpirun();
 
+/// The mpirun that started this rank, or its daemon on this host; 0 if unknown.
+pid_t find_launcher();
+
+/// Kills a launcher and its children, unless it ends by itself in a moment. With a host cut off, mpirun and
+/// its daemons would wait for each other until TCP gives up.
+void end_launcher_soon(pid_t launcher);
+
 /// The process whose CPUs this rank may use: itself, or its mpirun if that bound it though nobody asked.
 /// Such a default binding can be as narrow as one core.
 pid_t process_with_permitted_cpus();

@@ -1,30 +1,57 @@
 #include "comm/world.h"
 
+#include <fmt/format.h>
 #include <mpi.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "comm/mpirun.h"
+#include "comm/source_digest.h"
 
 namespace numoe::comm {
 
 World::World() : uses_mpi_(started_by_mpirun()) {
+  Member own{.host = {}, .build = {}, .has_threads = 1};
+  gethostname(own.host.data(), own.host.size() - 1);
+  kSourceDigest.copy(own.build.data(), own.build.size() - 1);
+  members_ = {own};
   if (!uses_mpi_) return;
+
   int granted = 0;
   int rank = 0;
   int size = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted);  // The watchdog has a thread of its own.
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   rank_ = static_cast<size_t>(rank);
-  size_ = static_cast<size_t>(size);
+  members_.resize(static_cast<size_t>(size));
+  own.has_threads = granted == MPI_THREAD_MULTIPLE ? 1 : 0;
+  MPI_Allgather(&own, sizeof(own), MPI_BYTE, members_.data(), sizeof(own), MPI_BYTE, MPI_COMM_WORLD);
+  if (std::ranges::count(members_, own.host, &Member::host) != size) launcher_ = find_launcher();
 }
 
 World::~World() {
   if (uses_mpi_) MPI_Finalize();
 }
 
+std::string World::mismatch() const {
+  for (size_t rank = 0; rank < size(); ++rank) {
+    if (members_[rank].build != members_[0].build) {
+      return fmt::format(
+          "rank {} on {} is build {}, but rank 0 on {} is build {}; build the same source on every host",
+          rank, host_of(rank), members_[rank].build.data(), host_of(0), members_[0].build.data());
+    }
+    if (members_[rank].has_threads == 0 && size() > 1)
+      return fmt::format("the MPI on {} cannot be used by two threads; install the distribution's Open MPI",
+                         host_of(rank));
+  }
+  return "";
+}
+
 void World::abort(int exit_status) const {
+  end_launcher_soon(launcher_);
   if (uses_mpi_) MPI_Abort(MPI_COMM_WORLD, exit_status);
   std::_Exit(exit_status);
 }

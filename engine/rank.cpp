@@ -41,6 +41,17 @@ bool file_fits_beside_weights(const Agreement& own, const std::vector<RankReport
   return 2 * bytes < node::read_available_memory();
 }
 
+void require_same_model(const control::Load& load, const std::vector<RankReport>& reports) {
+  for (size_t rank = 1; rank < reports.size(); ++rank) {
+    if (reports[rank].model_fingerprint() == reports[0].model_fingerprint()) continue;
+    throw Error(
+        "'{}' has the fingerprint {:016x} for rank {} on {}, but {:016x} on {}; copy the same file to every "
+        "host",
+        load.model_path(), reports[rank].model_fingerprint(), rank, reports[rank].host(),
+        reports[0].model_fingerprint(), reports[0].host());
+  }
+}
+
 void require_room(const control::Load& load, const Agreement& own, const std::vector<RankReport>& reports) {
   uint64_t bytes = 0;
   for (const RankReport& report : reports) {
@@ -63,26 +74,33 @@ struct Rank::Loaded {
 
 Rank::Rank(const comm::World& world)
     : world_(world),
+      watchdog_(world, pulse_),
       permitted_cpus_(permitted_cpus(machine_)),
-      control_(world, {.slot_bytes = kControlSlotBytes}) {
+      control_(world, pulse_, {.slot_bytes = kControlSlotBytes}) {
   command_bytes_.reserve(kControlSlotBytes);
 }
 
 Rank::~Rank() = default;
 
-void Rank::send(control::Command command, const google::protobuf::MessageLite& message) {
+Pulse::Scope Rank::send(control::Command command, const google::protobuf::MessageLite& message) {
   command_bytes_.assign(1, static_cast<char>(command));
   message.AppendToString(&command_bytes_);
   control_.broadcast(command_bytes_);
+  return {pulse_, Pulse::State::kWorking};
 }
 
 std::vector<RankReport> Rank::load(const control::Load& load) {
-  send(control::LOAD, load);
+  const Pulse::Scope working = send(control::LOAD, load);
   return load_together(load);
 }
 
 void Rank::unload() {
-  send(control::UNLOAD, control::Load());
+  const Pulse::Scope working = send(control::UNLOAD, control::Load());
+  drop_model();
+}
+
+void Rank::drop_model() {
+  const Pulse::Scope freeing_memory(pulse_, Pulse::State::kResting);
   loaded_.reset();
 }
 
@@ -93,14 +111,14 @@ Shard& Rank::shard() {
 
 Rows Rank::step(const control::Step& step) {
   shard().check(step);
-  send(control::STEP, step);
+  const Pulse::Scope working = send(control::STEP, step);
   return shard().run(step);
 }
 
 Snapshot Rank::save(size_t sequence, size_t first) {
   Snapshot snapshot = shard().snapshots().prepare(sequence, first);
   const control::Move move = move_of(sequence, snapshot);
-  send(control::SAVE, move);
+  const Pulse::Scope working = send(control::SAVE, move);
   shard().snapshots().save(move, snapshot.rows);
   return snapshot;
 }
@@ -108,7 +126,7 @@ Snapshot Rank::save(size_t sequence, size_t first) {
 void Rank::restore(size_t sequence, const Snapshot& snapshot) {
   shard().snapshots().check(sequence, snapshot);
   const control::Move move = move_of(sequence, snapshot);
-  send(control::RESTORE, move);
+  const Pulse::Scope working = send(control::RESTORE, move);
   shard().snapshots().restore(move, snapshot.rows);
 }
 
@@ -116,7 +134,7 @@ control::Measurement Rank::measure(uint32_t read_streams) {
   shard();
   control::Measure request;
   request.set_read_streams(read_streams);
-  send(control::MEASURE, request);
+  const Pulse::Scope working = send(control::MEASURE, request);
   return measure_together(request);
 }
 
@@ -132,7 +150,7 @@ control::Measurement Rank::measure_together(const control::Measure& request) {
 void Rank::shut_down(int exit_status) {
   control::ShutDown message;
   message.set_exit_status(exit_status);
-  send(control::SHUT_DOWN, message);
+  const Pulse::Scope working = send(control::SHUT_DOWN, message);
 }
 
 int Rank::follow() {
@@ -147,6 +165,7 @@ int Rank::follow() {
 }
 
 void Rank::obey(control::Command command, std::string_view message) {
+  const Pulse::Scope working(pulse_, Pulse::State::kWorking);
   if (command == control::STEP) {
     shard().run(comm::parse(message, step_));
   } else if (control::Move move; command == control::SAVE) {
@@ -156,7 +175,7 @@ void Rank::obey(control::Command command, std::string_view message) {
   } else if (control::Measure request; command == control::MEASURE) {
     measure_together(comm::parse(message, request));
   } else if (command == control::UNLOAD) {
-    loaded_.reset();
+    drop_model();
   } else {
     try {
       control::Load load;
@@ -168,21 +187,24 @@ void Rank::obey(control::Command command, std::string_view message) {
 }
 
 std::vector<RankReport> Rank::load_together(const control::Load& load) {
-  loaded_.reset();
+  drop_model();
   control_.set_spin_time(kSpinOnSharedCpu);
   const Agreement agreement = shake_hands(control_, machine_, permitted_cpus_, load);
   RankReport report = describe(agreement);
   auto loaded = std::make_unique<Loaded>();
 
-  do_stage(report, [&] { loaded->pool.emplace(machine_, agreement.seat); });
+  do_stage(report, [&] { loaded->pool.emplace(machine_, agreement.seat, pulse_); });
   // Only now that the rank is pinned does its outbox land on the right node.
-  loaded->group.emplace(world_, comm::GroupOptions{.ranks_per_host = load.ranks_per_host()});
+  loaded->group.emplace(world_, pulse_, comm::GroupOptions{.ranks_per_host = load.ranks_per_host()});
   loaded->group->set_spin_time(loaded->pool->spin_time());
   std::vector<RankReport> reports = do_stage(report, [&] {
+    const Pulse::Scope seeking_on_disk(pulse_, Pulse::State::kResting);
     loaded->shard.emplace(load, agreement, *loaded->pool, *loaded->group);
     report.set_weight_bytes(loaded->shard->weight_memory().allocated_bytes());
+    if (world_.size() > 1) report.set_model_fingerprint(loaded->shard->model_fingerprint());
     report.set_cache_bytes(loaded->shard->cache_memory().allocated_bytes());
   });
+  require_same_model(load, reports);
   const bool keep_file_cached = file_fits_beside_weights(agreement, reports);
   do_stage(report, [&] { require_room(load, agreement, reports); });
   reports = do_stage(report, [&] {

@@ -6,6 +6,7 @@
 
 #include "comm/control.pb.h"
 #include "comm/group.h"
+#include "comm/watchdog.h"
 #include "engine/cache/snapshot.h"
 #include "engine/compute/rows.h"
 #include "node/machine.h"
@@ -24,6 +25,7 @@ class Rank {
   ~Rank();
 
   [[nodiscard]] size_t rank_count() const { return world_.size(); }
+  void set_peer_timeout(double seconds) { watchdog_.set_timeout(seconds); }
 
   /// Returns each rank's report. After an Error, no model is loaded and the ranks still follow.
   std::vector<control::RankReport> load(const control::Load& load);
@@ -48,13 +50,17 @@ class Rank {
   struct Loaded;
 
   Shard& shard();
+  void drop_model();
   control::Measurement measure_together(const control::Measure& request);
   void obey(control::Command command, std::string_view message);
-  void send(control::Command command, const google::protobuf::MessageLite& message);
+  /// Until the result is dropped, a rank that makes no progress counts as lost.
+  [[nodiscard]] Pulse::Scope send(control::Command command, const google::protobuf::MessageLite& message);
   std::vector<control::RankReport> load_together(const control::Load& load);
   std::vector<control::RankReport> do_stage(control::RankReport& report, FunctionRef<void()> stage);
 
+  Pulse pulse_;
   const comm::World& world_;
+  comm::Watchdog watchdog_;
   node::Machine machine_;
   node::CpuList permitted_cpus_;
   comm::Group control_;

@@ -52,6 +52,7 @@ bool Shard::pin(const node::Arena& memory) {
 }
 
 void Shard::prepare_streaming() {
+  const Pulse::Scope pinning(pool_.pulse(), Pulse::State::kResting);
   const node::Arena& weights = layout_.weight_memory;
   double bytes_per_second = 1;  // At which streaming is never the faster way.
   if (pin(weights)) {

@@ -21,6 +21,8 @@ class Shard {
   void read_weights(bool keep_file_cached);
   [[nodiscard]] control::Measurement measure(const control::Measure& request);
 
+  /// Requires that the weights are not read yet.
+  [[nodiscard]] uint64_t model_fingerprint() const { return layout_.file->fingerprint(); }
   [[nodiscard]] const node::Arena& weight_memory() const { return layout_.weight_memory; }
   [[nodiscard]] const node::Arena& cache_memory() const { return layout_.cache_memory; }
   [[nodiscard]] Snapshots snapshots() { return {layout_.caches, layout_.pages, group_, pool_}; }

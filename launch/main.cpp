@@ -48,6 +48,7 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   const std::optional<Options> options = parse_options(arguments);
   if (!options) return EXIT_SUCCESS;
   if (options->quiet) spdlog::set_level(spdlog::level::warn);
+  ranks.set_peer_timeout(options->peer_timeout);
   const auto execute_command = [&]<typename Command>(const Command& command) {
     if constexpr (kRunsModel<Command>) {
       return execute_on_ranks(command, options->ranks, ranks, arguments);
@@ -60,8 +61,7 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   return std::visit(execute_command, options->command);
 }
 
-int run_rank(const comm::World& world, const std::vector<std::string>& arguments) {
-  engine::Rank rank(world);
+int run_rank(const comm::World& world, engine::Rank& rank, const std::vector<std::string>& arguments) {
   if (world.rank() != 0) {
     spdlog::set_level(spdlog::level::warn);
     return rank.follow();
@@ -85,8 +85,14 @@ int main(int argc, char** argv) {
   spdlog::set_default_logger(spdlog::stderr_color_mt("numoe"));
   spdlog::set_pattern("%^%l%$: %v");
   const numoe::comm::World world;
+  if (const std::string mismatch = world.mismatch(); !mismatch.empty()) {
+    if (world.rank() == 0) spdlog::error("{}", mismatch);
+    return EXIT_FAILURE;
+  }
+  // It outlives the handler: its end is collective, and the others would not come.
+  std::optional<numoe::engine::Rank> rank;
   try {
-    return numoe::launch::run_rank(world, {argv + 1, argv + argc});
+    return numoe::launch::run_rank(world, rank.emplace(world), {argv + 1, argv + argc});
   } catch (const std::exception& error) {
     spdlog::critical("rank {} failed: {}", world.rank(), error.what());
     world.abort(EXIT_FAILURE);

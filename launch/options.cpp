@@ -229,6 +229,8 @@ void add_command(CLI::App& app, Options& options, const std::string& name, const
   const auto values = std::make_shared<Command>();
   describe(command, *values);
   add_number(command, "--ranks", options.ranks, 0, 1024, "Processes to start; 0 is one for each NUMA node");
+  add_number(command, "--peer-timeout", options.peer_timeout, 2, 1e6,
+             "End within this many seconds if a rank is frozen, stuck or cut off");
   command.add_flag("-q,--quiet", options.quiet, "Log only warnings and errors");
   command.callback([&options, values] { options.command = *values; });
 }

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "comm/watchdog.h"
 #include "coordinator/sampler.h"
 
 namespace numoe::launch {
@@ -131,6 +132,7 @@ struct PullOptions {
 struct Options {
   size_t ranks = 0;  ///< 0 is one for each NUMA node.
   bool quiet = false;
+  double peer_timeout = comm::kDefaultPeerTimeout;
   std::variant<RunOptions, BenchOptions, PerplexityOptions, TokenizeOptions, SynthOptions, PullOptions>
       command;
 };

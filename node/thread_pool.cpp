@@ -2,8 +2,8 @@
 
 namespace numoe::node {
 
-ThreadPool::ThreadPool(const Machine& machine, const Seat& seat)
-    : spin_time_(seat.shares_cpus ? kSpinOnSharedCpu : kSpinOnOwnCpu) {
+ThreadPool::ThreadPool(const Machine& machine, const Seat& seat, Pulse& pulse)
+    : spin_time_(seat.shares_cpus ? kSpinOnSharedCpu : kSpinOnOwnCpu), pulse_(pulse) {
   try {
     // A thread inherits its maker's binding, so it and its stack start in the right place.
     for (size_t thread = 1; thread < seat.threads.size(); ++thread) {
@@ -26,7 +26,10 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::run(size_t count, Task task) {
-  if (count <= 1 || helpers_.empty()) return CallingThread().run(count, task);
+  if (count <= 1 || helpers_.empty()) {
+    for (size_t index = 0; index < count; ++index, pulse_.beat()) task(index, 0);
+    return;
+  }
   const uint32_t all_done = tasks_done_.value() + static_cast<uint32_t>(count);
   task_ = &task;
   task_count_ = count;
@@ -50,6 +53,7 @@ void ThreadPool::serve_tickets(size_t thread) {
   uint32_t served = 0;
   for (int64_t ticket = 0; (ticket = tickets_left_.fetch_sub(1, std::memory_order_acquire)) > 0; ++served) {
     (*task_)(task_count_ - static_cast<size_t>(ticket), thread);
+    if (thread == 0) pulse_.beat();
   }
   if (served != 0) tasks_done_.add(served);
 }

@@ -6,6 +6,7 @@
 
 #include "base/counter.h"
 #include "base/executor.h"
+#include "base/pulse.h"
 #include "base/range.h"
 #include "node/machine.h"
 #include "node/seat.h"
@@ -19,13 +20,16 @@ namespace numoe::node {
 /// so a thread that the kernel has put aside holds up nobody.
 class ThreadPool final : public Executor {
  public:
-  ThreadPool(const Machine& machine, const Seat& seat);
+  /// Each task that thread 0 ends is a beat of the `pulse`.
+  ThreadPool(const Machine& machine, const Seat& seat, Pulse& pulse);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() override;
 
   [[nodiscard]] size_t size() const { return helpers_.size() + 1; }
   [[nodiscard]] SpinTime spin_time() const { return spin_time_; }
+
+  [[nodiscard]] Pulse& pulse() const { return pulse_; }
 
   void run(size_t count, Task task) override;
 
@@ -55,6 +59,7 @@ class ThreadPool final : public Executor {
 
   alignas(kFalseSharingBytes) std::atomic<bool> stopping_{false};
   SpinTime spin_time_;
+  Pulse& pulse_;
   std::vector<std::thread> helpers_;
 };
 

@@ -74,4 +74,28 @@ uint64_t ModelFile::parameter_count() const {
   return count;
 }
 
+uint64_t ModelFile::fingerprint() const {
+  // Each may cost a seek.
+  constexpr size_t kMostSamples = 64;
+  constexpr uint64_t kSampleBytes = 4096;
+  std::vector<uint64_t> header_bytes;
+  for (const std::filesystem::path& path : paths_) header_bytes.push_back(std::filesystem::file_size(path));
+  for (const auto& [name, tensor] : tensors_)
+    header_bytes[tensor.shard] = std::min(header_bytes[tensor.shard], tensor.offset);
+
+  std::string bytes;
+  const auto add = [&](size_t shard, uint64_t first, uint64_t count) {
+    bytes.resize(bytes.size() + count);
+    File(paths_[shard], File::Mode::kRead)
+        .read_at(first, std::as_writable_bytes(std::span(bytes).last(count)));
+  };
+  for (size_t shard = 0; shard < paths_.size(); ++shard) add(shard, 0, header_bytes[shard]);
+  for (size_t index = 0; const auto& [name, tensor] : tensors_) {
+    const uint64_t count = std::min(tensor.bytes(), kSampleBytes);
+    if (index++ % ceil_div(tensors_.size(), kMostSamples) == 0)
+      add(tensor.shard, tensor.offset + (tensor.bytes() - count) / 2, count);
+  }
+  return std::hash<std::string>()(bytes);
+}
+
 }  // namespace numoe::gguf

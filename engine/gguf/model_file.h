@@ -21,6 +21,9 @@ class ModelFile {
   [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
   [[nodiscard]] uint64_t weight_bytes() const;
   [[nodiscard]] uint64_t parameter_count() const;
+  /// A hash of the headers and of samples of the tensors, by which copies of a model are told from other
+  /// files.
+  [[nodiscard]] uint64_t fingerprint() const;
 
   void override_key(const std::string& key, Value value) { metadata_.assign(key, std::move(value)); }
 

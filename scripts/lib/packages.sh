@@ -27,6 +27,7 @@ test  libbenchmark-dev      google-benchmark-devel
 test  libsimde-dev          simde-devel
 test  libboost-context-dev  boost-devel
 test  python3-venv          python3
+test  iproute2              iproute
 test  openssh-client        openssh-clients
 lint  git                   git-core
 lint  clang-format          clang-tools-extra

@@ -59,7 +59,8 @@ class Groups : public ::testing::TestWithParam<size_t> {};
 INSTANTIATE_TEST_SUITE_P(, Groups, ::testing::Values(0, 1, 2));
 
 TEST_P(Groups, EachRankGetsJustWhatItNeedsThoughOthersLag) {
-  Group group(world(), {.slot_bytes = 40960, .ranks_per_host = GetParam()});
+  Pulse pulse;
+  Group group(world(), pulse, {.slot_bytes = 40960, .ranks_per_host = GetParam()});
   CallingThread thread;
   std::mt19937 shapes;
   std::mt19937 own_delays(group.rank());
@@ -73,7 +74,8 @@ TEST_P(Groups, EachRankGetsJustWhatItNeedsThoughOthersLag) {
 }
 
 TEST_P(Groups, MessagesOfAnyLengthReachAll) {
-  Group group(world(), {.slot_bytes = 4096, .ranks_per_host = GetParam()});
+  Pulse pulse;
+  Group group(world(), pulse, {.slot_bytes = 4096, .ranks_per_host = GetParam()});
   const auto message_of = [](size_t rank) { return std::string(rank * 5000, static_cast<char>('a' + rank)); };
   const std::vector<std::string> messages = group.all_gather(message_of(group.rank()));
   ASSERT_EQ(messages.size(), group.size());

@@ -36,7 +36,8 @@ TEST(LargeTensors, TheLastRowOfSixBillionWeightsIsFound) {
   EXPECT_EQ(file.weight_bytes(), kBytes);
 
   const node::Machine machine;
-  node::ThreadPool pool(machine, {{machine.cpus_of_process(getpid())}, {}, false});
+  Pulse pulse;
+  node::ThreadPool pool(machine, {{machine.cpus_of_process(getpid())}, {}, false}, pulse);
   node::Arena memory({});
   WeightLoader loader(file);
   const Matrix last = loader.reserve_matrix(memory, loader.claim("t", {kDepth, kRows, kExperts}),

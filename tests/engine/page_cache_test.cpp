@@ -33,7 +33,8 @@ TEST(PageCache, GetsOnlyARanksOwnRowsAndKeepsThemOnlyIfAsked) {
   model.writer().write(path);
   const gguf::ModelFile file(path);
   const node::Machine machine;
-  node::ThreadPool pool(machine, {{machine.cpus_of_process(getpid())}, {}, false});
+  Pulse pulse;
+  node::ThreadPool pool(machine, {{machine.cpus_of_process(getpid())}, {}, false}, pulse);
 
   for (const bool keep : {true, false}) {
     File(path, File::Mode::kRead).will_not_read({0, std::filesystem::file_size(path)});

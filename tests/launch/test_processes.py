@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -11,27 +13,13 @@ from pathlib import Path
 import pytest
 
 from support import numoe
-
-
-def children(process):
-    return [
-        int(child)
-        for task in Path(f"/proc/{process}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
-
-
-def is_running(process):
-    try:
-        return "State:\tZ" not in Path(f"/proc/{process}/status").read_text()
-    except OSError:
-        return False
+from support.processes import children, expect_all_to_end
 
 
 @contextmanager
-def endless_job(model):
+def endless_job(model, *options):
     """Gives the job and its ranks once they have loaded, and afterwards expects them all to end."""
-    arguments = ("bench", "-m", model, "-r", 1000000, "--ranks", 3)
+    arguments = ("bench", "-m", model, "-r", 1000000, "--ranks", 3, *options)
     with subprocess.Popen(numoe.command_line(*arguments), stderr=subprocess.PIPE, text=True) as job:
         try:
             next(line for line in job.stderr if "rank 2 on" in line)
@@ -41,10 +29,7 @@ def endless_job(model):
             yield job, ranks
         finally:
             job.terminate()
-    deadline = time.monotonic() + numoe.HANG_SECONDS
-    while any(is_running(process) for process in [mpirun, *ranks]):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    expect_all_to_end([mpirun, *ranks])
 
 
 @pytest.mark.parametrize("victim", [0, 2])
@@ -55,6 +40,40 @@ def test_a_killed_rank_is_named_and_ends_the_job(model_file, victim):
         log = job.stderr.read()
     assert f"rank {victim} with PID" in log
     assert "error: a rank was lost" in log
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_frozen_rank_is_named_and_ends_the_job(model_file, victim):
+    with endless_job(model_file("qwen2"), "--peer-timeout", 4) as (job, ranks):
+        mapped = Path(f"/proc/{ranks[victim]}/maps").read_text()
+        time.sleep(0.5)  # Until the others have heard of the timeout.
+        os.kill(ranks[victim], signal.SIGSTOP)
+        assert job.wait(numoe.HANG_SECONDS) == 1
+        log = job.stderr.read()
+    assert f"error: rank {victim} on {socket.gethostname()} has not answered" in log
+    assert [name for name in re.findall(r"/dev/shm/\S+", mapped) if Path(name).exists()] == []
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_rank_that_is_stuck_while_loading_is_named(model_file, victim):
+    stalled = (
+        "-x",
+        f"LD_PRELOAD={numoe.BUILD / 'tests' / 'libstalled_disk.so'}",
+        "-x",
+        f"STALLED_RANK={victim}",
+    )
+    command = ("run", "-m", model_file("qwen2"), "-p", "a", "--peer-timeout", 4)
+    message = numoe.refusal(*command, mpirun=2, mpirun_options=stalled)
+    assert message.startswith(f"rank {victim} on {socket.gethostname()} has made no progress")
+
+
+def test_a_job_may_be_suspended_and_may_run_longer_than_the_timeout(model_file):
+    with endless_job(model_file("qwen2"), "--peer-timeout", 6) as (job, ranks):
+        for signal_number in (signal.SIGSTOP, signal.SIGCONT):
+            for rank in ranks:
+                os.kill(rank, signal_number)
+            time.sleep(4)
+        assert job.poll() is None
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

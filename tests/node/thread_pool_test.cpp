@@ -10,7 +10,9 @@ namespace {
 TEST(ThreadPool, RunsEachTaskOnceWhetherItSpinsOrSleeps) {
   const Machine machine;
   for (const auto& [threads, shares_cpus] : {std::pair{1U, false}, {2U, false}, {18U, true}}) {
-    ThreadPool pool(machine, {std::vector(threads, machine.cpus_of_process(getpid())), {}, shares_cpus});
+    Pulse pulse;
+    ThreadPool pool(machine, {std::vector(threads, machine.cpus_of_process(getpid())), {}, shares_cpus},
+                    pulse);
     for (size_t job = 0; job < 3000; ++job) {
       std::vector<int> calls(job % 40);
       pool.run(calls.size(),
@@ -25,7 +27,8 @@ TEST(ThreadPool, PinsItsThreads) {
   const CpuList all = machine.cpus_of_process(getpid());
   const Seat seat{{{all.back()}, {all.front()}}, {}, true};
   {
-    ThreadPool pool(machine, seat);
+    Pulse pulse;
+    ThreadPool pool(machine, seat, pulse);
     Counter arrived;
     std::vector<CpuList> seen(2);
     pool.run(2, [&](size_t /*index*/, size_t thread) {

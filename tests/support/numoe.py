@@ -17,9 +17,11 @@ MPIRUN = [os.environ.get("MPIRUN", "mpirun"), "--allow-run-as-root", "--oversubs
 HANG_SECONDS = 240
 
 
-def command_line(*arguments, mpirun=None, mpirun_options=(), program=PROGRAM):
+def command_line(*arguments, mpirun=None, mpirun_options=(), program=PROGRAM, prefix=()):
     launcher = [*MPIRUN, *mpirun_options, "-np", mpirun] if mpirun else []
-    return [word if isinstance(word, bytes) else str(word) for word in [*launcher, program, *arguments]]
+    return [
+        word if isinstance(word, bytes) else str(word) for word in [*prefix, *launcher, program, *arguments]
+    ]
 
 
 def attempt(*arguments, environment=None, stdin=b"", **launch):

@@ -1,0 +1,9 @@
+# A script: writes OUTPUT, which defines the digest of the files in SOURCES.
+set(digests "")
+foreach(source ${SOURCES})
+  file(SHA256 ${source} digest)
+  string(APPEND digests ${digest})
+endforeach()
+string(SHA256 digest "${digests}")
+string(SUBSTRING ${digest} 0 12 digest)
+file(WRITE ${OUTPUT} "#include \"comm/source_digest.h\"\nconst std::string_view numoe::comm::kSourceDigest = \"${digest}\";\n")

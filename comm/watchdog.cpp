@@ -1,0 +1,143 @@
+#include "comm/watchdog.h"
+
+#include <spdlog/spdlog.h>
+
+#include <future>
+#include <thread>
+
+#include "base/units.h"
+#include "comm/communicator.h"
+#include "comm/liveness.h"
+
+namespace numoe::comm {
+namespace {
+
+constexpr Seconds kTick{0.1};
+constexpr Seconds kTickWhenEnding{0.001};
+/// What mpirun may take to end the ranks.
+constexpr Seconds kEndingTime{4};
+
+struct Message {
+  Heartbeat heartbeat;
+  double timeout;
+  bool is_last;
+};
+
+/// The messages to and from one other rank, of which at most one is under way in each direction.
+struct Line {
+  int peer;
+  Message outgoing{};
+  Message incoming{};
+  MPI_Request sending = MPI_REQUEST_NULL;
+  MPI_Request receiving = MPI_REQUEST_NULL;
+};
+
+bool is_done(MPI_Request& request) {
+  int done = 0;
+  MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  return done != 0;
+}
+
+}  // namespace
+
+class Watchdog::Watch {
+ public:
+  Watch(const World& world, const Pulse& pulse)
+      : world_(world), pulse_(pulse), liveness_(world.rank() == 0 ? world.size() : 1, world.rank() == 0) {
+    for (size_t peer = 0; peer < world.size(); ++peer) {
+      if ((peer == 0) != (world.rank() == 0)) lines_.push_back({static_cast<int>(peer)});
+    }
+    for (Line& line : lines_) start_receiving(line);
+    thread_ = std::jthread([this] { run(); });
+  }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { ending_.set_value(); }
+
+  std::atomic<double> timeout{kDefaultPeerTimeout};
+
+ private:
+  void start_receiving(Line& line) {
+    MPI_Irecv(&line.incoming, sizeof(Message), MPI_BYTE, line.peer, 0, communicator_.handle(),
+              &line.receiving);
+  }
+
+  /// Returns whether both ranks have had their last word.
+  bool serve(Line& line, const Message& own) {
+    if (is_done(line.sending) && !line.outgoing.is_last) {
+      line.outgoing = own;
+      MPI_Isend(&line.outgoing, sizeof(Message), MPI_BYTE, line.peer, 0, communicator_.handle(),
+                &line.sending);
+    }
+    const auto peer = static_cast<size_t>(line.peer);
+    while (line.receiving != MPI_REQUEST_NULL && is_done(line.receiving)) {
+      liveness_.hear(peer, line.incoming.heartbeat);
+      if (peer == 0) timeout = line.incoming.timeout;
+      if (line.incoming.is_last)
+        liveness_.forget(peer);
+      else
+        start_receiving(line);
+    }
+    return line.outgoing.is_last && line.sending == MPI_REQUEST_NULL && line.receiving == MPI_REQUEST_NULL;
+  }
+
+  void run() {
+    const std::future<void> ending = ending_.get_future();
+    for (bool is_over = false; !is_over;) {
+      const Stopwatch clock;
+      const bool is_ending = ending.wait_for(kTick) == std::future_status::ready;
+      if (is_ending) std::this_thread::sleep_for(kTickWhenEnding);
+      const Message own{{pulse_.beats(), pulse_.state()}, timeout, is_ending};
+      if (world_.rank() == 0) liveness_.hear(0, own.heartbeat);
+      is_over = true;
+      for (Line& line : lines_) is_over = serve(line, own) && is_over;
+      // If this rank was held up itself, the others could not be heard.
+      const Seconds elapsed = std::min(Seconds(clock.seconds()), 2 * kTick);
+      if (const auto verdict = liveness_.judge(elapsed, patience())) end_job(*verdict);
+    }
+  }
+
+  /// Rank 0 speaks first if it can, and else rank 1, so that a fault is usually reported once.
+  [[nodiscard]] Seconds patience() const {
+    const Seconds allowed{timeout.load()};
+    const Seconds ending = std::min(kEndingTime, allowed / 2);
+    return allowed - ending + ending / 8 * static_cast<double>(std::min<size_t>(world_.rank(), 2));
+  }
+
+  [[noreturn]] void end_job(Liveness::Verdict verdict) const {
+    const std::string who = fmt::format("rank {} on {}", verdict.rank, world_.host_of(verdict.rank));
+    const double seconds = patience().count();
+    if (verdict.fault == Liveness::Fault::kSilent) {
+      spdlog::error(
+          "{} has not answered for {:.1f} s; check that host and the link to it, or raise --peer-timeout",
+          who, seconds);
+    } else if (verdict.fault == Liveness::Fault::kStuck) {
+      spdlog::error(
+          "{} has made no progress for {:.1f} s; check its disk and memory, or raise --peer-timeout", who,
+          seconds);
+    } else {
+      spdlog::error("all ranks have waited for each other for {:.1f} s; check the links between all hosts",
+                    seconds);
+    }
+    world_.abort(EXIT_FAILURE);
+  }
+
+  const World& world_;
+  const Pulse& pulse_;
+  Communicator communicator_ = Communicator::of_world();
+  Liveness liveness_;
+  std::vector<Line> lines_;
+  std::promise<void> ending_;
+  std::jthread thread_;
+};
+
+Watchdog::Watchdog(const World& world, const Pulse& pulse)
+    : watch_(world.size() > 1 ? std::make_unique<Watch>(world, pulse) : nullptr) {}
+
+Watchdog::~Watchdog() = default;
+
+void Watchdog::set_timeout(double seconds) {
+  if (watch_) watch_->timeout = seconds;
+}
+
+}  // namespace numoe::comm

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "base/pulse.h"
+#include "comm/world.h"
+
+namespace numoe::comm {
+
+inline constexpr double kDefaultPeerTimeout = 30;
+
+/// A thread that ends the job, naming the cause, when a rank falls silent or stops making progress. Rank 0
+/// and each other rank watch one another, so both sides of a cut link end. Making and destroying one are
+/// collective.
+class Watchdog {
+ public:
+  Watchdog(const World& world, const Pulse& pulse);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog();
+
+  /// The seconds from a fault to the end of the job. Rank 0 sets them for all.
+  void set_timeout(double seconds);
+
+ private:
+  class Watch;
+
+  std::unique_ptr<Watch> watch_;  ///< Null for a lone rank.
+};
+
+}  // namespace numoe::comm
