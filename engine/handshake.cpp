@@ -1,7 +1,5 @@
 #include "engine/handshake.h"
 
-#include <sys/utsname.h>
-
 #include "base/error.h"
 #include "comm/control.pb.h"
 #include "comm/messages.h"
@@ -13,10 +11,7 @@ namespace {
 using control::Hello;
 
 Hello introduce(const node::CpuList& permitted) {
-  utsname system{};
-  uname(&system);
   Hello hello;
-  hello.set_host(system.nodename);
   hello.mutable_permitted_cpus()->Add(permitted.begin(), permitted.end());
   for (const kernels::InstructionSet& set : kernels::supported_instruction_sets())
     hello.add_instruction_sets(std::string(set.name));
@@ -46,21 +41,20 @@ node::CpuList permitted_cpus(const node::Machine& machine) {
   return machine.cpus_of_process(comm::process_with_permitted_cpus());
 }
 
-Agreement shake_hands(comm::Group& group, const node::Machine& machine, const node::CpuList& permitted,
-                      const control::Load& load) {
-  const Hello own = introduce(permitted);
-  const std::vector<Hello> hellos = comm::all_gather(group, own);
+Agreement shake_hands(const comm::World& world, comm::Group& group, const node::Machine& machine,
+                      const node::CpuList& permitted, const control::Load& load) {
+  const std::string host = world.host_of(world.rank());
+  const std::vector<Hello> hellos = comm::all_gather(group, introduce(permitted));
 
   std::vector<node::CpuList> neighbours;
   size_t own_index = 0;
   for (size_t rank = 0; rank < hellos.size(); ++rank) {
-    if (hellos[rank].host() != own.host()) continue;
+    if (world.host_of(rank) != host) continue;
     if (rank == group.rank()) own_index = neighbours.size();
     neighbours.emplace_back(hellos[rank].permitted_cpus().begin(), hellos[rank].permitted_cpus().end());
   }
   const node::Topology topology = machine.topology();
-  Agreement agreement{own.host(),
-                      node::assign_seats(topology, neighbours, load.threads_per_host())[own_index], 0,
+  Agreement agreement{host, node::assign_seats(topology, neighbours, load.threads_per_host())[own_index], 0,
                       common_instruction_set(hellos, load)};
   for (const unsigned node : agreement.seat.nodes) agreement.node_bytes += topology.node_bytes.at(node);
   return agreement;

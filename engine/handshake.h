@@ -26,7 +26,7 @@ struct Agreement {
 node::CpuList permitted_cpus(const node::Machine& machine);
 
 /// Collective. If it throws an Error, it does so on every rank.
-Agreement shake_hands(comm::Group& group, const node::Machine& machine, const node::CpuList& permitted,
-                      const control::Load& load);
+Agreement shake_hands(const comm::World& world, comm::Group& group, const node::Machine& machine,
+                      const node::CpuList& permitted, const control::Load& load);
 
 }  // namespace numoe::engine

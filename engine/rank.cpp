@@ -189,7 +189,7 @@ void Rank::obey(control::Command command, std::string_view message) {
 std::vector<RankReport> Rank::load_together(const control::Load& load) {
   drop_model();
   control_.set_spin_time(kSpinOnSharedCpu);
-  const Agreement agreement = shake_hands(control_, machine_, permitted_cpus_, load);
+  const Agreement agreement = shake_hands(world_, control_, machine_, permitted_cpus_, load);
   RankReport report = describe(agreement);
   auto loaded = std::make_unique<Loaded>();
 
