@@ -46,10 +46,18 @@ bool Counter::spin_until(uint32_t target, SpinTime spin) const {
 
 void Counter::wait_until(uint32_t target, SpinTime spin) {
   if (has_reached(target) || spin_until(target, spin)) return;
+  while (!has_reached(target)) sleep_until(target, nullptr);
+}
+
+void Counter::nap_until(uint32_t target, std::chrono::nanoseconds at_most) {
+  const timespec length{at_most.count() / std::nano::den, at_most.count() % std::nano::den};
+  sleep_until(target, &length);
+}
+
+void Counter::sleep_until(uint32_t target, const timespec* at_most) {
   sleepers_.fetch_add(1);
-  for (uint32_t seen = value_.load(); !has_reached(seen, target); seen = value_.load()) {
-    syscall(SYS_futex, &value_, FUTEX_WAIT, seen, nullptr, nullptr, 0);
-  }
+  if (const uint32_t seen = value_.load(); !has_reached(seen, target))
+    syscall(SYS_futex, &value_, FUTEX_WAIT, seen, at_most, nullptr, 0);
   sleepers_.fetch_sub(1);
 }
 

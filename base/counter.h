@@ -29,6 +29,8 @@ class alignas(kFalseSharingBytes) Counter {
   /// The count may wrap around, as long as it stays within 2^31 of `target`.
   [[nodiscard]] bool has_reached(uint32_t target) const { return has_reached(value(), target); }
   void wait_until(uint32_t target, SpinTime spin);
+  /// Sleeps, but may return before `target` is reached.
+  void nap_until(uint32_t target, std::chrono::nanoseconds at_most);
 
  private:
   static bool has_reached(uint32_t value, uint32_t target) {
@@ -36,6 +38,7 @@ class alignas(kFalseSharingBytes) Counter {
   }
 
   [[nodiscard]] bool spin_until(uint32_t target, SpinTime spin) const;
+  void sleep_until(uint32_t target, const timespec* at_most);
 
   std::atomic<uint32_t> value_{0};
   std::atomic<uint32_t> sleepers_{0};

@@ -11,4 +11,7 @@ inline std::string environment_or(const char* variable, const std::string& fallb
   return value != nullptr && *value != '\0' ? value : fallback;
 }
 
+/// Leaves alone what the user has set.
+inline void set_default(const char* variable, const char* value) { setenv(variable, value, /*replace=*/0); }
+
 }  // namespace numoe

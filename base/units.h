@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/range.h"
+
 namespace numoe {
 
 inline constexpr uint64_t kKiB = 1024;
@@ -18,6 +20,11 @@ inline std::string format_bytes(uint64_t bytes) {
   if (bytes >= kMiB) return fmt::format("{:.1f} MiB", value / kMiB);
   if (bytes >= kKiB) return fmt::format("{:.1f} KiB", value / kKiB);
   return fmt::format("{} bytes", bytes);
+}
+
+/// With its last index: "0-17".
+inline std::string format_range(Range range) {
+  return range.empty() ? "none" : fmt::format("{}-{}", range.begin, range.end - 1);
 }
 
 class Stopwatch {

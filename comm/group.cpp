@@ -1,13 +1,12 @@
 #include "comm/group.h"
 
+#include <utility>
+
 #include "comm/host_window.h"
 #include "comm/network.h"
 
 namespace numoe::comm {
 namespace {
-
-/// One thread is slow to copy between sockets, so a rank's threads share the copying in pieces of this size.
-constexpr size_t kCopyBytes = 16 * kKiB;
 
 Range copy_piece(Range part, size_t index) {
   return Range{index * kCopyBytes, (index + 1) * kCopyBytes}.shifted(part.begin).overlap(part);
@@ -19,18 +18,17 @@ Group::Group(const World& world, Pulse& pulse, GroupOptions options)
     : pulse_(pulse),
       rank_(world.rank()),
       size_(world.size()),
+      hosts_(divide_hosts(world.hosts(), options.ranks_per_host)),
+      host_(hosts_[host_index(hosts_, rank_)]),
       slot_bytes_(options.slot_bytes),
       stream_bytes_(size_),
       broadcast_has_(size_),
       broadcast_needs_(size_, Range{0, 1}) {
   if (size_ == 1) return;
   const Pulse::Scope waiting(pulse_, Pulse::State::kWaiting);
-  arrivals_.reserve(size_);
-  network_ = std::make_unique<Network>(size_, slot_bytes_);
-  const size_t part = options.ranks_per_host == 0 ? 0 : rank_ / options.ranks_per_host;
-  window_ = std::make_unique<HostWindow>(network_->communicator().split_by_host().split(part), rank_, size_,
-                                         slot_bytes_);
-  for (size_t peer = 0; peer < size_; ++peer) spans_hosts_ = spans_hosts_ || !window_->includes(peer);
+  writers_.reserve(size_);
+  if (hosts_.size() > 1) network_ = std::make_unique<Network>(world);
+  window_ = std::make_unique<HostWindow>(world, host_, slot_bytes_);
 }
 
 Group::~Group() {
@@ -39,68 +37,84 @@ Group::~Group() {
   network_.reset();
 }
 
+size_t Group::slots_on(Range host, size_t world_size) {
+  return host.size() * HostWindow::slots_per_rank(host, world_size);
+}
+
 void Group::exchange(Transfers transfers, Executor& threads) {
   for (size_t writer = 0; writer < size_; ++writer) stream_bytes_[writer] = stream_bytes(transfers, writer);
   const size_t longest = std::ranges::max(stream_bytes_);
-  for (Range window{0, slot_bytes_}; window.begin < longest; window = window.shifted(slot_bytes_)) {
+  for (carried_ = {0, slot_bytes_}; carried_.begin < longest; carried_ = carried_.shifted(slot_bytes_)) {
     const Pulse::Scope waiting(pulse_, Pulse::State::kWaiting);
     ++round_;
-    post(transfers, window.overlap({0, stream_bytes_[rank_]}), threads);
-    collect(transfers, window, threads);
+    post(transfers, threads);
+    if (network_) relay(transfers);
+    collect(transfers, threads);
+    if (network_) network_->finish_sends(spin_time_);
   }
 }
 
-void Group::post(Transfers transfers, Range part, Executor& threads) {
-  // This slot last held round - 2. A rank that has posted round - 1 has finished reading that one.
-  // Every rank posts every round, even an empty one, so no second flag is needed.
-  if (!part.empty()) {
-    for (size_t peer = 0; peer < size_; ++peer) {
-      if (window_->includes(peer)) wait_for_post(peer, round_ - 1);
-    }
-  }
+// This round's slots last held round - 2. A rank that has posted round - 1 has finished reading that one.
+// Every rank posts every round, even an empty one, so readers need no flag of their own.
+void Group::wait_for_free_slots() {
+  if (std::exchange(posted_by_all_, round_ - 1) == round_ - 1) return;
+  for (size_t peer = host_.begin; peer < host_.end; ++peer)
+    wait_until(window_->rounds_posted(peer), round_ - 1);
+}
+
+void Group::post(Transfers transfers, Executor& threads) {
+  const Range part = part_of(rank_);
+  if (!part.empty()) wait_for_free_slots();
   std::byte* slot = window_->slot(rank_, round_);
   threads.run(ceil_div(part.size(), kCopyBytes), [&](size_t index, size_t /*thread*/) {
     write_stream(transfers, rank_, copy_piece(part, index), slot + index * kCopyBytes);
   });
   window_->rounds_posted(rank_).add(1);
-  for (size_t peer = 0; peer < size_ && !part.empty(); ++peer) {
-    if (!window_->includes(peer) && needs_from(transfers, peer, rank_))
-      network_->start_send(peer, {slot, part.size()});
+  for (const Range host : hosts_) {
+    if (host != host_ && !part.empty() && any_needs_from(transfers, host, rank_))
+      network_->start_send(HostWindow::relay_on(host, rank_), {slot, part.size()});
   }
 }
 
-void Group::collect(Transfers transfers, Range window, Executor& threads) {
-  arrivals_.clear();
+void Group::relay(Transfers transfers) {
+  for (size_t writer = rank_ - host_.begin; writer < size_; writer += host_.size()) {
+    if (host_.contains(writer) || part_of(writer).empty() || !any_needs_from(transfers, host_, writer))
+      continue;
+    wait_for_free_slots();
+    network_->start_receive(writer, {window_->slot(writer, round_), part_of(writer).size()});
+  }
+  network_->finish_receives(spin_time_);
+  window_->rounds_relayed(rank_).add(1);
+}
+
+void Group::collect(Transfers transfers, Executor& threads) {
+  writers_.clear();
   size_t pieces = 0;
-  for (size_t writer = 0; writer < size_; ++writer) {
-    const Range part = window.overlap({0, stream_bytes_[writer]});
-    if (part.empty() || !needs_from(transfers, rank_, writer)) continue;
-    const bool is_near = window_->includes(writer);
-    arrivals_.push_back(
-        {writer, part,
-         is_near ? window_->slot(writer, round_) : network_->start_receive(writer, part.size())});
-    pieces = std::max(pieces, ceil_div(part.size(), kCopyBytes));
+  size_t neighbours = 1;
+  // Each rank starts at another writer, so that they don't all read one socket at once.
+  for (size_t turn = 1; turn < size_; ++turn) {
+    const size_t writer = (rank_ + turn) % size_;
+    if (part_of(writer).empty() || bytes_needed(transfers, rank_, writer) == 0) continue;
+    writers_.push_back(writer);
+    pieces = std::max(pieces, ceil_div(part_of(writer).size(), kCopyBytes));
+    neighbours += host_.contains(writer) ? 1 : 0;
+    // Only this thread may keep MPI going.
+    if (network_) wait_until(window_->rounds_arrived(writer), round_);
   }
-  network_->finish(spin_time_);
-  for (const Arrival& arrival : arrivals_) {
-    if (window_->includes(arrival.writer)) wait_for_post(arrival.writer, round_);
-  }
-  threads.run(pieces * arrivals_.size(), [&](size_t task, size_t /*thread*/) {
-    // Each rank starts at another writer, so that they don't all read one socket at once.
-    const Arrival& arrival = arrivals_[(task + rank_) % arrivals_.size()];
-    const size_t index = task / arrivals_.size();
-    read_stream(transfers, rank_, arrival.writer, copy_piece(arrival.part, index),
-                arrival.bytes + index * kCopyBytes);
+  // Each thread waits for its own writer, so the flags of many sockets are fetched side by side.
+  threads.run(pieces * writers_.size(), [&](size_t task, size_t /*thread*/) {
+    const size_t writer = writers_[task % writers_.size()];
+    const size_t index = task / writers_.size();
+    window_->rounds_arrived(writer).wait_until(round_, spin_time_);
+    read_stream(transfers, rank_, writer, copy_piece(part_of(writer), index),
+                window_->slot(writer, round_) + index * kCopyBytes);
   });
+  if (neighbours == host_.size()) posted_by_all_ = round_;
 }
 
-void Group::wait_for_post(size_t peer, uint32_t round) {
-  Counter& posted = window_->rounds_posted(peer);
-  if (spans_hosts_) {
-    network_->progress_until([&] { return posted.has_reached(round); }, spin_time_);
-  } else {
-    posted.wait_until(round, spin_time_);
-  }
+void Group::wait_until(Counter& counter, uint32_t round) {
+  if (network_) return network_->wait_until(counter, round, spin_time_);
+  counter.wait_until(round, spin_time_);
 }
 
 void Group::broadcast(std::string& message, size_t from) {

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/counter.h"
-#include "base/executor.h"
 #include "base/pulse.h"
 #include "base/units.h"
-#include "comm/stream.h"
+#include "comm/exchanger.h"
 #include "comm/world.h"
 
 namespace numoe::comm {
@@ -17,32 +15,40 @@ namespace numoe::comm {
 class HostWindow;
 class Network;
 
+inline constexpr size_t kUsualSlotBytes = kMiB;
+/// One thread is slow to copy between sockets, so a rank's threads share the copying in pieces of this size.
+inline constexpr size_t kCopyBytes = 16 * kKiB;
+
 struct GroupOptions {
-  size_t slot_bytes = kMiB;   ///< What one round moves from one rank. Longer exchanges take several.
+  size_t slot_bytes =
+      kUsualSlotBytes;        ///< What one round moves from one rank. Longer exchanges take several.
   size_t ranks_per_host = 0;  ///< Treats runs of this many ranks as separate hosts; 0 leaves hosts whole.
 };
 
 /// The ranks, exchanging through shared memory within a host and through MPI between hosts.
 /// Everything but the accessors is collective: all ranks call it in the same order with the same shapes.
-class Group {
+class Group final : public Exchanger {
  public:
   /// The `pulse` shows when this rank waits for others.
   Group(const World& world, Pulse& pulse, GroupOptions options);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
-  ~Group();
+  ~Group() override;
 
-  [[nodiscard]] size_t rank() const { return rank_; }
+  /// How many slots a group keeps in a host's shared memory.
+  static size_t slots_on(Range host, size_t world_size);
+
+  [[nodiscard]] size_t rank() const override { return rank_; }
   [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   void set_spin_time(SpinTime spin) { spin_time_ = spin; }
 
-  /// Gives every rank the columns that it needs. Returns at once if each already has them.
   /// Cost: a round for each `slot_bytes` of the largest share. In a round a rank copies its share once,
-  /// raises one flag, and copies out what it needs; a rank on another host gets the share as one message.
-  void exchange(Transfers transfers, Executor& threads);
-  void exchange(std::initializer_list<Transfer> transfers, Executor& threads) {
-    exchange(Transfers(transfers), threads);
-  }
+  /// raises one flag, and copies out what it needs. Each other host that needs the share gets it as one
+  /// message, to a rank that relays it through that host's shared memory. A host with no part in an exchange
+  /// waits for nobody, so it may run ahead.
+  void exchange(Transfers transfers, Executor& threads) override;
+  using Exchanger::exchange;
 
   /// Replaces `message` by that of rank `from`. Allocates only if `message` has too little capacity.
   void broadcast(std::string& message, size_t from = 0);
@@ -51,28 +57,28 @@ class Group {
   std::vector<std::string> all_gather(const std::string& message);
 
  private:
-  /// The part of one rank's stream that the current round carries.
-  struct Arrival {
-    size_t writer;
-    Range part;
-    const std::byte* bytes;
-  };
-
-  void post(Transfers transfers, Range part, Executor& threads);
-  void collect(Transfers transfers, Range window, Executor& threads);
-  void wait_for_post(size_t peer, uint32_t round);
+  /// The bytes of a writer's stream that the current round carries.
+  [[nodiscard]] Range part_of(size_t writer) const { return carried_.overlap({0, stream_bytes_[writer]}); }
+  void post(Transfers transfers, Executor& threads);
+  void relay(Transfers transfers);
+  void collect(Transfers transfers, Executor& threads);
+  void wait_for_free_slots();
+  void wait_until(Counter& counter, uint32_t round);
 
   Pulse& pulse_;
   size_t rank_;
   size_t size_;
+  Hosts hosts_;
+  Range host_;
   size_t slot_bytes_;
   SpinTime spin_time_ = kSpinOnSharedCpu;
-  bool spans_hosts_ = false;
   uint32_t round_ = 0;
-  std::unique_ptr<Network> network_;
+  uint32_t posted_by_all_ = 0;  ///< A round that every neighbour is known to have posted.
+  Range carried_;
+  std::unique_ptr<Network> network_;  ///< Null on one host.
   std::unique_ptr<HostWindow> window_;
   std::vector<size_t> stream_bytes_;
-  std::vector<Arrival> arrivals_;
+  std::vector<size_t> writers_;
   std::vector<Range> broadcast_has_;
   std::vector<Range> broadcast_needs_;
 };

@@ -10,33 +10,36 @@ constexpr size_t kPageBytes = 4096;
 
 }  // namespace
 
-HostWindow::HostWindow(const Communicator& host, size_t world_rank, size_t world_size, size_t slot_bytes)
-    : slot_bytes_(slot_bytes), outboxes_(world_size) {
-  const size_t outbox_bytes = sizeof(Counter) + 2 * slot_bytes;
+HostWindow::HostWindow(const World& world, Range host, size_t slot_bytes)
+    : host_(host), slot_bytes_(slot_bytes) {
+  const Communicator neighbours(world, host.begin);
+  const size_t part_bytes = sizeof(Flags) + slots_per_rank(host, world.size()) * slot_bytes;
   // Open MPI does not align a rank's part to pages, and pages are what is placed on a node.
-  const size_t padded_bytes = outbox_bytes + 2 * kPageBytes;
+  const size_t padded_bytes = part_bytes + 2 * kPageBytes;
   void* start = nullptr;
-  MPI_Win_allocate_shared(static_cast<MPI_Aint>(padded_bytes), 1, MPI_INFO_NULL, host.handle(), &start,
+  MPI_Win_allocate_shared(static_cast<MPI_Aint>(padded_bytes), 1, MPI_INFO_NULL, neighbours.handle(), &start,
                           &window_);
-
-  int host_size = 0;
-  MPI_Comm_size(host.handle(), &host_size);
-  std::vector<uint64_t> members(static_cast<size_t>(host_size));
-  const uint64_t own = world_rank;
-  MPI_Allgather(&own, 1, MPI_UINT64_T, members.data(), 1, MPI_UINT64_T, host.handle());
-  for (size_t member = 0; member < members.size(); ++member) {
+  for (size_t member = 0; member < host.size(); ++member) {
     MPI_Aint bytes = 0;
     int unit = 0;
     MPI_Win_shared_query(window_, static_cast<int>(member), &bytes, &unit, &start);
     size_t room = padded_bytes;
-    outboxes_[members[member]] = static_cast<std::byte*>(std::align(kPageBytes, outbox_bytes, start, room));
+    parts_.push_back(static_cast<std::byte*>(std::align(kPageBytes, part_bytes, start, room)));
   }
 
-  std::memset(outboxes_[world_rank], 0, outbox_bytes);
-  new (outboxes_[world_rank]) Counter;
-  MPI_Barrier(host.handle());
+  std::byte* own = parts_[world.rank() - host.begin];
+  std::memset(own, 0, part_bytes);
+  new (own) Flags;
+  MPI_Barrier(neighbours.handle());
 }
 
 HostWindow::~HostWindow() { MPI_Win_free(&window_); }
+
+std::byte* HostWindow::slot(size_t writer, uint32_t round) const {
+  const bool is_near = host_.contains(writer);
+  const size_t box = is_near ? 0 : 1 + writer / host_.size();
+  return parts_[(is_near ? writer : relay_on(host_, writer)) - host_.begin] + sizeof(Flags) +
+         (2 * box + round % 2) * slot_bytes_;
+}
 
 }  // namespace numoe::comm

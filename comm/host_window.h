@@ -8,28 +8,46 @@
 
 namespace numoe::comm {
 
-/// Memory shared by the ranks of one host. Each has an outbox there that only it writes: a count of the
-/// rounds that it has posted, and two slots, which the rounds use in turn.
+/// Memory shared by the ranks of one host. Each has a part there that only it writes: an outbox for its own
+/// stream, and an inbox for each rank on another host that it *relays* for. A box is two slots, which the
+/// rounds use in turn.
 class HostWindow {
  public:
-  /// Collective. An outbox lands on the node where its rank runs now.
-  HostWindow(const Communicator& host, size_t world_rank, size_t world_size, size_t slot_bytes);
+  /// Collective. A rank's part lands on the node where it runs now.
+  HostWindow(const World& world, Range host, size_t slot_bytes);
   HostWindow(const HostWindow&) = delete;
   HostWindow& operator=(const HostWindow&) = delete;
   ~HostWindow();
 
-  [[nodiscard]] bool includes(size_t rank) const { return outboxes_[rank] != nullptr; }
-  [[nodiscard]] Counter& rounds_posted(size_t rank) const {
-    return *reinterpret_cast<Counter*>(outboxes_[rank]);
-  }
-  [[nodiscard]] std::byte* slot(size_t rank, uint32_t round) const {
-    return outboxes_[rank] + sizeof(Counter) + round % 2 * slot_bytes_;
+  /// The rank of a host that receives a distant writer's stream for it.
+  static size_t relay_on(Range host, size_t writer) { return host.begin + writer % host.size(); }
+  static size_t slots_per_rank(Range host, size_t world_size) {
+    return 2 * (1 + (host.size() == world_size ? 0 : ceil_div(world_size, host.size())));
   }
 
+  [[nodiscard]] Counter& rounds_posted(size_t rank) const { return flags(rank).posted; }
+  [[nodiscard]] Counter& rounds_relayed(size_t rank) const { return flags(rank).relayed; }
+  /// The rounds in which the writer's slot has been filled.
+  [[nodiscard]] Counter& rounds_arrived(size_t writer) const {
+    return host_.contains(writer) ? rounds_posted(writer) : rounds_relayed(relay_on(host_, writer));
+  }
+  /// Where this host has the stream of a writer on any host.
+  [[nodiscard]] std::byte* slot(size_t writer, uint32_t round) const;
+
  private:
+  struct Flags {
+    Counter posted;
+    Counter relayed;
+  };
+
+  [[nodiscard]] Flags& flags(size_t rank) const {
+    return *reinterpret_cast<Flags*>(parts_[rank - host_.begin]);
+  }
+
   MPI_Win window_ = MPI_WIN_NULL;
+  Range host_;
   size_t slot_bytes_;
-  std::vector<std::byte*> outboxes_;  ///< By world rank; null for ranks on other hosts.
+  std::vector<std::byte*> parts_;
 };
 
 }  // namespace numoe::comm

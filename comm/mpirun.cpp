@@ -11,13 +11,12 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "comm/start_deadline.h"
 
 namespace numoe::comm {
 namespace {
 
 constexpr const char* kSizeVariable = "OMPI_COMM_WORLD_SIZE";
-
-void set_default(const char* variable, const char* value) { setenv(variable, value, /*replace=*/0); }
 
 std::vector<std::string> read_process_list(pid_t process, const char* name, char separator) {
   std::ifstream file(std::filesystem::path("/proc") / std::to_string(process) / name);
@@ -95,24 +94,38 @@ pid_t process_with_permitted_cpus() {
   return launcher == 0 || binding_was_asked_for(launcher) ? getpid() : launcher;
 }
 
-std::vector<std::string> prepare_local_mpirun(size_t ranks) {
-  // Shared memory is all that one host needs. It starts faster, and the ranks open no port.
+void keep_one_host_off_the_network() {
+  if (environment_or("OMPI_COMM_WORLD_LOCAL_SIZE", "") != environment_or(kSizeVariable, "")) return;
   set_default("OMPI_MCA_pml", "ob1");
   set_default("OMPI_MCA_btl", OMPI_MAJOR_VERSION < 5 ? "self,vader" : "self,sm");
-  if constexpr (OMPI_MAJOR_VERSION < 5) {
-    set_default("OMPI_MCA_plm", "isolated");                 // Else it fails on a host without ssh.
-    set_default("OMPI_MCA_odls_base_sigkill_timeout", "0");  // Else ranks outlast Ctrl-C by a second.
+  set_default("OMPI_MCA_osc", "sm");
+}
+
+std::string library_version() {
+  return fmt::format("Open MPI {}.{}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION);
+}
+
+std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::vector<std::string> prepare_mpirun(std::span<const HostRanks> hosts) {
+  // Else it fails on a host without ssh.
+  if (OMPI_MAJOR_VERSION < 5 && hosts[0].name.empty()) set_default("OMPI_MCA_plm", "isolated");
+  // Else ranks outlast Ctrl-C by a second.
+  if (OMPI_MAJOR_VERSION < 5) set_default("OMPI_MCA_odls_base_sigkill_timeout", "0");
+
+  std::vector<std::string> command{
+      NUMOE_MPIRUN, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none"};
+  for (const HostRanks& host : hosts) {
+    const std::string count = std::to_string(host.ranks);
+    if (&host != hosts.data()) command.emplace_back(":");
+    if (!host.name.empty()) command.insert(command.end(), {"--host", host.name + ":" + count});
+    for (const char* variable : {kStartTimeoutVariable, "UCX_NET_DEVICES"}) {
+      if (std::getenv(variable) != nullptr) command.insert(command.end(), {"-x", variable});
+    }
+    command.insert(command.end(), {"-np", count, own_program()});
+    command.insert(command.end(), host.arguments.begin(), host.arguments.end());
   }
-  return {NUMOE_MPIRUN,
-          "--allow-run-as-root",
-          "--oversubscribe",
-          "--bind-to",
-          "none",
-          "--stdin",
-          "none",
-          "-np",
-          std::to_string(ranks),
-          std::filesystem::read_symlink("/proc/self/exe")};
+  return command;
 }
 
 }  // namespace numoe::comm

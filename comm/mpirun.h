@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,20 @@ pid_t process_with_permitted_cpus();
 /// to standard error if anything is written there next.
 bool mpirun_holds_unfinished_lines();
 
-/// The command that starts this program several times on this host. Also sets the variables that it needs.
-std::vector<std::string> prepare_local_mpirun(size_t ranks);
+/// Goes before MPI starts. Shared memory is all that one host needs: it starts faster, and opens no port.
+void keep_one_host_off_the_network();
+
+std::string library_version();
+/// Every host needs it at this path.
+std::string own_program();
+
+struct HostRanks {
+  std::string name;  ///< Empty if this host is the only one.
+  size_t ranks;
+  std::vector<std::string> arguments = {};
+};
+
+/// The command that starts this program so, with ranks in this order. Also sets the variables that it needs.
+std::vector<std::string> prepare_mpirun(std::span<const HostRanks> hosts);
 
 }  // namespace numoe::comm

@@ -3,60 +3,67 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/function_ref.h"
+
 namespace numoe::comm {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr int kTag = 0;
+/// It is what waking an idle host takes at most. Shorter ones would cost more than 1% of a core.
+constexpr Clock::duration kLongestNap = std::chrono::milliseconds(4);
+/// A neighbour cuts it short.
+constexpr Clock::duration kLongestLightNap = std::chrono::milliseconds(100);
 
 /// MPI's own waits spin for ever. This one naps once `spin` is over, for a small part of the time waited.
-void poll_until(FunctionRef<bool()> is_done, SpinTime spin) {
-  using Clock = std::chrono::steady_clock;
-  constexpr Clock::duration kLongestNap = std::chrono::milliseconds(2);
+void poll_until(FunctionRef<bool()> is_done, SpinTime spin, FunctionRef<void(Clock::duration)> nap) {
   for (const auto start = Clock::now(); !is_done();) {
-    const Clock::duration waited = Clock::now() - start;
-    if (waited > spin) std::this_thread::sleep_for(std::min(waited / 8, kLongestNap));
+    if (const Clock::duration waited = Clock::now() - start; waited > spin) nap(waited / 8);
   }
 }
 
 }  // namespace
 
-Network::Network(size_t world_size, size_t max_message_bytes)
-    : max_message_bytes_(max_message_bytes), inboxes_(world_size) {
-  requests_.reserve(2 * world_size);
+Network::Network(const World& world) : communicator_(world) {
+  sends_.reserve(world.size());
+  receives_.reserve(world.size());
 }
 
 void Network::start_send(size_t peer, std::span<const std::byte> bytes) {
   MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, static_cast<int>(peer), kTag,
-            communicator_.handle(), &requests_.emplace_back());
+            communicator_.handle(), &sends_.emplace_back());
 }
 
-const std::byte* Network::start_receive(size_t peer, size_t bytes) {
-  inboxes_[peer].resize(max_message_bytes_);
-  MPI_Irecv(inboxes_[peer].data(), static_cast<int>(bytes), MPI_BYTE, static_cast<int>(peer), kTag,
-            communicator_.handle(), &requests_.emplace_back());
-  return inboxes_[peer].data();
+void Network::start_receive(size_t peer, std::span<std::byte> bytes) {
+  MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, static_cast<int>(peer), kTag,
+            communicator_.handle(), &receives_.emplace_back());
 }
 
-void Network::finish(SpinTime spin) {
-  if (requests_.empty()) return;
+void Network::finish(std::vector<MPI_Request>& requests, SpinTime spin) {
+  if (requests.empty()) return;
   const auto all_complete = [&] {
     int complete = 0;
-    MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &complete, MPI_STATUSES_IGNORE);
+    // A test that completes a request by making progress reports it only at the next one.
+    for (int test = 0; test < 2 && complete == 0; ++test)
+      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &complete, MPI_STATUSES_IGNORE);
     return complete != 0;
   };
-  poll_until(all_complete, spin);
-  requests_.clear();
+  poll_until(all_complete, spin,
+             [](Clock::duration length) { std::this_thread::sleep_for(std::min(length, kLongestNap)); });
+  requests.clear();
 }
 
-void Network::progress_until(FunctionRef<bool()> is_done, SpinTime spin) {
+void Network::wait_until(Counter& counter, uint32_t target, SpinTime spin) {
   constexpr int kUnusedTag = 1;  // A probe that finds a message would return without making progress.
   const auto progress = [&] {
-    if (is_done()) return true;
+    if (counter.has_reached(target)) return true;
     int found = 0;
     MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, communicator_.handle(), &found, MPI_STATUS_IGNORE);
     return false;
   };
-  poll_until(progress, spin);
+  poll_until(progress, spin,
+             [&](Clock::duration length) { counter.nap_until(target, std::min(length, kLongestLightNap)); });
 }
 
 }  // namespace numoe::comm

@@ -4,33 +4,30 @@
 #include <vector>
 
 #include "base/counter.h"
-#include "base/function_ref.h"
 #include "comm/communicator.h"
 
 namespace numoe::comm {
 
-/// Messages to and from the ranks on other hosts.
+/// Messages to and from the ranks on other hosts. Their bytes must be left alone until they are finished.
 class Network {
  public:
   /// Collective.
-  Network(size_t world_size, size_t max_message_bytes);
+  explicit Network(const World& world);
 
-  [[nodiscard]] const Communicator& communicator() const { return communicator_; }
-
-  /// `bytes` must stay unchanged until `finish` returns.
   void start_send(size_t peer, std::span<const std::byte> bytes);
-  /// Returns where the bytes will be once `finish` has returned.
-  const std::byte* start_receive(size_t peer, size_t bytes);
-  void finish(SpinTime spin);
+  void start_receive(size_t peer, std::span<std::byte> bytes);
+  void finish_sends(SpinTime spin) { finish(sends_, spin); }
+  void finish_receives(SpinTime spin) { finish(receives_, spin); }
 
-  /// Waits for something else, while MPI goes on with messages that it has only buffered so far.
-  void progress_until(FunctionRef<bool()> is_done, SpinTime spin);
+  /// Waits for a neighbour, while MPI goes on with messages that it has only buffered so far.
+  void wait_until(Counter& counter, uint32_t target, SpinTime spin);
 
  private:
-  Communicator communicator_ = Communicator::of_world();
-  size_t max_message_bytes_;
-  std::vector<std::vector<std::byte>> inboxes_;
-  std::vector<MPI_Request> requests_;
+  static void finish(std::vector<MPI_Request>& requests, SpinTime spin);
+
+  Communicator communicator_;
+  std::vector<MPI_Request> sends_;
+  std::vector<MPI_Request> receives_;
 };
 
 }  // namespace numoe::comm

@@ -5,17 +5,19 @@
 namespace numoe::comm {
 namespace {
 
-bool needs_from(const Transfer& transfer, size_t reader, size_t writer) {
-  return reader != writer && transfer.rows != 0 &&
-         !transfer.has[writer].overlap(transfer.needs[reader]).empty();
+bool any_needs_from(const Transfer& transfer, Range readers, size_t writer) {
+  if (transfer.rows == 0 || transfer.has[writer].empty()) return false;
+  for (size_t reader = readers.begin; reader < readers.end; ++reader) {
+    if (reader != writer && !transfer.has[writer].overlap(transfer.needs[reader]).empty()) return true;
+  }
+  return false;
 }
 
 /// What the writer sends of each row, in bytes.
 Range bytes_sent(const Transfer& transfer, size_t writer) {
-  for (size_t reader = 0; reader < transfer.needs.size(); ++reader) {
-    if (needs_from(transfer, reader, writer)) return transfer.has[writer].scaled(transfer.column_bytes);
-  }
-  return {};
+  return any_needs_from(transfer, {0, transfer.needs.size()}, writer)
+             ? transfer.has[writer].scaled(transfer.column_bytes)
+             : Range{};
 }
 
 /// Calls visit(transfer, row start, bytes of that row, their offset in `part`) for each piece of a row in
@@ -40,14 +42,24 @@ void for_each_piece(Transfers transfers, size_t writer, Range part, const Visit&
 
 }  // namespace
 
-bool needs_from(Transfers transfers, size_t reader, size_t writer) {
-  return std::ranges::any_of(transfers,
-                             [&](const Transfer& transfer) { return needs_from(transfer, reader, writer); });
+bool any_needs_from(Transfers transfers, Range readers, size_t writer) {
+  return std::ranges::any_of(
+      transfers, [&](const Transfer& transfer) { return any_needs_from(transfer, readers, writer); });
 }
 
 size_t stream_bytes(Transfers transfers, size_t writer) {
   size_t bytes = 0;
   for (const Transfer& transfer : transfers) bytes += transfer.rows * bytes_sent(transfer, writer).size();
+  return bytes;
+}
+
+size_t bytes_needed(Transfers transfers, size_t reader, size_t writer) {
+  size_t bytes = 0;
+  for (const Transfer& transfer : transfers) {
+    if (transfer.rows != 0 && reader != writer)
+      bytes +=
+          transfer.rows * transfer.has[writer].overlap(transfer.needs[reader]).size() * transfer.column_bytes;
+  }
   return bytes;
 }
 

@@ -11,10 +11,12 @@ namespace numoe::comm {
 
 using Transfers = std::span<const Transfer>;
 
-bool needs_from(Transfers transfers, size_t reader, size_t writer);
+bool any_needs_from(Transfers transfers, Range readers, size_t writer);
 
 /// 0 if no other rank needs any of it.
 size_t stream_bytes(Transfers transfers, size_t writer);
+
+size_t bytes_needed(Transfers transfers, size_t reader, size_t writer);
 
 /// Copies bytes `part` of the writer's stream from its tables to `out`.
 void write_stream(Transfers transfers, size_t writer, Range part, std::byte* out);

@@ -43,7 +43,10 @@ bool is_done(MPI_Request& request) {
 class Watchdog::Watch {
  public:
   Watch(const World& world, const Pulse& pulse)
-      : world_(world), pulse_(pulse), liveness_(world.rank() == 0 ? world.size() : 1, world.rank() == 0) {
+      : world_(world),
+        pulse_(pulse),
+        communicator_(world),
+        liveness_(world.rank() == 0 ? world.size() : 1, world.rank() == 0) {
     for (size_t peer = 0; peer < world.size(); ++peer) {
       if ((peer == 0) != (world.rank() == 0)) lines_.push_back({static_cast<int>(peer)});
     }
@@ -124,7 +127,7 @@ class Watchdog::Watch {
 
   const World& world_;
   const Pulse& pulse_;
-  Communicator communicator_ = Communicator::of_world();
+  Communicator communicator_;
   Liveness liveness_;
   std::vector<Line> lines_;
   std::promise<void> ending_;

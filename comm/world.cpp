@@ -5,20 +5,31 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
+#include <utility>
 
 #include "comm/mpirun.h"
+#include "comm/shared_memory.h"
 #include "comm/source_digest.h"
 
 namespace numoe::comm {
 
+std::string own_host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
 World::World() : uses_mpi_(started_by_mpirun()) {
   Member own{.host = {}, .build = {}, .has_threads = 1};
-  gethostname(own.host.data(), own.host.size() - 1);
+  own_host_name().copy(own.host.data(), own.host.size() - 1);
   kSourceDigest.copy(own.build.data(), own.build.size() - 1);
   members_ = {own};
   if (!uses_mpi_) return;
 
+  keep_one_host_off_the_network();
+  choose_shared_memory_folder();
   int granted = 0;
   int rank = 0;
   int size = 0;
@@ -29,7 +40,24 @@ World::World() : uses_mpi_(started_by_mpirun()) {
   members_.resize(static_cast<size_t>(size));
   own.has_threads = granted == MPI_THREAD_MULTIPLE ? 1 : 0;
   MPI_Allgather(&own, sizeof(own), MPI_BYTE, members_.data(), sizeof(own), MPI_BYTE, MPI_COMM_WORLD);
-  if (std::ranges::count(members_, own.host, &Member::host) != size) launcher_ = find_launcher();
+  number_by_host();
+  if (hosts_.size() > 1) launcher_ = find_launcher();
+}
+
+void World::number_by_host() {
+  const std::vector<Member> by_mpi = std::exchange(members_, {});
+  const size_t own = rank_;
+  hosts_.clear();
+  for (const Member& first : by_mpi) {
+    if (std::ranges::count(members_, first.host, &Member::host) != 0) continue;
+    const size_t begin = size();
+    for (size_t rank = 0; rank < by_mpi.size(); ++rank) {
+      if (by_mpi[rank].host != first.host) continue;
+      if (rank == own) rank_ = size();
+      members_.push_back(by_mpi[rank]);
+    }
+    hosts_.push_back({begin, size()});
+  }
 }
 
 World::~World() {

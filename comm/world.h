@@ -7,9 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "comm/hosts.h"
+
 namespace numoe::comm {
 
+std::string own_host_name();
+
 /// All the ranks of this job. It owns the MPI library's lifetime; a lone process does not start MPI at all.
+/// If mpirun dealt its ranks to the hosts in turn, they are numbered anew, host by host.
 class World {
  public:
   World();
@@ -19,6 +24,7 @@ class World {
 
   [[nodiscard]] size_t rank() const { return rank_; }
   [[nodiscard]] size_t size() const { return members_.size(); }
+  [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   [[nodiscard]] const char* host_of(size_t rank) const { return members_[rank].host.data(); }
 
   /// Why these ranks cannot work together, with the cure, or empty. It is the same on all.
@@ -35,10 +41,13 @@ class World {
     int has_threads;
   };
 
+  void number_by_host();
+
   bool uses_mpi_;
   pid_t launcher_ = 0;  ///< Only if the job spans hosts.
   size_t rank_ = 0;
   std::vector<Member> members_;
+  Hosts hosts_{{0, 1}};
 };
 
 }  // namespace numoe::comm

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "engine/pipeline.h"
 #include "kernels/vector_math.h"
 
 namespace numoe::coordinator {
@@ -26,9 +27,9 @@ std::span<float> Sequence::append(std::span<const Token> tokens) {
 
 void Sequence::append(std::span<const Token> tokens, size_t outputs,
                       FunctionRef<void(std::span<float>)> on_logits) {
+  const size_t step_tokens = engine::prompt_step_tokens(load_, tokens.size());
   while (!tokens.empty()) {
-    const std::span<const Token> part =
-        tokens.first(std::min<size_t>(tokens.size(), load_.max_step_tokens()));
+    const std::span<const Token> part = tokens.first(std::min(tokens.size(), step_tokens));
     tokens = tokens.subspan(part.size());
     step_.Clear();
     add_run(step_, part, std::min(part.size(), outputs - std::min(outputs, tokens.size())));

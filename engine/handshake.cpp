@@ -1,9 +1,14 @@
 #include "engine/handshake.h"
 
+#include <bit>
+#include <set>
+
 #include "base/error.h"
-#include "comm/control.pb.h"
 #include "comm/messages.h"
 #include "comm/mpirun.h"
+#include "comm/shared_memory.h"
+#include "engine/forecast/hardware.h"
+#include "node/shortfalls.h"
 
 namespace numoe::engine {
 namespace {
@@ -15,6 +20,7 @@ Hello introduce(const node::CpuList& permitted) {
   hello.mutable_permitted_cpus()->Add(permitted.begin(), permitted.end());
   for (const kernels::InstructionSet& set : kernels::supported_instruction_sets())
     hello.add_instruction_sets(std::string(set.name));
+  hello.set_free_shared_bytes(comm::free_shared_bytes());
   return hello;
 }
 
@@ -35,28 +41,72 @@ kernels::InstructionSet common_instruction_set(const std::vector<Hello>& hellos,
               load.has_gpu() ? " beside a GPU" : "", fmt::join(common, ", "));
 }
 
+/// The largest slots for which every host has room.
+size_t choose_slot_bytes(const comm::World& world, const std::vector<Hello>& hellos,
+                         const control::Load& load) {
+  size_t slot_bytes = comm::kUsualSlotBytes;
+  for (const Range host : world.hosts()) {
+    size_t slots = 0;
+    for (const Range part : comm::divide_hosts({host}, load.ranks_per_host()))
+      slots += comm::Group::slots_on(part, world.size());
+    // MPI needs some too.
+    slot_bytes = std::min(slot_bytes, std::bit_floor(hellos[host.begin].free_shared_bytes() / 2 / slots));
+  }
+  return std::max(slot_bytes, comm::kCopyBytes);
+}
+
 }  // namespace
 
 node::CpuList permitted_cpus(const node::Machine& machine) {
   return machine.cpus_of_process(comm::process_with_permitted_cpus());
 }
 
+std::vector<control::Resources> describe_seats(const node::Topology& topology,
+                                               std::span<const node::Seat> seats, const std::string& host) {
+  std::vector<control::Resources> all;
+  for (const node::Seat& seat : seats) {
+    control::Resources& own = all.emplace_back();
+    std::set<unsigned> cpus;
+    for (const node::CpuList& thread : seat.threads) cpus.insert(thread.begin(), thread.end());
+    const auto sharers = static_cast<double>(
+        std::ranges::count(seats, seat.threads[0], [](const node::Seat& other) { return other.threads[0]; }));
+    const double cores = static_cast<double>(seat.cores) / sharers;
+    own.set_host(host);
+    own.mutable_cpus()->Add(cpus.begin(), cpus.end());
+    own.mutable_nodes()->Add(seat.nodes.begin(), seat.nodes.end());
+    own.set_threads(static_cast<uint32_t>(seat.threads.size()));
+    own.set_cores(std::min<double>(cores, own.threads()));
+    for (const unsigned node : seat.nodes) {
+      own.set_node_free_bytes(own.node_free_bytes() + topology.nodes.at(node).free_bytes);
+      // A node with few usable cores still has all its channels.
+      const auto guests = std::ranges::count_if(
+          seats, [&](const node::Seat& other) { return std::ranges::count(other.nodes, node) != 0; });
+      own.set_sockets(own.sockets() + 1 / (topology.nodes_per_socket * static_cast<double>(guests)));
+    }
+    if (seat.nodes.empty()) own.set_sockets(1 / static_cast<double>(seats.size()));
+    own.set_host_free_bytes(topology.free_bytes);
+    *own.mutable_speeds() = usual_speeds(own);
+  }
+  for (const std::string& line : node::find_shortfalls(topology, seats)) all[0].add_shortfalls(line);
+  return all;
+}
+
 Agreement shake_hands(const comm::World& world, comm::Group& group, const node::Machine& machine,
                       const node::CpuList& permitted, const control::Load& load) {
-  const std::string host = world.host_of(world.rank());
   const std::vector<Hello> hellos = comm::all_gather(group, introduce(permitted));
-
+  const Range host = world.hosts()[comm::host_index(world.hosts(), world.rank())];
   std::vector<node::CpuList> neighbours;
-  size_t own_index = 0;
-  for (size_t rank = 0; rank < hellos.size(); ++rank) {
-    if (world.host_of(rank) != host) continue;
-    if (rank == group.rank()) own_index = neighbours.size();
+  for (size_t rank = host.begin; rank < host.end; ++rank)
     neighbours.emplace_back(hellos[rank].permitted_cpus().begin(), hellos[rank].permitted_cpus().end());
-  }
-  const node::Topology topology = machine.topology();
-  Agreement agreement{host, node::assign_seats(topology, neighbours, load.threads_per_host())[own_index], 0,
-                      common_instruction_set(hellos, load)};
-  for (const unsigned node : agreement.seat.nodes) agreement.node_bytes += topology.node_bytes.at(node);
+  const node::Topology topology = machine.topology().confined_to(as_span(load.numa_nodes()));
+  const std::vector<node::Seat> seats = node::assign_seats(topology, neighbours, load.threads_per_host());
+
+  const size_t own = world.rank() - host.begin;
+  Agreement agreement{seats[own], describe_seats(topology, seats, world.host_of(world.rank()))[own],
+                      common_instruction_set(hellos, load), choose_slot_bytes(world, hellos, load)};
+  agreement.resources.set_instruction_set(std::string(agreement.instruction_set.name));
+  if (const std::string line = comm::shared_memory_shortfall(); !line.empty() && own == 0 && world.size() > 1)
+    agreement.resources.add_shortfalls(line);
   return agreement;
 }
 

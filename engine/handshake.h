@@ -1,31 +1,30 @@
 #pragma once
 
-#include <string>
-
+#include "comm/control.pb.h"
 #include "comm/group.h"
 #include "kernels/instruction_sets.h"
 #include "node/machine.h"
 #include "node/seat.h"
 
-namespace numoe::control {
-class Load;
-}
-
 namespace numoe::engine {
 
 /// What the ranks settle among themselves before they load a model.
 struct Agreement {
-  std::string host;
   node::Seat seat;
-  uint64_t node_bytes;  ///< All the memory of the seat's nodes; 0 if unknown.
+  control::Resources resources;
   kernels::InstructionSet instruction_set;
+  size_t slot_bytes;  ///< Of exchanges.
 };
 
 /// The CPUs that this rank may use: its binding, widened if that is only mpirun's default.
 /// Ask before any thread is pinned.
 node::CpuList permitted_cpus(const node::Machine& machine);
 
-/// Collective. If it throws an Error, it does so on every rank.
+/// What each rank of a host has, if they sit so.
+std::vector<control::Resources> describe_seats(const node::Topology& topology,
+                                               std::span<const node::Seat> seats, const std::string& host);
+
+/// Collective. It may throw an Error on some ranks only, but not before its exchanges are over.
 Agreement shake_hands(const comm::World& world, comm::Group& group, const node::Machine& machine,
                       const node::CpuList& permitted, const control::Load& load);
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "comm/hosts.h"
 #include "engine/blocks/transformer.h"
 #include "engine/offload/gpu_memory.h"
 #include "engine/offload/offload.h"
@@ -9,25 +10,32 @@
 
 namespace numoe::engine {
 
+/// The file with the keys that the load replaces.
+gguf::ModelFile with_overrides(gguf::ModelFile file, const control::Load& load);
+
 /// One rank's part of a model, checked against the file and given its places in memory. No matrix is read
 /// yet.
 struct Layout {
   /// The rank for which a model is laid out.
   struct Owner {
     size_t rank;
-    size_t ranks;
-    size_t threads;
-    std::vector<unsigned> nodes;
-    gpu::Device* device;  ///< See Offload.
-    bool warns;
+    comm::Hosts hosts;
+    size_t threads = 1;
+    std::vector<unsigned> nodes = {};
+    gpu::Device* device = nullptr;  ///< See Offload.
+    bool loads = false;  ///< Else the model is only being measured, and nothing but its header is read.
   };
 
-  Layout(const control::Load& load, const Owner& owner);
+  /// The file must come from `with_overrides`, and outlast the loader.
+  Layout(const gguf::ModelFile& file, const control::Load& load, const Owner& owner);
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
   ~Layout() = default;
 
-  Plan plan;
+  [[nodiscard]] Batch make_batch();
+  [[nodiscard]] Products make_products(const kernels::KernelSet& kernels, Executor& pool,
+                                       Memory& memory) const;
+
   size_t step_outputs;
   node::Arena weight_memory;
   node::Arena cache_memory;
@@ -37,8 +45,7 @@ struct Layout {
   Workspace gpu_workspace;
   PageTable pages;
   Caches caches;
-  std::optional<gguf::ModelFile> file;  ///< Until the weights are read, as is the loader.
-  std::optional<WeightLoader> loader;
+  std::optional<WeightLoader> loader;  ///< Until the weights are read.
   std::optional<Offload> offload;
   std::optional<Transformer> model;
 };

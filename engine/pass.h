@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/group.h"
+#include "comm/exchanger.h"
 #include "engine/batch.h"
 #include "engine/compute/products.h"
 #include "gpu/device.h"
@@ -11,16 +11,18 @@ namespace numoe::engine {
 struct Pass {
   const Batch& batch;
   const kernels::KernelSet& kernels;
-  node::ThreadPool& pool;
+  Executor& pool;
   Products& cpu_products;
-  comm::Group& group;
-  bool is_lead;                ///< See Plan.
+  comm::Exchanger& group;
+  bool is_rehearsal = false;   ///< No task runs and no byte moves; see Rehearsal.
+  bool is_lead = false;        ///< Of the layers at hand; see Plan.
   gpu::Device* gpu = nullptr;  ///< Set on the coordinator, for blocks on its GPU.
 
-  /// With the coordinator as the only lead, working on `device` or else on its CPUs.
-  [[nodiscard]] Pass led_by_coordinator(gpu::Device* device) const {
-    return {batch, kernels, pool, cpu_products, group, group.rank() == 0, device};
+  [[nodiscard]] Pass led_by(Range leads, gpu::Device* device) const {
+    return {batch, kernels, pool, cpu_products, group, is_rehearsal, leads.contains(group.rank()), device};
   }
+  /// With the coordinator as the only lead, working on its CPUs.
+  [[nodiscard]] Pass led_by_coordinator() const { return led_by({0, 1}, nullptr); }
 
   void exchange(std::initializer_list<comm::Transfer> transfers) const { group.exchange(transfers, pool); }
 

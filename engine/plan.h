@@ -1,6 +1,7 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/range.h"
@@ -27,22 +28,31 @@ struct ExpertShares {
   Shares output_rows;  ///< Of their down matrices.
 };
 
-/// Says which rank owns which rows, heads and experts. Every placement is a Plan, not a code path.
+/// Cuts `count` items at multiples of `granule`, so that the part that is largest for its capacity is as
+/// small as it can be. Capacities that are all 0 count as equal.
+Shares apportion(size_t count, std::span<const uint64_t> capacities, size_t granule = 1);
+
+/// Says which rank owns which rows, heads and experts of some layers. Every placement is a Plan, not a code
+/// path.
 ///
-/// The *leads* are the ranks that keep the residual stream, and so run norms, attention and routing: all of
-/// them, or the coordinator alone. The *workers* own rows of the feed-forward and vocabulary matrices.
+/// The *team* runs the layers: all ranks, or those of one host, whose first then stands in for the
+/// coordinator. The *leads* keep the residual stream, and so run norms, attention and routing: all of the
+/// team, or its coordinator alone. The *workers* own rows of the feed-forward and vocabulary matrices.
 struct Plan {
   size_t ranks = 1;
   bool attention_on_coordinator = false;
   bool whole_experts = false;
   bool coordinator_alone = false;  ///< The plan of what runs on its GPU.
+  Range team{0, ranks};
+  std::vector<uint64_t> capacities = std::vector<uint64_t>(ranks, 1);  ///< Shares follow them.
 
-  [[nodiscard]] size_t workers() const { return coordinator_alone ? 1 : ranks; }
-  [[nodiscard]] size_t leads() const { return attention_on_coordinator ? 1 : workers(); }
+  [[nodiscard]] Range coordinator() const { return {team.begin, team.begin + 1}; }
+  [[nodiscard]] Range workers() const { return coordinator_alone ? coordinator() : team; }
+  [[nodiscard]] Range leads() const { return attention_on_coordinator ? coordinator() : workers(); }
 
   [[nodiscard]] Shares rows_over_all(size_t rows) const;
   [[nodiscard]] Shares rows_over_leads(size_t rows) const;
-  [[nodiscard]] Shares heads_over_leads(size_t heads) const { return split_over_first(leads(), heads, 1); }
+  [[nodiscard]] Shares heads_over_leads(size_t heads) const { return split_over(leads(), heads, 1); }
   [[nodiscard]] HeadShares heads(size_t query_heads, size_t kv_heads, size_t head_size) const;
   /// Divides the reading of caches that ranks share: the KV heads for which each rank reads one of `lanes`
   /// parts.
@@ -50,14 +60,14 @@ struct Plan {
   [[nodiscard]] ExpertShares experts(size_t count, size_t hidden_width, size_t output_width) const;
 
   // Some ranks have, or need, all `count` columns of something, and the others none.
-  [[nodiscard]] Shares whole_on_all(size_t count) const { return whole_on_first(workers(), count); }
-  [[nodiscard]] Shares whole_on_leads(size_t count) const { return whole_on_first(leads(), count); }
-  [[nodiscard]] Shares whole_on_coordinator(size_t count) const { return whole_on_first(1, count); }
+  [[nodiscard]] Shares whole_on_all(size_t count) const { return whole_on(workers(), count); }
+  [[nodiscard]] Shares whole_on_leads(size_t count) const { return whole_on(leads(), count); }
+  [[nodiscard]] Shares whole_on_coordinator(size_t count) const { return whole_on(coordinator(), count); }
   [[nodiscard]] Shares whole_on_followers(size_t count) const;
 
  private:
-  [[nodiscard]] Shares whole_on_first(size_t owners, size_t count) const;
-  [[nodiscard]] Shares split_over_first(size_t owners, size_t count, size_t granule) const;
+  [[nodiscard]] Shares whole_on(Range owners, size_t count) const;
+  [[nodiscard]] Shares split_over(Range owners, size_t count, size_t granule) const;
 };
 
 }  // namespace numoe::engine

@@ -1,12 +1,8 @@
 #include "engine/rank.h"
 
-#include <optional>
-#include <set>
-
 #include "base/error.h"
 #include "comm/messages.h"
-#include "engine/shard.h"
-#include "node/limits.h"
+#include "engine/startup.h"
 
 namespace numoe::engine {
 namespace {
@@ -15,19 +11,6 @@ using control::RankReport;
 
 constexpr size_t kControlSlotBytes = 16 * kKiB;
 
-RankReport describe(const Agreement& agreement) {
-  std::set<unsigned> cpus;
-  for (const node::CpuList& thread : agreement.seat.threads) cpus.insert(thread.begin(), thread.end());
-  RankReport report;
-  report.set_host(agreement.host);
-  report.mutable_cpus()->Add(cpus.begin(), cpus.end());
-  report.mutable_nodes()->Add(agreement.seat.nodes.begin(), agreement.seat.nodes.end());
-  report.set_threads(static_cast<uint32_t>(agreement.seat.threads.size()));
-  report.set_shares_cpus(agreement.seat.shares_cpus);
-  report.set_instruction_set(std::string(agreement.instruction_set.name));
-  return report;
-}
-
 control::Move move_of(size_t sequence, const Snapshot& snapshot) {
   control::Move move;
   move.set_sequence(static_cast<uint32_t>(sequence));
@@ -35,42 +18,7 @@ control::Move move_of(size_t sequence, const Snapshot& snapshot) {
   return move;
 }
 
-bool file_fits_beside_weights(const Agreement& own, const std::vector<RankReport>& reports) {
-  uint64_t bytes = 0;
-  for (const RankReport& report : reports) bytes += report.host() == own.host ? report.weight_bytes() : 0;
-  return 2 * bytes < node::read_available_memory();
-}
-
-void require_same_model(const control::Load& load, const std::vector<RankReport>& reports) {
-  for (size_t rank = 1; rank < reports.size(); ++rank) {
-    if (reports[rank].model_fingerprint() == reports[0].model_fingerprint()) continue;
-    throw Error(
-        "'{}' has the fingerprint {:016x} for rank {} on {}, but {:016x} on {}; copy the same file to every "
-        "host",
-        load.model_path(), reports[rank].model_fingerprint(), rank, reports[rank].host(),
-        reports[0].model_fingerprint(), reports[0].host());
-  }
-}
-
-void require_room(const control::Load& load, const Agreement& own, const std::vector<RankReport>& reports) {
-  uint64_t bytes = 0;
-  for (const RankReport& report : reports) {
-    if (report.host() == own.host && std::ranges::equal(report.nodes(), own.seat.nodes))
-      bytes += report.weight_bytes();
-  }
-  if (own.node_bytes == 0 || bytes <= own.node_bytes) return;
-  throw Error(
-      "'{}' puts {} of weights on NUMA node {}, which has {} in all; use more nodes or a smaller model",
-      load.model_path(), format_bytes(bytes), fmt::join(own.seat.nodes, "+"), format_bytes(own.node_bytes));
-}
-
 }  // namespace
-
-struct Rank::Loaded {
-  std::optional<node::ThreadPool> pool;
-  std::optional<comm::Group> group;
-  std::optional<Shard> shard;
-};
 
 Rank::Rank(const comm::World& world)
     : world_(world),
@@ -94,9 +42,9 @@ std::vector<RankReport> Rank::load(const control::Load& load) {
   return load_together(load);
 }
 
-void Rank::unload() {
-  const Pulse::Scope working = send(control::UNLOAD, control::Load());
-  drop_model();
+std::vector<RankReport> Rank::survey(const control::Survey& survey) {
+  const Pulse::Scope working = send(control::SURVEY, survey);
+  return survey_together(survey);
 }
 
 void Rank::drop_model() {
@@ -174,65 +122,35 @@ void Rank::obey(control::Command command, std::string_view message) {
     shard().snapshots().restore(comm::parse(message, move), {});
   } else if (control::Measure request; command == control::MEASURE) {
     measure_together(comm::parse(message, request));
-  } else if (command == control::UNLOAD) {
-    drop_model();
   } else {
     try {
-      control::Load load;
-      load_together(comm::parse(message, load));
+      control::Survey survey;
+      if (command == control::SURVEY)
+        survey_together(comm::parse(message, survey));
+      else
+        load_together(comm::parse(message, *survey.mutable_load()));
     } catch (const Error&) {
       // The coordinator has the same error, and reports it.
     }
   }
 }
 
-std::vector<RankReport> Rank::load_together(const control::Load& load) {
+Startup Rank::start_up(const control::Load& load) {
   drop_model();
-  control_.set_spin_time(kSpinOnSharedCpu);
-  const Agreement agreement = shake_hands(world_, control_, machine_, permitted_cpus_, load);
-  RankReport report = describe(agreement);
-  auto loaded = std::make_unique<Loaded>();
-
-  do_stage(report, [&] { loaded->pool.emplace(machine_, agreement.seat, pulse_); });
-  // Only now that the rank is pinned does its outbox land on the right node.
-  loaded->group.emplace(world_, pulse_, comm::GroupOptions{.ranks_per_host = load.ranks_per_host()});
-  loaded->group->set_spin_time(loaded->pool->spin_time());
-  std::vector<RankReport> reports = do_stage(report, [&] {
-    const Pulse::Scope seeking_on_disk(pulse_, Pulse::State::kResting);
-    loaded->shard.emplace(load, agreement, *loaded->pool, *loaded->group);
-    report.set_weight_bytes(loaded->shard->weight_memory().allocated_bytes());
-    if (world_.size() > 1) report.set_model_fingerprint(loaded->shard->model_fingerprint());
-    report.set_cache_bytes(loaded->shard->cache_memory().allocated_bytes());
-  });
-  require_same_model(load, reports);
-  const bool keep_file_cached = file_fits_beside_weights(agreement, reports);
-  do_stage(report, [&] { require_room(load, agreement, reports); });
-  reports = do_stage(report, [&] {
-    loaded->shard->read_weights(keep_file_cached);
-    const node::Arena& memory = loaded->shard->weight_memory();
-    report.set_local_share(memory.measure_local_share().value_or(-1));
-    report.set_binding_failure(memory.binding_failure());
-  });
-
-  control_.set_spin_time(loaded->pool->spin_time());
-  loaded_ = std::move(loaded);
-  return reports;
+  return {{world_, control_, machine_, permitted_cpus_, pulse_}, load};
 }
 
-/// Runs something that may fail on some ranks only, and makes all of them throw the first failure.
-std::vector<RankReport> Rank::do_stage(RankReport& report, FunctionRef<void()> stage) {
-  try {
-    stage();
-  } catch (const std::exception& error) {
-    report.set_error(error.what());
-  }
-  std::vector<RankReport> reports = comm::all_gather(control_, report);
-  for (size_t rank = 0; rank < reports.size(); ++rank) {
-    if (reports[rank].error().empty()) continue;
-    if (rank == 0) throw Error("{}", reports[rank].error());
-    throw Error("rank {} on {}: {}", rank, reports[rank].host(), reports[rank].error());
-  }
-  return reports;
+std::vector<RankReport> Rank::survey_together(const control::Survey& survey) {
+  Startup startup = start_up(survey.load());
+  if (survey.measures_link()) startup.measure_link();
+  if (survey.measures_speeds()) startup.measure_speeds();
+  return startup.reports();
+}
+
+std::vector<RankReport> Rank::load_together(const control::Load& load) {
+  Startup startup = start_up(load);
+  loaded_ = startup.load_model();
+  return startup.reports();
 }
 
 }  // namespace numoe::engine

@@ -14,6 +14,8 @@
 namespace numoe::engine {
 
 class Shard;
+class Startup;
+struct Crew;
 
 /// What every rank runs. On the coordinator, each method but `follow` sends a command to the
 /// others, which are in `follow`, and then does the coordinator's own share of it.
@@ -25,12 +27,13 @@ class Rank {
   ~Rank();
 
   [[nodiscard]] size_t rank_count() const { return world_.size(); }
+  [[nodiscard]] const comm::Hosts& hosts() const { return world_.hosts(); }
   void set_peer_timeout(double seconds) { watchdog_.set_timeout(seconds); }
 
   /// Returns each rank's report. After an Error, no model is loaded and the ranks still follow.
   std::vector<control::RankReport> load(const control::Load& load);
-  /// Frees the model's memory, which `load` also does.
-  void unload();
+  /// Likewise, but loads nothing in place of the model that it frees.
+  std::vector<control::RankReport> survey(const control::Survey& survey);
   /// Returns the logits of the step's outputs, in order. They last until the next step.
   /// After an Error, nothing has changed.
   Rows step(const control::Step& step);
@@ -47,8 +50,6 @@ class Rank {
   int follow();
 
  private:
-  struct Loaded;
-
   Shard& shard();
   void drop_model();
   control::Measurement measure_together(const control::Measure& request);
@@ -56,7 +57,8 @@ class Rank {
   /// Until the result is dropped, a rank that makes no progress counts as lost.
   [[nodiscard]] Pulse::Scope send(control::Command command, const google::protobuf::MessageLite& message);
   std::vector<control::RankReport> load_together(const control::Load& load);
-  std::vector<control::RankReport> do_stage(control::RankReport& report, FunctionRef<void()> stage);
+  std::vector<control::RankReport> survey_together(const control::Survey& survey);
+  Startup start_up(const control::Load& load);
 
   Pulse pulse_;
   const comm::World& world_;
@@ -66,7 +68,7 @@ class Rank {
   comm::Group control_;
   std::string command_bytes_;
   control::Step step_;  ///< Kept, so that parsing the next one allocates nothing.
-  std::unique_ptr<Loaded> loaded_;
+  std::unique_ptr<Crew> loaded_;
 };
 
 }  // namespace numoe::engine

@@ -3,7 +3,7 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
-#include "engine/bandwidth.h"
+#include "engine/forecast/speeds.h"
 #include "engine/offload/gpu_needs.h"
 
 namespace numoe::engine {
@@ -13,10 +13,12 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
     : kernels_(agreement.instruction_set.kernels),
       pool_(pool),
       group_(group),
-      device_(load.has_gpu() && group.rank() == 0 ? gpu::open(measure_gpu_needs(load, group.size()).sizes)
-                                                  : nullptr),
-      layout_(load, {group.rank(), group.size(), pool.size(), agreement.seat.nodes, device_.get(),
-                     group.rank() == 0}) {
+      file_(with_overrides(gguf::ModelFile(load.model_path()), load)),
+      device_(load.has_gpu() && group.rank() == 0
+                  ? gpu::open(measure_gpu_needs(*file_, load, group.size()).sizes)
+                  : nullptr),
+      layout_(*file_, load,
+              {group.rank(), group.hosts(), pool.size(), agreement.seat.nodes, device_.get(), true}) {
   const auto has_value_type = [&](const Cache& cache) {
     return cache.shape().type.name == load.value_type();
   };
@@ -30,18 +32,14 @@ Shard::Shard(const control::Load& load, const Agreement& agreement, node::Thread
     throw Error("cannot pin {} of buffers for the GPU; free some memory, or lower -ub",
                 format_bytes(layout_.scratch_memory.allocated_bytes()));
   }
-  batch_.emplace(load.max_step_tokens(), layout_.step_outputs, layout_.model->vocabulary_size(),
-                 layout_.pages, std::ranges::any_of(layout_.caches.all(), &Cache::is_ring));
-  // An input may have an encoding for each of up to four types, each smaller than its floats. The workspace
-  // has more buffers than that of every input's size.
-  products_.emplace(kernels_, pool, layout_.scratch_memory, layout_.workspace.most_products(),
-                    layout_.scratch_memory.allocated_bytes());
+  batch_.emplace(layout_.make_batch());
+  products_.emplace(layout_.make_products(kernels_, pool, layout_.scratch_memory));
 }
 
 void Shard::read_weights(bool keep_file_cached) {
   layout_.loader->read_matrices(pool_, keep_file_cached);
   layout_.loader.reset();
-  layout_.file.reset();
+  file_.reset();
   malloc_trim(0);  // The header held a whole tokenizer.
   if (device_ && layout_.offload->streams) prepare_streaming();
 }
@@ -83,8 +81,7 @@ Rows Shard::run(const control::Step& step) {
       gpu_runs_.push_back({run.sequence.index, run.sequence.pages, run.positions});
     device_->begin_step(gpu_runs_);
   }
-  const Rows logits = layout_.model->forward(
-      {*batch_, kernels_, pool_, *products_, group_, group_.rank() < layout_.plan.leads()});
+  const Rows logits = layout_.model->forward({*batch_, kernels_, pool_, *products_, group_});
   // With logits, it has finished already.
   if (device_ && logits.count == 0) device_->wait();
   return logits;

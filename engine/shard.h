@@ -22,7 +22,7 @@ class Shard {
   [[nodiscard]] control::Measurement measure(const control::Measure& request);
 
   /// Requires that the weights are not read yet.
-  [[nodiscard]] uint64_t model_fingerprint() const { return layout_.file->fingerprint(); }
+  [[nodiscard]] uint64_t model_fingerprint() const { return file_->fingerprint(); }
   [[nodiscard]] const node::Arena& weight_memory() const { return layout_.weight_memory; }
   [[nodiscard]] const node::Arena& cache_memory() const { return layout_.cache_memory; }
   [[nodiscard]] Snapshots snapshots() { return {layout_.caches, layout_.pages, group_, pool_}; }
@@ -38,6 +38,7 @@ class Shard {
   kernels::KernelSet kernels_;
   node::ThreadPool& pool_;
   comm::Group& group_;
+  std::optional<gguf::ModelFile> file_;  ///< Until the weights are read.
   std::unique_ptr<gpu::Device> device_;
   Layout layout_;
   std::vector<gpu::Run> gpu_runs_;

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/gguf/model_file.h"
-#include "launch/options.h"
+#include "launch/options/options.h"
 
 namespace numoe::launch {
 

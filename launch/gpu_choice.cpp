@@ -9,7 +9,7 @@ namespace numoe::launch {
 namespace {
 
 using engine::GpuNeeds;
-using engine::measure_gpu_needs;
+using Measure = FunctionRef<GpuNeeds(const control::Load&)>;
 
 /// CUDA loads kernels, and gives them their stacks, only when they first run.
 constexpr uint64_t kSpareBytes = 256 * kMiB;
@@ -33,7 +33,7 @@ std::string describe(const Room& room) {
 }
 
 /// Layers whose experts were asked for go first.
-void fill_with_experts(const GpuNeeds& needs, const ExpertWishes& wishes, const Room& room, size_t ranks,
+void fill_with_experts(const GpuNeeds& needs, const ExpertWishes& wishes, const Room& room, Measure measure,
                        control::Load& load) {
   auto& resident = *load.mutable_gpu()->mutable_resident_layers();
   uint64_t used = needs.sizes.total_bytes();
@@ -50,8 +50,7 @@ void fill_with_experts(const GpuNeeds& needs, const ExpertWishes& wishes, const 
     }
   }
   // Padding, and buffers for the first resident experts, may have come on top.
-  while (!resident.empty() && measure_gpu_needs(load, ranks).sizes.total_bytes() > room.bytes)
-    resident.RemoveLast();
+  while (!resident.empty() && measure(load).sizes.total_bytes() > room.bytes) resident.RemoveLast();
 
   const auto was_asked_for = [&](size_t layer) { return wishes.of_layer(layer) == Wish::kGpu; };
   if (const auto granted = static_cast<size_t>(std::ranges::count_if(resident, was_asked_for));
@@ -66,18 +65,18 @@ void fill_with_experts(const GpuNeeds& needs, const ExpertWishes& wishes, const 
 }
 
 /// Gives up some context, and then streaming, as far as the options left them open and the room demands.
-GpuNeeds make_room(const Room& room, GpuBounds bounds, control::Load& load) {
+GpuNeeds make_room(const Room& room, size_t least_context, Measure measure, control::Load& load) {
   const size_t wanted_context = load.context();
-  GpuNeeds needs = measure_gpu_needs(load, bounds.ranks);
+  GpuNeeds needs = measure(load);
   const auto fits = [&] { return needs.sizes.total_bytes() <= room.bytes; };
-  while (!fits() && load.context() > bounds.least_context) {
-    load.set_context(std::max<uint64_t>(load.context() / 4 * 3, bounds.least_context));
-    needs = measure_gpu_needs(load, bounds.ranks);
+  while (!fits() && load.context() > least_context) {
+    load.set_context(std::max<uint64_t>(load.context() / 4 * 3, least_context));
+    needs = measure(load);
   }
   if (const uint64_t with_streaming = needs.sizes.total_bytes();
       !fits() && load.gpu().streaming() == control::GpuLoad::WHEN_FASTER) {
     load.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
-    needs = measure_gpu_needs(load, bounds.ranks);
+    needs = measure(load);
     if (fits()) {
       spdlog::warn(
           "prefill leaves the experts to the CPUs, since streaming them needs {} in all, but {}; lower -ub "
@@ -97,18 +96,18 @@ GpuNeeds make_room(const Room& room, GpuBounds bounds, control::Load& load) {
   return needs;
 }
 
-control::Load fit(const ExpertWishes& wishes, const EngineOptions& options, GpuBounds bounds,
-                  control::Load load) {
+control::Load fit(const ExpertWishes& wishes, const EngineOptions& options, size_t least_context,
+                  Measure measure, control::Load load) {
   const Room room = find_room(options.gpu);
-  const GpuNeeds needs = make_room(room, bounds, load);
+  const GpuNeeds needs = make_room(room, least_context, measure, load);
   const size_t layers = std::min<size_t>(load.gpu().layers(), needs.model_layers);
   load.mutable_gpu()->set_layers(static_cast<uint32_t>(layers));
   wishes.warn_of_unmet(needs.model_layers - layers);
   if (layers == needs.model_layers && options.attention == "sharded")
     spdlog::warn("--attention sharded does nothing, since every layer's attention is on the GPU");
-  fill_with_experts(needs, wishes, room, bounds.ranks, load);
+  fill_with_experts(needs, wishes, room, measure, load);
 
-  const GpuNeeds settled = measure_gpu_needs(load, bounds.ranks);
+  const GpuNeeds settled = measure(load);
   if (options.gpu.streaming == "always" && !settled.streams)
     spdlog::warn(
         "--stream-experts always does nothing, since the GPU has all its experts or a step has too few "
@@ -135,7 +134,10 @@ void choose_gpu_load(const gguf::ModelFile& file, const EngineOptions& options, 
   if (asked.streaming != "auto")
     gpu.set_streaming(asked.streaming == "always" ? control::GpuLoad::ALWAYS : control::GpuLoad::NEVER);
   try {
-    load = fit(wishes, options, bounds, load);
+    load = fit(
+        wishes, options, bounds.least_context,
+        [&](const control::Load& trial) { return engine::measure_gpu_needs(file, trial, bounds.ranks); },
+        load);
   } catch (const gpu::Unusable& error) {
     spdlog::warn("running on the CPUs alone: {}", error.what());
     load.clear_gpu();

@@ -13,10 +13,9 @@ namespace {
 /// Several times the text of the longest context.
 constexpr size_t kMostPromptBytes = 64 * kMiB;
 
-std::string read_prompt_file(const PromptChoice& prompt) {
+std::string as_plain_text(std::string text, const std::string& path) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = read_prompt_bytes(prompt);
-  coordinator::require_utf8(text, fmt::format("'{}'", prompt.file));
+  coordinator::require_utf8(text, fmt::format("'{}'", path));
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   text = replace_all(text, "\r\n", "\n");
   if (text.ends_with('\n')) text.pop_back();
@@ -44,13 +43,18 @@ std::filesystem::path model_path(const ModelChoice& model) {
   return model.path;
 }
 
+std::string read_text_file(const std::string& path, size_t most_bytes) {
+  return as_plain_text(File(path, File::Mode::kRead).read_to_end(most_bytes), path);
+}
+
 std::string read_prompt_bytes(const PromptChoice& prompt) {
   return File(prompt.reads_standard_input() ? "/dev/stdin" : prompt.file, File::Mode::kRead)
       .read_to_end(kMostPromptBytes);
 }
 
 std::string prompt_text(const PromptChoice& prompt) {
-  const std::string text = prompt.file.empty() ? prompt.text : read_prompt_file(prompt);
+  const std::string text =
+      prompt.file.empty() ? prompt.text : as_plain_text(read_prompt_bytes(prompt), prompt.file);
   return prompt.has_escapes ? unescape(text) : text;
 }
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "launch/options.h"
+#include "launch/options/options.h"
 
 namespace numoe::launch {
 
@@ -15,5 +15,8 @@ std::string read_prompt_bytes(const PromptChoice& prompt);
 
 /// A file's text is the same with or without a byte-order mark, CRLF line ends and a final newline.
 std::string prompt_text(const PromptChoice& prompt);
+
+/// UTF-8, without a byte-order mark, carriage returns before newlines, or a final newline.
+std::string read_text_file(const std::string& path, size_t most_bytes);
 
 }  // namespace numoe::launch

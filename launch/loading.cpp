@@ -1,112 +1,112 @@
 #include "launch/loading.h"
 
-#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
+#include "base/error.h"
 #include "base/units.h"
-#include "engine/load/keys.h"
+#include "engine/layout.h"
 #include "launch/gpu_choice.h"
-#include "launch/rope_options.h"
 
 namespace numoe::launch {
 namespace {
 
-constexpr uint32_t kCpuStepTokens = 512;
 /// An expert is streamed once for each step, however many tokens it has.
 constexpr uint32_t kGpuStepTokens = 2048;
 
-/// As the kernel writes it: "0-17,144-161".
-std::string format_cpus(std::span<const uint32_t> cpus) {
-  std::string text;
-  for (size_t first = 0, last = 0; first < cpus.size(); first = ++last) {
-    while (last + 1 < cpus.size() && cpus[last + 1] == cpus[last] + 1) ++last;
-    text += fmt::format("{}{}", text.empty() ? "" : ",", cpus[first]);
-    if (last > first) text += fmt::format("-{}", cpus[last]);
-  }
-  return text;
-}
-
 std::string describe_memory(const control::RankReport& report) {
   const std::string size = format_bytes(report.weight_bytes());
-  if (report.nodes().empty()) return size + " of weights on no node in particular";
+  if (report.resources().nodes().empty()) return size + " of weights on no node in particular";
   const std::string measured = report.local_share() < 0
                                    ? "not measured"
-                                   : fmt::format("{:.0f}% measured there", 100 * report.local_share());
-  return fmt::format("{} of weights on node {} ({})", size, fmt::join(report.nodes(), "+"), measured);
+                                   : fmt::format("{:.1f}% measured there", 100 * report.local_share());
+  return fmt::format("{} of weights on node {} ({})", size,
+                     node::format_list(engine::as_span(report.resources().nodes())), measured);
 }
 
-void log_placement(const LoadedModel& model, double seconds) {
-  const std::vector<control::RankReport>& reports = model.reports;
-  spdlog::info("loaded in {:.1f} s: {} rank{}, attention {}, experts {}, {} kernels", seconds, reports.size(),
-               reports.size() == 1 ? "" : "s", model.attention(), model.experts(),
-               reports[0].instruction_set());
-  for (size_t rank = 0; rank < reports.size(); ++rank) {
-    const control::RankReport& report = reports[rank];
-    spdlog::info("rank {} on {}: {} thread{} on CPU {}, {}, up to {} of cache", rank, report.host(),
-                 report.threads(), report.threads() == 1 ? "" : "s",
-                 format_cpus({report.cpus().data(), report.cpus().data() + report.cpus_size()}),
-                 describe_memory(report), format_bytes(report.cache_bytes()));
+void log_ranks(const LoadedModel& model, const engine::Forecast& forecast) {
+  for (size_t rank = 0; rank < model.reports.size(); ++rank) {
+    const control::RankReport& report = model.reports[rank];
+    const control::Resources& own = report.resources();
+    spdlog::info(
+        "rank {} on {}: {} thread{} on CPU {}, {}{}, up to {} of cache", rank, own.host(), own.threads(),
+        own.threads() == 1 ? "" : "s", node::format_list(engine::as_span(own.cpus())),
+        model.load.teams() > 1 ? fmt::format("layers {}, ", format_range(forecast.ranks[rank].layers)) : "",
+        describe_memory(report), format_bytes(report.cache_bytes()));
   }
-  if (std::ranges::any_of(reports, &control::RankReport::shares_cpus)) {
-    spdlog::warn("there are more threads than CPUs for them, which is slow; lower --ranks or -t");
-  }
+}
+
+void warn_of_refusals(const std::vector<control::RankReport>& reports) {
   const auto unbound =
-      std::ranges::find_if(reports, [](const auto& report) { return !report.binding_failure().empty(); });
+      std::ranges::find_if(reports, [](const auto& own) { return !own.binding_failure().empty(); });
   if (unbound != reports.end()) {
     spdlog::warn(
-        "memory is not bound to its node ({}), so a full node may spill to others; allow mbind, in Docker "
-        "with "
-        "--cap-add SYS_NICE",
-        unbound->binding_failure());
+        "memory on {} is not bound to its node ({}), so a full node may spill to others; allow mbind, in "
+        "Docker "
+        "with --cap-add SYS_NICE",
+        unbound->resources().host(), unbound->binding_failure());
   }
+  const auto unlocked =
+      std::ranges::find_if(reports, [](const auto& own) { return !own.locking_failure().empty(); });
+  if (unlocked != reports.end()) {
+    spdlog::warn(
+        "--mlock cannot lock {} on {} ({}), so weights may be swapped out; set ulimit -l unlimited, in "
+        "Docker with "
+        "--ulimit memlock=-1",
+        format_bytes(unlocked->weight_bytes()), unlocked->resources().host(), unlocked->locking_failure());
+  }
+}
+
+control::Load with_gpu(const gguf::ModelFile& file, const EngineOptions& options, const LoadSizes& sizes,
+                       size_t ranks, const control::Load& on_cpus) {
+  control::Load load = on_cpus;
+  // A GPU's buffers take memory whether they are used or not.
+  load.set_max_step_tokens(static_cast<uint32_t>(
+      std::min<size_t>(options.step_tokens_or(sizes.step_tokens, kGpuStepTokens), sizes.context)));
+  choose_gpu_load(file, options, {ranks, sizes.least_context}, load);
+  return load.has_gpu() ? load : on_cpus;
 }
 
 }  // namespace
 
 size_t LoadedModel::threads() const {
   size_t total = 0;
-  for (const control::RankReport& report : reports) total += report.threads();
+  for (const control::RankReport& report : reports) total += report.resources().threads();
   return total;
 }
 
 LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const EngineOptions& options,
                        LoadSizes sizes) {
-  LoadedModel model;
-  control::Load& load = model.load;
-  load.set_model_path(file.name());
-  load.set_attention_on_coordinator(options.attention == "coordinator");
-  load.set_whole_experts(options.experts == "whole");
-  load.set_threads_per_host(sizes.threads);
-  load.set_ranks_per_host(options.ranks_per_host);
-  load.set_instruction_set(options.kernels == "auto" ? "" : options.kernels);
-  load.set_context(sizes.context);
-  load.set_max_sequences(sizes.sequences);
-  load.set_max_step_outputs(sizes.scores_prompts ? 0 : sizes.sequences);
-  load.set_key_type(options.key_type);
-  load.set_value_type(options.value_type);
-  add_rope_overrides(file, options.rope, load);
-
+  control::Load load = outline_load(file, options, sizes);
   spdlog::info("{}: {}, {:.2f} B parameters, {}", file.name(), engine::Keys(file.metadata()).architecture(),
                static_cast<double>(file.parameter_count()) / 1e9, format_bytes(file.weight_bytes()));
-  const auto step_tokens = [&](uint32_t usual) {
-    return std::min(sizes.step_tokens != kDefaultStepTokens ? sizes.step_tokens : usual,
-                    options.batch_tokens);
-  };
   const Stopwatch clock;
-  ranks.unload();
-  // A GPU's buffers take memory whether they are used or not.
-  load.set_max_step_tokens(
-      static_cast<uint32_t>(std::min<size_t>(step_tokens(kGpuStepTokens), sizes.context)));
-  choose_gpu_load(file, options, {ranks.rank_count(), sizes.least_context}, load);
-  if (!load.has_gpu()) load.set_max_step_tokens(step_tokens(kCpuStepTokens));
-  model.reports = ranks.load(load);
-  log_placement(model, clock.seconds());
-  const auto on_this_host =
-      std::ranges::count(model.reports, model.reports[0].host(), &control::RankReport::host);
-  if (sizes.threads != 0 && sizes.threads < on_this_host) {
+  const engine::Hardware hardware = survey_hardware(ranks, load);
+  warn_of_shortfalls(hardware);
+  if (const size_t neighbours = ranks.hosts()[0].size(); sizes.threads != 0 && sizes.threads < neighbours)
     spdlog::warn("-t {} is fewer than the host's {} ranks, so each has one thread", sizes.threads,
-                 on_this_host);
+                 neighbours);
+  if (ranks.hosts().size() > 1) {
+    spdlog::info("{} hosts, joined by {}: a gather takes {:.0f} µs, and moves {:.2f} GB/s",
+                 ranks.hosts().size(), comm::describe_fabric_in_use(), hardware.between_hosts.latency * 1e6,
+                 hardware.between_hosts.bytes_per_second / 1e9);
   }
+
+  const gguf::ModelFile header = engine::with_overrides(file, load);
+  load = with_gpu(header, options, sizes, ranks.rank_count(), load);
+  const engine::Proposal chosen = propose_placements(header, load, hardware, options, sizes.least_context)[0];
+  if (!chosen.shortage.empty()) throw Error("{}", describe_shortage(chosen));
+  if (chosen.load.context() < load.context())
+    spdlog::warn("the context is {} tokens, not {}, for lack of memory; -ctk q8_0 -ctv q8_0 fits more",
+                 chosen.load.context(), load.context());
+
+  LoadedModel model{chosen.load, ranks.load(chosen.load)};
+  spdlog::info("loaded in {:.1f} s: {} rank{}, attention {}, experts {}{}, {} kernels", clock.seconds(),
+               ranks.rank_count(), ranks.rank_count() == 1 ? "" : "s", attention_of(model.load),
+               experts_of(model.load),
+               hardware.hosts.size() > 1 ? fmt::format(", split mode {}", split_mode_of(model.load)) : "",
+               model.kernels());
+  log_ranks(model, chosen.forecast);
+  warn_of_refusals(model.reports);
   return model;
 }
 

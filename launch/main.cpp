@@ -1,10 +1,12 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "comm/mpirun.h"
-#include "engine/handshake.h"
+#include "comm/start_deadline.h"
 #include "launch/commands/commands.h"
+#include "launch/front/census.h"
 #include "launch/front/front.h"
 #include "launch/inputs.h"
 
@@ -16,20 +18,40 @@ constexpr bool kRunsModel = requires(const Command& command) {
   command.engine;
 };
 
-size_t natural_rank_count() {
-  const node::Machine machine;
-  return node::natural_rank_count(machine.topology(), engine::permitted_cpus(machine));
+/// Empty if this process is the only rank.
+std::vector<comm::HostRanks> choose_hosts(const EngineOptions& engine, const Options& options) {
+  const std::vector<ListedHost> listed = list_hosts(engine.hosts);
+  if (listed.size() < 2 && engine.hosts.fabric != comm::Fabric{})
+    spdlog::warn("--interface and --transport do nothing without several --hosts");
+  if (listed.empty()) {
+    const size_t ranks = options.ranks != 0 ? options.ranks : natural_rank_count(engine.numa_nodes);
+    return ranks > 1 ? std::vector{comm::HostRanks{"", ranks}} : std::vector<comm::HostRanks>();
+  }
+  engine.hosts.fabric.choose();
+  // Logging in and starting MPI take some seconds even if all is well.
+  constexpr double kLeastStartSeconds = 10;
+  const double start_seconds = std::max(options.peer_timeout, kLeastStartSeconds);
+  set_default(comm::kStartTimeoutVariable, std::to_string(start_seconds).c_str());
+  return take_census(listed, engine.numa_nodes, options.ranks, start_seconds);
+}
+
+void require_agreement_with_mpirun(const EngineOptions& engine, size_t wanted, size_t started) {
+  if (wanted != 0 && wanted != started)
+    throw Error("mpirun started {} ranks, but --ranks says {}; leave --ranks out", started, wanted);
+  if (!is_behind_front() && engine.hosts != HostOptions{}) {
+    throw Error(
+        "mpirun has already chosen the hosts and their link; start numoe without it, or leave out --hosts, "
+        "--hostfile, --interface and --transport");
+  }
 }
 
 template <typename Command>
-int execute_on_ranks(const Command& command, size_t wanted, engine::Rank& ranks,
+int execute_on_ranks(const Command& command, const Options& options, engine::Rank& ranks,
                      std::vector<std::string> arguments) {
   if (comm::started_by_mpirun()) {
-    if (wanted != 0 && wanted != ranks.rank_count()) {
-      throw Error("mpirun started {} ranks, but --ranks says {}; leave --ranks out", ranks.rank_count(),
-                  wanted);
-    }
-  } else if (const size_t count = wanted != 0 ? wanted : natural_rank_count(); count > 1) {
+    require_agreement_with_mpirun(command.engine, options.ranks, ranks.rank_count());
+  } else if (const std::vector<comm::HostRanks> hosts = choose_hosts(command.engine, options);
+             !hosts.empty()) {
     std::string input;
     if constexpr (requires { command.prompt; }) {
       // A rank cannot open our pipes, nor read the terminal.
@@ -38,7 +60,7 @@ int execute_on_ranks(const Command& command, size_t wanted, engine::Rank& ranks,
         arguments.insert(arguments.end(), {"--file", "-"});
       }
     }
-    return run_behind_front(count, arguments, input);
+    return run_behind_front(hosts, arguments, input);
   }
   execute(command, ranks);
   return EXIT_SUCCESS;
@@ -49,9 +71,14 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   if (!options) return EXIT_SUCCESS;
   if (options->quiet) spdlog::set_level(spdlog::level::warn);
   ranks.set_peer_timeout(options->peer_timeout);
+  if (const auto* plan = std::get_if<PlanOptions>(&options->command);
+      plan != nullptr && !plan->topology.empty()) {
+    plan_for_topology(*plan, options->ranks);
+    return EXIT_SUCCESS;
+  }
   const auto execute_command = [&]<typename Command>(const Command& command) {
     if constexpr (kRunsModel<Command>) {
-      return execute_on_ranks(command, options->ranks, ranks, arguments);
+      return execute_on_ranks(command, *options, ranks, arguments);
     } else {
       if (std::max(options->ranks, ranks.rank_count()) > 1) spdlog::info("this command needs only one rank");
       execute(command);
@@ -84,6 +111,9 @@ int run_rank(const comm::World& world, engine::Rank& rank, const std::vector<std
 int main(int argc, char** argv) {
   spdlog::set_default_logger(spdlog::stderr_color_mt("numoe"));
   spdlog::set_pattern("%^%l%$: %v");
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (numoe::launch::answer_census(arguments)) return EXIT_SUCCESS;
+  std::optional<numoe::comm::StartDeadline> deadline(std::in_place);
   const numoe::comm::World world;
   if (const std::string mismatch = world.mismatch(); !mismatch.empty()) {
     if (world.rank() == 0) spdlog::error("{}", mismatch);
@@ -92,7 +122,9 @@ int main(int argc, char** argv) {
   // It outlives the handler: its end is collective, and the others would not come.
   std::optional<numoe::engine::Rank> rank;
   try {
-    return numoe::launch::run_rank(world, rank.emplace(world), {argv + 1, argv + argc});
+    rank.emplace(world);
+    deadline.reset();
+    return numoe::launch::run_rank(world, *rank, arguments);
   } catch (const std::exception& error) {
     spdlog::critical("rank {} failed: {}", world.rank(), error.what());
     world.abort(EXIT_FAILURE);

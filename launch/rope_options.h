@@ -2,7 +2,7 @@
 
 #include "comm/control.pb.h"
 #include "engine/gguf/model_file.h"
-#include "launch/options.h"
+#include "launch/options/options.h"
 
 namespace numoe::launch {
 

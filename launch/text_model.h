@@ -2,7 +2,7 @@
 
 #include "coordinator/tokenizer/tokenizer.h"
 #include "engine/gguf/model_file.h"
-#include "launch/options.h"
+#include "launch/options/options.h"
 
 namespace numoe::launch {
 

@@ -70,6 +70,13 @@ std::vector<std::span<const std::byte>> Arena::used_spans() const {
   return spans;
 }
 
+std::string Arena::lock() const {
+  for (const std::span<const std::byte> bytes : used_spans()) {
+    if (mlock(bytes.data(), bytes.size()) != 0) return errno_text();
+  }
+  return "";
+}
+
 std::optional<double> Arena::measure_local_share() const {
   std::vector<void*> pages;
   for (const Mapping& mapping : mappings_) {

@@ -27,6 +27,9 @@ class Arena final : public Memory {
   /// Why the kernel refused to bind the memory, or empty.
   [[nodiscard]] const std::string& binding_failure() const { return binding_failure_; }
 
+  /// Keeps the memory out of swap. Returns why the kernel refused, or nothing.
+  [[nodiscard]] std::string lock() const;
+
   /// Asks the kernel what share of a sample of the touched pages is on the nodes. Empty if it won't say.
   [[nodiscard]] std::optional<double> measure_local_share() const;
 

@@ -5,6 +5,8 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/file.h"
+#include "base/units.h"
 #include "node/limits.h"
 
 namespace numoe::node {
@@ -22,30 +24,61 @@ CpuList members(hwloc_const_bitmap_t set) {
   return list;
 }
 
-}  // namespace
+using Hwloc = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology*)>;
 
-Machine::Machine() : hwloc_(nullptr, hwloc_topology_destroy) {
+Hwloc start_hwloc() {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) throw std::bad_alloc();
-  hwloc_.reset(topology);
-  if (hwloc_topology_load(topology) != 0) {
+  return {topology, hwloc_topology_destroy};
+}
+
+Topology topology_of(hwloc_topology_t hwloc) {
+  Topology result;
+  hwloc_obj_t object = nullptr;
+  const int core_depth = hwloc_get_type_or_below_depth(hwloc, HWLOC_OBJ_CORE);
+  while ((object = hwloc_get_next_obj_by_depth(hwloc, core_depth, object)) != nullptr) {
+    // The nearest memory, which need not be the first that the core can reach.
+    hwloc_obj_t holder = object;
+    while (holder != nullptr && holder->memory_arity == 0) holder = holder->parent;
+    const int node = holder != nullptr ? hwloc_bitmap_first(holder->memory_first_child->nodeset) : -1;
+    result.cores.push_back({members(object->cpuset), static_cast<unsigned>(node)});
+  }
+  while ((object = hwloc_get_next_obj_by_type(hwloc, HWLOC_OBJ_NUMANODE, object)) != nullptr) {
+    if (const uint64_t bytes = object->attr->numanode.local_memory) result.nodes[object->os_index] = {bytes};
+  }
+  const auto usable = static_cast<double>(std::max<size_t>(1, result.usable_nodes().size()));
+  result.nodes_per_socket = usable / std::max(1, hwloc_get_nbobjs_by_type(hwloc, HWLOC_OBJ_PACKAGE));
+  return result;
+}
+
+}  // namespace
+
+Topology read_topology(const std::filesystem::path& xml) {
+  constexpr size_t kMostBytes = 64 * kMiB;
+  const std::string text = File(xml, File::Mode::kRead).read_to_end(kMostBytes);
+  const Hwloc hwloc = start_hwloc();
+  const std::string_view markup = std::string_view(text).substr(std::min(text.find('<'), text.size()));
+  if (hwloc_topology_set_xmlbuffer(hwloc.get(), markup.data(), static_cast<int>(markup.size() + 1)) != 0 ||
+      hwloc_topology_load(hwloc.get()) != 0) {
+    throw Error("'{}' is no topology that hwloc can read; write one on that host with: lstopo --of xml FILE",
+                xml.string());
+  }
+  return topology_of(hwloc.get());
+}
+
+Machine::Machine() : hwloc_(start_hwloc()) {
+  if (hwloc_topology_load(hwloc_.get()) != 0) {
     throw Error("hwloc cannot read this host's topology: {}; check that /sys is mounted", errno_text());
   }
 }
 
 Topology Machine::topology() const {
-  Topology result;
-  result.cpu_quota = read_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
-  hwloc_obj_t object = nullptr;
-  const int core_depth = hwloc_get_type_or_below_depth(hwloc_.get(), HWLOC_OBJ_CORE);
-  while ((object = hwloc_get_next_obj_by_depth(hwloc_.get(), core_depth, object)) != nullptr) {
-    result.cores.push_back(
-        {members(object->cpuset), static_cast<unsigned>(hwloc_bitmap_first(object->nodeset))});
-  }
-  while ((object = hwloc_get_next_obj_by_type(hwloc_.get(), HWLOC_OBJ_NUMANODE, object)) != nullptr) {
-    if (const uint64_t bytes = object->attr->numanode.local_memory)
-      result.node_bytes[object->os_index] = bytes;
-  }
+  Topology result = topology_of(hwloc_.get());
+  const Limits limits;
+  result.cpu_quota = limits.cpu_quota();
+  result.free_bytes = limits.free_memory();
+  for (auto& [node, memory] : result.nodes)
+    memory.free_bytes = std::min(memory.bytes, limits.free_memory_of_node(node).value_or(UINT64_MAX));
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <filesystem>
 #include <memory>
 
 #include "node/topology.h"
@@ -9,6 +10,9 @@
 struct hwloc_topology;
 
 namespace numoe::node {
+
+/// Reads what `lstopo FILE.xml` wrote on any host.
+Topology read_topology(const std::filesystem::path& xml);
 
 /// This host, as far as its cpuset lets us use it.
 class Machine {

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <set>
 
+#include "base/error.h"
 #include "base/range.h"
 
 namespace numoe::node {
@@ -21,7 +22,7 @@ std::vector<Cores> cores_by_node(const Topology& topology, const CpuList& permit
   std::vector<Cores> with_memory;
   std::vector<Cores> without_memory;
   for (const auto& [node, cores] : by_node) {
-    (topology.node_bytes.contains(node) ? with_memory : without_memory).push_back(cores);
+    (topology.nodes.contains(node) ? with_memory : without_memory).push_back(cores);
   }
   return with_memory.empty() ? without_memory : with_memory;
 }
@@ -65,13 +66,14 @@ CpuList cpus_in_order_of_use(const Cores& cores) {
 Seat seat_on(const Topology& topology, const Cores& cores, size_t thread_count, bool cores_are_shared) {
   const CpuList cpus = cpus_in_order_of_use(cores);
   Seat seat;
+  seat.cores = cores.size();
   seat.shares_cpus = cores_are_shared || thread_count > cpus.size();
   for (size_t thread = 0; thread < thread_count; ++thread) {
     seat.threads.push_back(seat.shares_cpus ? cpus : CpuList{cpus[thread]});
   }
   std::set<unsigned> nodes;
   for (const Core& core : cores) {
-    if (topology.node_bytes.contains(core.node)) nodes.insert(core.node);
+    if (topology.nodes.contains(core.node)) nodes.insert(core.node);
   }
   seat.nodes.assign(nodes.begin(), nodes.end());
   return seat;
@@ -88,8 +90,11 @@ std::vector<Seat> assign_seats(const Topology& topology, std::span<const CpuList
     const auto count_alike = [&](std::span<const CpuList> lists) {
       return static_cast<size_t>(std::ranges::count(lists, permitted[rank]));
     };
-    cores.push_back(divide_cores(cores_by_node(topology, permitted[rank]), count_alike(permitted),
-                                 count_alike(permitted.first(rank))));
+    const std::vector<Cores> nodes = cores_by_node(topology, permitted[rank]);
+    if (nodes.empty())
+      throw Error("a rank is bound to CPU {}, outside --numa-nodes; drop the binding or that option",
+                  format_list(permitted[rank]));
+    cores.push_back(divide_cores(nodes, count_alike(permitted), count_alike(permitted.first(rank))));
     for (const unsigned cpu : cpus_in_order_of_use(cores.back())) ++claims_on_cpu[cpu];
   }
 

@@ -11,6 +11,7 @@ namespace numoe::node {
 struct Seat {
   std::vector<CpuList> threads;  ///< The CPUs that each thread may run on: one, unless they are shared.
   std::vector<unsigned> nodes;   ///< Where its memory goes. Empty if its cores have none of their own.
+  size_t cores = 0;              ///< That are its to use, whether its threads fill them or not.
   bool shares_cpus = false;      ///< The host has more threads than CPUs for them.
 };
 

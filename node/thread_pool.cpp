@@ -25,7 +25,7 @@ void ThreadPool::stop() {
   for (std::thread& helper : helpers_) helper.join();
 }
 
-void ThreadPool::run(size_t count, Task task) {
+void ThreadPool::run_job(size_t count, Work /*work*/, Task task) {
   if (count <= 1 || helpers_.empty()) {
     for (size_t index = 0; index < count; ++index, pulse_.beat()) task(index, 0);
     return;

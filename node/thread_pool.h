@@ -7,7 +7,6 @@
 #include "base/counter.h"
 #include "base/executor.h"
 #include "base/pulse.h"
-#include "base/range.h"
 #include "node/machine.h"
 #include "node/seat.h"
 
@@ -26,26 +25,13 @@ class ThreadPool final : public Executor {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() override;
 
-  [[nodiscard]] size_t size() const { return helpers_.size() + 1; }
+  [[nodiscard]] size_t size() const override { return helpers_.size() + 1; }
   [[nodiscard]] SpinTime spin_time() const { return spin_time_; }
 
   [[nodiscard]] Pulse& pulse() const { return pulse_; }
 
-  void run(size_t count, Task task) override;
-
-  /// Calls `body` for each index below `count`. Each touches about `values_each` floats, which settles how
-  /// many are worth handing to another thread.
-  template <typename Body>
-  void for_each(size_t count, size_t values_each, const Body& body) {
-    constexpr size_t kValuesPerTask = 4096;
-    const size_t per_task = ceil_div(kValuesPerTask, std::max<size_t>(values_each, 1));
-    run(ceil_div(count, per_task), [&](size_t task, size_t /*thread*/) {
-      for (size_t index = task * per_task; index < std::min(count, (task + 1) * per_task); ++index)
-        body(index);
-    });
-  }
-
  private:
+  void run_job(size_t count, Work work, Task task) override;
   void help(size_t thread);
   void serve_tickets(size_t thread);
   void stop();

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <numeric>
+
 #include "base/error.h"
 #include "engine/offload/offload.h"
 
@@ -20,6 +22,22 @@ void require_trunk(const Weights& weights, size_t layers) {
         "ordinary layer, set that key to 0",
         layers);
   }
+}
+
+/// The layers of each team, in proportion to the capacity of its ranks.
+Shares divide_layers(const Site& first, size_t layers, Transformer::LayerTest follows_closely) {
+  std::vector<uint64_t> capacities;
+  for (const Site* site = &first; site != nullptr; site = site->next_team) {
+    const auto own = std::span(site->plan.capacities).subspan(site->plan.team.begin, site->plan.team.size());
+    capacities.push_back(std::reduce(own.begin(), own.end()));
+  }
+  Shares shares = apportion(layers, capacities);
+  for (size_t team = 1; team < shares.size(); ++team) {
+    size_t& cut = shares[team].begin;
+    while (cut < layers && follows_closely(cut)) ++cut;
+    shares[team - 1].end = cut;
+  }
+  return shares;
 }
 
 Rows keep_outputs(const Pass& pass, Rows residual) {
@@ -44,13 +62,20 @@ TransformerConfig TransformerConfig::read(const Keys& keys) {
           .norm_epsilon = keys.factor("attention.layer_norm_rms_epsilon")};
 }
 
+Transformer::Stage::Stage(const Weights& weights, size_t width, Range own_layers)
+    : plan(weights.plan()),
+      device(weights.is_on_gpu() ? weights.site().offload->device : nullptr),
+      layers(own_layers),
+      sent_columns(plan.rows_over_leads(width)),
+      needed_columns(plan.whole_on_leads(width)),
+      residual(weights.workspace().rows("residual", width)),
+      normalized(weights.workspace().rows("normalized", width)) {}
+
 Transformer::Transformer(const Weights& weights, const TransformerConfig& config,
-                         FunctionRef<Layer(const Weights&, size_t)> make_layer)
+                         FunctionRef<Layer(const Weights&, size_t)> make_layer, LayerTest follows_closely)
     : config_(config),
       vocabulary_(weights, config.width, config.logits),
-      output_norm_(config.norm(weights.on_gpu(), "output_norm")),
-      on_cpus_(weights, config.width),
-      on_gpu_(weights.on_gpu(), config.width) {
+      output_norm_(config.norm(weights.on_gpu(), "output_norm")) {
   // A draft block gives itself away even if no key counts it.
   size_t layers = config.layers;
   while (layers > 1 && weights.layer(layers - 1).has("nextn.eh_proj")) --layers;
@@ -59,40 +84,60 @@ Transformer::Transformer(const Weights& weights, const TransformerConfig& config
   if (Offload* offload = weights.site().offload) {
     offload->layers = layers;
     cpu_layers -= std::min<size_t>(layers, offload->load.layers());
-    device_ = offload->device;
   }
-  for (size_t index = 0; index < cpu_layers; ++index)
-    on_cpus_.layers.push_back(make_layer(weights.layer(index), index));
-  for (size_t index = cpu_layers; index < layers; ++index)
-    on_gpu_.layers.push_back(make_layer(weights.on_gpu().layer(index), index));
+  const auto add_stage = [&](const Weights& placed, Range own) {
+    stages_.emplace_back(placed, config.width, own);
+    for (size_t index = own.begin; index < own.end; ++index)
+      layers_.push_back(make_layer(placed.layer(index), index));
+  };
+  const Site* site = &weights.site();
+  for (const Range own : divide_layers(*site, cpu_layers, follows_closely))
+    add_stage(Weights(*std::exchange(site, site->next_team)), own);
+  add_stage(weights.on_gpu(), {cpu_layers, layers});
   for (size_t draft = layers; draft < config.layers + config.draft_layers; ++draft)
     weights.layer(draft).ignore("");
 }
 
-Rows Transformer::forward(const Pass& pass) {
-  const size_t tokens = pass.batch.tokens().size();
-  if (tokens == 0) return {};
-  vocabulary_.embed(pass, config_.embedding_scale, on_cpus_.residual.first(tokens));
-  const Rows result = run_stage(pass, on_cpus_, on_gpu_.layers.empty());
-  if (on_gpu_.layers.empty()) return result;
-  const Pass gpu_pass = pass.led_by_coordinator(device_);
-  if (gpu_pass.is_lead) gpu_pass.copy(result, on_gpu_.residual);
-  return run_stage(gpu_pass, on_gpu_, true);
+Range Transformer::layers_of(size_t rank) const {
+  return std::ranges::find_if(stages_, [&](const Stage& stage) { return stage.plan.team.contains(rank); })
+      ->layers;
 }
 
-Rows Transformer::run_stage(const Pass& pass, const Stage& stage, bool is_last) {
-  Rows residual = stage.residual.first(pass.batch.tokens().size());
-  for (const Layer& layer : stage.layers) {
+Rows Transformer::forward(const Pass& pass) {
+  const auto pass_of = [&](const Stage& stage) { return pass.led_by(stage.plan.leads(), stage.device); };
+  const Stage* holder = &stages_.front();
+  Rows residual = holder->residual.first(pass.batch.tokens().size());
+  if (residual.count == 0) return {};
+  vocabulary_.embed(pass_of(*holder), config_.embedding_scale, residual);
+  for (const Stage& stage : stages_) {
+    if (stage.layers.empty() && &stage != &stages_.back()) continue;
+    residual = hand_over(pass_of(stage), *std::exchange(holder, &stage), stage, residual);
+    residual = run_layers(pass_of(stage), stage, residual);
+    if (residual.count == 0) return {};
+  }
+  const Pass end = pass_of(*holder);
+  return vocabulary_.logits(end, output_norm_.apply(end, residual, holder->normalized));
+}
+
+Rows Transformer::hand_over(const Pass& pass, const Stage& from, const Stage& to, Rows residual) {
+  if (from.plan.team != to.plan.team)
+    pass.exchange({residual.by_columns(from.sent_columns, to.needed_columns)});
+  if (pass.gpu != nullptr) pass.copy(residual, to.residual);
+  return to.residual.first(residual.count);
+}
+
+Rows Transformer::run_layers(const Pass& pass, const Stage& stage, Rows residual) {
+  for (const Layer& layer : std::span(layers_).subspan(stage.layers.begin, stage.layers.size())) {
     const Rows attended =
         layer.attention->apply(pass, layer.attention_norm.apply(pass, residual, stage.normalized));
     add_branch(pass, attended, layer.after_attention, 1, residual);
     // Past the last attention, a token without logits affects nothing.
-    if (is_last && &layer == &stage.layers.back()) residual = keep_outputs(pass, residual);
-    if (residual.count == 0) return {};
+    if (&layer == &layers_.back()) residual = keep_outputs(pass, residual);
+    if (residual.count == 0) break;
     const Rows mixed = layer.ffn->apply(pass, layer.ffn_norm.apply(pass, residual, stage.normalized));
     add_branch(pass, mixed, layer.after_ffn, layer.output_scale, residual);
   }
-  return is_last ? vocabulary_.logits(pass, output_norm_.apply(pass, residual, stage.normalized)) : residual;
+  return residual;
 }
 
 void Transformer::add_branch(const Pass& pass, Rows branch, const std::optional<RmsNorm>& norm,

@@ -48,37 +48,48 @@ inline Layer plain_layer(const TransformerConfig& config, const Weights& weights
 /// A whole model, as far as this rank owns it.
 class Transformer {
  public:
-  Transformer(const Weights& weights, const TransformerConfig& config,
-              FunctionRef<Layer(const Weights& layer_weights, size_t index)> make_layer);
+  using LayerTest = FunctionRef<bool(size_t index)>;
+
+  /// A layer `follows_closely` if it takes more than the residual from the one before, and so must be on its
+  /// host.
+  Transformer(
+      const Weights& weights, const TransformerConfig& config,
+      FunctionRef<Layer(const Weights& layer_weights, size_t index)> make_layer,
+      LayerTest follows_closely = [](size_t /*index*/) { return false; });
 
   [[nodiscard]] size_t vocabulary_size() const { return vocabulary_.size(); }
+  /// The layers of which a rank has a share on its CPUs.
+  [[nodiscard]] Range layers_of(size_t rank) const;
 
   /// Returns the logits of the batch's outputs, which are whole on the coordinator until the next pass.
+  /// If there are none, a rank returns as soon as its own layers are done.
   Rows forward(const Pass& pass);
 
  private:
-  /// Neighbouring layers that are all on the CPUs or all on the GPU.
+  /// Neighbouring layers that one team runs, or the GPU. The other ranks pass through them owning nothing.
   struct Stage {
-    Stage(const Weights& weights, size_t width)
-        : residual(weights.workspace().rows("residual", width)),
-          normalized(weights.workspace().rows("normalized", width)) {}
+    Stage(const Weights& weights, size_t width, Range own_layers);
 
-    std::vector<Layer> layers;
+    Plan plan;
+    gpu::Device* device;
+    Range layers;
+    Shares sent_columns;
+    Shares needed_columns;
     Rows residual;
     Rows normalized;
   };
 
-  /// The last stage goes on to the logits; another returns the residual.
-  Rows run_stage(const Pass& pass, const Stage& stage, bool is_last);
+  static Rows hand_over(const Pass& pass, const Stage& from, const Stage& to, Rows residual);
+  Rows run_layers(const Pass& pass, const Stage& stage, Rows residual);
   void add_branch(const Pass& pass, Rows branch, const std::optional<RmsNorm>& norm, float output_scale,
                   Rows residual) const;
 
   TransformerConfig config_;
   Vocabulary vocabulary_;
   RmsNorm output_norm_;
-  Stage on_cpus_;
-  Stage on_gpu_;  ///< Has no layers if there is none.
-  gpu::Device* device_ = nullptr;
+  std::vector<Layer> layers_;
+  /// The first has the embedding. The last has the output, so it is the GPU or the first team again.
+  std::vector<Stage> stages_;
 };
 
 }  // namespace numoe::engine

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <stdexcept>
+#include <utility>
 
 #include "kernels/vector_math.h"
 
@@ -22,10 +23,22 @@ size_t cost_of_row(const Product& product, size_t tokens) {
   return product.weights->depth * (tokens + kFetchCost) * (product.up != nullptr ? 2 : 1);
 }
 
+/// Narrow weights are multiplied faster, as their products can be summed for longer before they are widened.
+Work work_of(const Matrix& weights, size_t tokens) {
+  constexpr double kFixedCost = 0.5;
+  constexpr double kCostOfByte = 0.47;
+  constexpr double kCostOfFloats = 1.4;
+  constexpr double kTokensOfUnpacking = 0.5;
+  const auto bytes = static_cast<double>(weights.bytes());
+  const auto count = static_cast<double>(round_up(weights.rows.size(), kPanelRows) * weights.depth);
+  return {bytes, std::min(kFixedCost * count + kCostOfByte * bytes, kCostOfFloats * count) *
+                     (static_cast<double>(tokens) + kTokensOfUnpacking)};
+}
+
 }  // namespace
 
-Products::Products(const kernels::KernelSet& kernels, node::ThreadPool& pool, node::Arena& scratch,
-                   size_t most_products, size_t most_input_bytes)
+Products::Products(const kernels::KernelSet& kernels, Executor& pool, Memory& scratch, size_t most_products,
+                   size_t most_input_bytes)
     : kernels_(kernels),
       pool_(pool),
       encoded_(scratch.allocate<std::byte>(most_input_bytes)),
@@ -35,7 +48,11 @@ Products::Products(const kernels::KernelSet& kernels, node::ThreadPool& pool, no
 }
 
 void Products::add(const Product& product) {
-  weight_bytes_ += product.weights->bytes() + (product.up != nullptr ? product.up->bytes() : 0);
+  for (const Matrix* weights : {product.weights, product.up}) {
+    if (weights == nullptr) continue;
+    weight_bytes_ += weights->bytes();
+    work_ += work_of(*weights, product.output.count);
+  }
   const Operand input = operand_for(*product.weights, product.input);
   entries_.push_back(
       {product, input, product.up != nullptr ? operand_for(*product.up, product.input) : input});
@@ -58,7 +75,7 @@ Products::Operand Products::operand_for(const Matrix& weights, const Rows& input
 
 void Products::run() {
   encode_inputs();
-  pool_.run(divide_into_tasks(), [&](size_t task, size_t thread) {
+  pool_.run(divide_into_tasks(), std::exchange(work_, {}), [&](size_t task, size_t thread) {
     const Entry& entry = *std::prev(std::ranges::upper_bound(entries_, task, {}, &Entry::first_task));
     run_task(entry, task - entry.first_task, thread);
   });

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/executor.h"
+#include "base/memory.h"
 #include "engine/compute/matrix.h"
 #include "engine/compute/rows.h"
-#include "node/arena.h"
-#include "node/thread_pool.h"
 
 namespace numoe::engine {
 
@@ -27,8 +27,8 @@ struct Product {
 class Products {
  public:
   /// No job may have more than `most_products`, nor more than `most_input_bytes` of different inputs.
-  Products(const kernels::KernelSet& kernels, node::ThreadPool& pool, node::Arena& scratch,
-           size_t most_products, size_t most_input_bytes);
+  Products(const kernels::KernelSet& kernels, Executor& pool, Memory& scratch, size_t most_products,
+           size_t most_input_bytes);
 
   /// Requires some rows and some tokens.
   void add(const Product& product);
@@ -68,11 +68,12 @@ class Products {
                 Rows out) const;
 
   const kernels::KernelSet& kernels_;
-  node::ThreadPool& pool_;
+  Executor& pool_;
   std::span<std::byte> encoded_;
   size_t encoded_bytes_ = 0;
   size_t encoded_rows_ = 0;
   uint64_t weight_bytes_ = 0;
+  Work work_;
   std::span<float> up_values_;
   std::vector<Encoding> encodings_;
   std::vector<Entry> entries_;

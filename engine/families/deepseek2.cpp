@@ -17,11 +17,13 @@ Transformer assemble(const Keys& keys, const Weights& weights, const RouterConfi
                      FunctionRef<LatentConfig(size_t index)> attention_of) {
   const auto model = TransformerConfig::read(keys);
   const size_t dense_layers = keys.count("leading_dense_block_count");
-  return {weights, model, [&](const Weights& layer, size_t index) {
+  return {weights, model,
+          [&](const Weights& layer, size_t index) {
             return plain_layer(model, layer, make_block<LatentAttention>(layer, attention_of(index)),
                                index < dense_layers ? make_block<GatedFfn>(layer, model.width)
                                                     : make_block<RoutedExperts>(layer, router));
-          }};
+          },
+          [&](size_t index) { return attention_of(index).reuses_choice; }};
 }
 
 bool has_own_indexer(const Keys& keys, size_t layer) {

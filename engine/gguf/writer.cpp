@@ -97,6 +97,12 @@ std::string Writer::header() const {
   return out;
 }
 
+void Writer::write_hollow(const std::filesystem::path& path) const {
+  const std::string start = header();
+  File(path, File::Mode::kOverwrite).write(std::as_bytes(std::span(start)));
+  std::filesystem::resize_file(path, start.size() + data_bytes_);
+}
+
 void Writer::write(const std::filesystem::path& path) const {
   const std::string start = header();
   PendingFile file(path, start.size() + data_bytes_);

@@ -31,6 +31,8 @@ class Writer {
 
   /// The file appears only once it is whole.
   void write(const std::filesystem::path& path) const;
+  /// Leaves a hole for the tensors' data.
+  void write_hollow(const std::filesystem::path& path) const;
 
  private:
   struct Tensor {

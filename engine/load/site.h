@@ -23,7 +23,8 @@ struct Site {
   Caches& caches;
   const CacheType& key_type;
   const CacheType& value_type;
-  Offload* offload = nullptr;  ///< Null without a GPU.
+  Offload* offload = nullptr;       ///< Null without a GPU.
+  const Site* next_team = nullptr;  ///< If hosts are split by layer, that of the next host.
 };
 
 }  // namespace numoe::engine

@@ -36,7 +36,14 @@ void refuse_types_without_kernels(const gguf::ModelFile& file) {
 
 }  // namespace
 
-WeightLoader::WeightLoader(const gguf::ModelFile& file) : file_(file) { refuse_types_without_kernels(file); }
+WeightLoader::WeightLoader(const gguf::ModelFile& file, bool reads) : file_(file), reads_(reads) {
+  refuse_types_without_kernels(file);
+}
+
+void WeightLoader::note(const Holding& holding) {
+  if (!holding.rows.empty() && std::ranges::count(holdings_, holding.kind, &Holding::kind) == 0)
+    holdings_.push_back(holding);
+}
 
 const gguf::TensorInfo& WeightLoader::find(const std::string& name) const {
   if (!has(name))
@@ -57,6 +64,7 @@ const gguf::TensorInfo& WeightLoader::claim(const std::string& name, const gguf:
 }
 
 std::vector<float> WeightLoader::read_values(const gguf::TensorInfo& tensor) const {
+  if (!reads_) return std::vector<float>(tensor.shape.all_rows() * tensor.shape.depth());
   return read_as_floats(file_.open_shard(tensor), tensor, rows_from(0), {0, tensor.shape.all_rows()});
 }
 
@@ -68,7 +76,7 @@ Matrix WeightLoader::reserve_matrix(Memory& memory, const gguf::TensorInfo& tens
   std::byte* panels = memory.allocate<std::byte>(panel_count * panel_bytes).data();
 
   const size_t chunk_panels = ceil_div(kChunkBytes, panel_bytes);
-  for (size_t panel = 0; panel < panel_count; panel += chunk_panels) {
+  for (size_t panel = 0; reads_ && panel < panel_count; panel += chunk_panels) {
     const Range rows =
         Range{panel, panel + chunk_panels}.scaled(kPanelRows).shifted(own_rows.begin).overlap(own_rows);
     chunks_.push_back({&tensor, source_rows, rows, &memory, panels + panel * panel_bytes});

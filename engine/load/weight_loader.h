@@ -15,8 +15,19 @@ namespace numoe::engine {
 /// are asked for, so that a faulty file is refused before the long read.
 class WeightLoader {
  public:
-  /// Refuses a file with a weight type that has no kernels.
-  explicit WeightLoader(const gguf::ModelFile& file);
+  /// What this rank has of the first tensor of a kind, such as "attn_q".
+  struct Holding {
+    std::string kind;
+    Range rows;           ///< Of each matrix.
+    size_t matrices = 1;  ///< More in a stack.
+  };
+
+  /// Refuses a file with a weight type that has no kernels. Unless it `reads`, all values are 0.
+  explicit WeightLoader(const gguf::ModelFile& file, bool reads = true);
+
+  [[nodiscard]] bool reads() const { return reads_; }
+  [[nodiscard]] const std::vector<Holding>& holdings() const { return holdings_; }
+  void note(const Holding& holding);
 
   [[nodiscard]] bool has(const std::string& name) const { return file_.tensors().contains(name); }
 
@@ -48,6 +59,8 @@ class WeightLoader {
 
  private:
   const gguf::ModelFile& file_;
+  bool reads_;
+  std::vector<Holding> holdings_;
   std::set<std::string> claimed_;
   std::vector<Chunk> chunks_;
 };

@@ -21,8 +21,9 @@ void Weights::require_cpus(std::string_view feature) const {
 
 std::span<const float> Weights::keep(std::span<const float> values) const {
   const std::span<float> kept = site_.weight_memory.allocate<float>(values.size());
-  site_.weight_memory.copy(
-      {std::as_writable_bytes(kept).data(), std::as_bytes(values).data(), values.size_bytes()});
+  if (site_.loader.reads())
+    site_.weight_memory.copy(
+        {std::as_writable_bytes(kept).data(), std::as_bytes(values).data(), values.size_bytes()});
   return kept;
 }
 
@@ -51,6 +52,7 @@ Matrix Weights::matrix(const MatrixSource& source, const Shares& rows) const {
   const gguf::TensorInfo& tensor =
       site_.loader.claim(prefix_ + source.name + kUsualEnding, {source.depth, source.tensor_rows});
   Matrix result = site_.loader.reserve_matrix(site_.weight_memory, tensor, source.rows, own(rows));
+  site_.loader.note({source.name, result.rows});
   result.scale = scales(source.name, 1)[0];
   if (site_.loader.has(prefix_ + source.name + ".bias")) {
     const std::vector<float> stored = values(source.name, source.tensor_rows, ".bias");
@@ -90,6 +92,7 @@ std::vector<Matrix> Weights::reserve_stack(const MatrixSource& source, size_t co
     stack.push_back(reserve(tensor, [first, rows = source.rows](size_t row) { return first + rows(row); }));
     stack.back().scale = factors[index];
   }
+  if (!stack.empty()) site_.loader.note({source.name, stack[0].rows, stack.size()});
   return stack;
 }
 

@@ -46,8 +46,7 @@ Rows HybridExperts::apply(const Pass& pass, Rows input) {
       if (shared_) shared_->apply(pass, input);
     });
   }
-  const Router::Choices choices =
-      router_.choose_all(pass.led_by_coordinator(nullptr), host_scores_.first(tokens));
+  const Router::Choices choices = router_.choose_all(pass.led_by_coordinator(), host_scores_.first(tokens));
   const Rows routed = bank_ ? apply_with_ranks(pass, choices, input) : apply_resident(pass, choices, input);
   if (pass.gpu == nullptr || !shared_) return routed;
   const Rows result = shared_->result(tokens);
@@ -63,7 +62,7 @@ Rows HybridExperts::apply_resident(const Pass& pass, Router::Choices choices, Ro
 }
 
 Rows HybridExperts::apply_with_ranks(const Pass& pass, Router::Choices choices, Rows input) {
-  const Pass cpus = pass.led_by_coordinator(nullptr);
+  const Pass cpus = pass.led_by_coordinator();
   const Rows host_input = host_input_.first(input.count);
   router_.share(cpus, host_input);
   if (!stream_ || input.count < StreamBalance::kLeastTokens)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/rank.h"
-#include "launch/options.h"
+#include "launch/options/options.h"
 
 namespace numoe::launch {
 
@@ -9,6 +9,10 @@ namespace numoe::launch {
 void execute(const RunOptions& options, engine::Rank& ranks);
 void execute(const BenchOptions& options, engine::Rank& ranks);
 void execute(const PerplexityOptions& options, engine::Rank& ranks);
+void execute(const PlanOptions& options, engine::Rank& ranks);
+/// For a machine that isn't there, so it needs no ranks. A total of 0 is one for each NUMA node.
+void plan_for_topology(const PlanOptions& options, size_t total_ranks);
+void execute(const DoctorOptions& options);
 void execute(const TokenizeOptions& options);
 void execute(const SynthOptions& options);
 void execute(const PullOptions& options);

@@ -17,9 +17,6 @@ namespace {
 using coordinator::GenerationRequest;
 using coordinator::GenerationResult;
 
-/// The room that an answer of unknown length is worth giving up the GPU for.
-constexpr size_t kLeastAnswerTokens = 4096;
-
 std::optional<File> open_logits_file(const RunOptions& options) {
   const std::filesystem::path path = options.logits_file;
   if (path.empty()) return std::nullopt;

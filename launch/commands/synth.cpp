@@ -13,15 +13,6 @@ namespace {
 
 constexpr size_t kLeastVocabulary = 512;
 
-const ModelShape& shape_named(const std::string& name) {
-  std::vector<std::string_view> names;
-  for (const ModelShape& shape : model_shapes()) {
-    if (shape.name == name) return shape;
-    names.push_back(shape.name);
-  }
-  throw Error("there is no shape '{}'; give --shape one of: {}", name, fmt::join(names, ", "));
-}
-
 ShapeSizes choose_sizes(const ModelShape& shape, const SynthOptions& options) {
   ShapeSizes sizes = shape.real_sizes;
   if (options.layers != 0) {

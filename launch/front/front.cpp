@@ -1,7 +1,5 @@
 #include "launch/front/front.h"
 
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,8 +10,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/file.h"
-#include "comm/mpirun.h"
+#include "launch/front/child.h"
 
 namespace numoe::launch {
 namespace {
@@ -27,31 +24,6 @@ std::atomic<int> ending_signal{0};
 /// Arguments go through the environment because mpirun reads ":" and "--mca" even among a program's own.
 std::string argument_variable(size_t index) { return fmt::format("NUMOE_ARGUMENT_{}", index); }
 
-/// A nameless file in memory, which lasts as long as the process.
-struct MemoryFile {
-  int descriptor = memfd_create("numoe", MFD_CLOEXEC);
-
-  [[nodiscard]] File open(File::Mode mode) const {
-    return {fmt::format("/proc/self/fd/{}", descriptor), mode};
-  }
-};
-
-pid_t start(std::vector<std::string> command, int output) {
-  if (access(command[0].c_str(), X_OK) != 0) {
-    throw Error("cannot start '{}': {}; install Open MPI, or use --ranks 1", command[0], errno_text());
-  }
-  std::vector<char*> argv(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
-  const pid_t child = fork();
-  if (child < 0) throw Error("cannot start mpirun: {}; raise ulimit -u, or use --ranks 1", errno_text());
-  if (child != 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
-  execv(argv[0], argv.data());
-  _exit(EXIT_FAILURE);
-}
-
 void pass_on_ending_signals() {
   struct sigaction action {};
   action.sa_flags = SA_SIGINFO | SA_RESTART;
@@ -64,7 +36,8 @@ void pass_on_ending_signals() {
 
 }  // namespace
 
-int run_behind_front(size_t ranks, const std::vector<std::string>& arguments, const std::string& input) {
+int run_behind_front(std::span<const comm::HostRanks> hosts, const std::vector<std::string>& arguments,
+                     const std::string& input) {
   for (size_t i = 0; i < arguments.size(); ++i) setenv(argument_variable(i).c_str(), arguments[i].c_str(), 1);
   unsetenv(argument_variable(arguments.size()).c_str());
   const std::string name = fmt::format("numoe-{}-{}", getpid(), std::random_device()());
@@ -73,9 +46,9 @@ int run_behind_front(size_t ranks, const std::vector<std::string>& arguments, co
   socket.listen(name);
   const MemoryFile input_file;
   const MemoryFile mpirun_output;
-  input_file.open(File::Mode::kOverwrite).write(std::as_bytes(std::span(input)));
+  File(input_file.path(), File::Mode::kOverwrite).write(std::as_bytes(std::span(input)));
 
-  mpirun_process = start(comm::prepare_local_mpirun(ranks), mpirun_output.descriptor);
+  mpirun_process = start_mpirun(comm::prepare_mpirun(hosts), mpirun_output);
   pass_on_ending_signals();
   auto reported = std::async(std::launch::async, [&] {
     return socket.lend({input_file.descriptor, STDOUT_FILENO, STDERR_FILENO});
@@ -87,7 +60,7 @@ int run_behind_front(size_t ranks, const std::vector<std::string>& arguments, co
     std::raise(ending_signal);
   }
   if (const std::optional<int> status = reported.get()) return *status;
-  fmt::print(stderr, "\n{}", mpirun_output.open(File::Mode::kRead).read_to_end(SIZE_MAX));
+  fmt::print(stderr, "\n{}", mpirun_output.text());
   throw Error(
       "a rank was lost or did not start, as mpirun says above; after signal 9 check whether memory ran out, "
       "and if mpirun cannot start, bring the loopback interface up or use --ranks 1");

@@ -8,12 +8,15 @@
 #include <string>
 #include <vector>
 
+#include "comm/mpirun.h"
 #include "launch/front/stream_socket.h"
 
 namespace numoe::launch {
 
-/// Runs the ranks, which get `input` as standard input, and returns the status to exit with.
-int run_behind_front(size_t ranks, const std::vector<std::string>& arguments, const std::string& input);
+/// Runs the ranks, which get `input` as standard input, and returns the status to exit with. The first host
+/// is this one.
+int run_behind_front(std::span<const comm::HostRanks> hosts, const std::vector<std::string>& arguments,
+                     const std::string& input);
 
 bool is_behind_front();
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "base/error.h"
+
 namespace numoe::launch {
 namespace {
 
@@ -27,6 +29,13 @@ constexpr std::array kShapes{
 
 }  // namespace
 
-std::span<const ModelShape> model_shapes() { return kShapes; }
+const ModelShape& shape_named(const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const ModelShape& shape : kShapes) {
+    if (shape.name == name) return shape;
+    names.push_back(shape.name);
+  }
+  throw Error("there is no shape '{}'; give --shape one of: {}", name, fmt::join(names, ", "));
+}
 
 }  // namespace numoe::launch

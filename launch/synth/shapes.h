@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string_view>
 
 #include "launch/synth/random_model.h"
@@ -23,7 +22,8 @@ struct ModelShape {
   size_t layer_period = 1;  ///< The kinds of layer repeat after this many.
 };
 
-std::span<const ModelShape> model_shapes();
+/// Throws an Error for an unknown name.
+const ModelShape& shape_named(const std::string& name);
 
 inline constexpr size_t kGemmaLayerPeriod = 6;
 inline constexpr size_t kQwenNextLayerPeriod = 4;

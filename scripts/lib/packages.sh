@@ -29,6 +29,10 @@ test  libboost-context-dev  boost-devel
 test  python3-venv          python3
 test  iproute2              iproute
 test  openssh-client        openssh-clients
+guest qemu-system-x86       qemu-system-x86
+guest busybox-static        busybox
+guest cpio                  cpio
+guest e2fsprogs             e2fsprogs
 lint  git                   git-core
 lint  clang-format          clang-tools-extra
 lint  clang-tidy            clang-tools-extra

@@ -13,36 +13,49 @@ bool owns_each_once(const Shares& shares, size_t count) {
   return owners == std::vector(count, 1);
 }
 
-TEST(Plan, GivesEveryRowAndHeadOneOwner) {
+/// Of every size: equal, led by the coordinator, and one team of unequal ranks of which some get nothing.
+std::vector<Plan> many_plans() {
+  std::vector<Plan> plans;
   for (size_t ranks = 1; ranks <= 33; ++ranks) {
-    for (const bool on_coordinator : {false, true}) {
-      const Plan plan{ranks, on_coordinator};
-      for (const size_t rows : {1U, 17U, 160U, 1536U, 49155U}) {
-        EXPECT_TRUE(owns_each_once(plan.rows_over_all(rows), rows));
-        EXPECT_TRUE(owns_each_once(plan.rows_over_leads(rows), rows));
-      }
-      for (const auto& [heads, kv_heads] : {std::pair{96U, 8U}, {9U, 3U}, {5U, 1U}, {4U, 4U}}) {
-        const HeadShares shares = plan.heads(heads, kv_heads, 24);
-        EXPECT_TRUE(owns_each_once(shares.query_heads, heads));
-        EXPECT_TRUE(owns_each_once(shares.kv_rows, size_t{kv_heads} * 24));
-      }
+    plans.insert(plans.end(),
+                 {{ranks}, {ranks, true}, {.ranks = ranks, .team = {ranks / 3, ranks - ranks / 4}}});
+    for (size_t rank = 0; rank < ranks; ++rank) plans.back().capacities[rank] = rank * rank % 7;
+  }
+  return plans;
+}
+
+TEST(Plan, GivesEveryRowAndHeadOneOwner) {
+  for (const Plan& plan : many_plans()) {
+    for (const size_t rows : {1U, 17U, 160U, 1536U, 49155U}) {
+      EXPECT_TRUE(owns_each_once(plan.rows_over_all(rows), rows));
+      EXPECT_TRUE(owns_each_once(plan.rows_over_leads(rows), rows));
+    }
+    for (const auto& [heads, kv_heads] : {std::pair{96U, 8U}, {9U, 3U}, {5U, 1U}, {4U, 4U}}) {
+      const HeadShares shares = plan.heads(heads, kv_heads, 24);
+      EXPECT_TRUE(owns_each_once(shares.query_heads, heads));
+      EXPECT_TRUE(owns_each_once(shares.kv_rows, size_t{kv_heads} * 24));
     }
   }
 }
 
 TEST(Plan, GivesEveryLaneOfACacheToOneRankThatHoldsIt) {
-  for (size_t ranks = 1; ranks <= 33; ++ranks) {
+  for (const Plan& plan : many_plans()) {
     for (const auto& [heads, kv_heads] : {std::pair{20U, 1U}, {16U, 2U}, {9U, 3U}, {96U, 8U}}) {
-      const Plan plan{ranks};
       const Shares cached = plan.heads(heads, kv_heads, 24).cached_heads;
       for (size_t lane = 0; lane < 16; ++lane) {
         const Shares readers = plan.readers_of_lane(cached, lane, 16);
         EXPECT_TRUE(owns_each_once(readers, kv_heads));
-        for (size_t rank = 0; rank < ranks; ++rank)
+        for (size_t rank = 0; rank < plan.ranks; ++rank)
           EXPECT_EQ(readers[rank].overlap(cached[rank]).size(), readers[rank].size());
       }
     }
   }
+}
+
+TEST(Plan, SharesFollowCapacityInWholeGranules) {
+  EXPECT_EQ(apportion(100, std::array<uint64_t, 3>{3, 0, 1}, 16), (Shares{{0, 96}, {96, 96}, {96, 100}}));
+  // One core less is no reason to part a group of heads.
+  EXPECT_EQ(apportion(24, std::array<uint64_t, 2>{18, 17}), (Shares{{0, 12}, {12, 24}}));
 }
 
 TEST(Plan, HasEachOfEightSocketsReadAnEighthOfALatentCache) {

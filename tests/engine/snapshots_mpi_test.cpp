@@ -23,7 +23,9 @@ TEST_P(Snapshots, HaveTheSameBytesForAnySplitAndRestoreInAnother) {
     model->restore(1, sharded);
     EXPECT_EQ(model.step({{1, 0, {150, 160}}}), Logits{text[159]});
 
-    model.load({.state = GetParam(), .cache_type = "q8_0"});
+    model.load({.state = GetParam(), .cache_type = "q8_0", .splits_by_layer = true});
+    model.step({{2, 0, {0, 150}, 0, 5}});
+    EXPECT_TRUE(model->save(2).rows == sharded.rows);
     model.step({{2, 1, {0, 200}}});
     model->restore(2, on_one_rank);
     EXPECT_EQ(model.step({{2, 0, {145, 146}}}), Logits{text[145]});

@@ -37,8 +37,14 @@ def test_ranks_placements_and_batches(check, ranks, step_tokens, placement):
     check(WIDE, "-ub", step_tokens, *placement, mpirun=ranks)
 
 
+def test_the_planners_choice(check):
+    check(WIDE, "--attention", "auto", "--experts", "auto", "-sm", "auto", "--ranks-per-host", 2, mpirun=4)
+
+
 def test_all_eight_ranks_own_a_like_share(model_file):
-    log = numoe.succeed("run", "-m", model_file(WIDE, "Q8_0"), "-p", "a", "-n", 1, mpirun=8).stderr
+    log = numoe.succeed(
+        "run", "-m", model_file(WIDE, "Q8_0"), "-p", "a", "-n", 1, *numoe.FULLY_SPLIT, mpirun=8
+    ).stderr
     shares = [float(size) for size in re.findall(r"rank \d.* ([\d.]+) MiB of weights", log)]
     assert len(shares) == 8
     assert min(shares) > max(shares) / 2
@@ -88,6 +94,28 @@ def test_thread_counts(check, name, threads, step_tokens):
 @pytest.mark.parametrize(("ranks", "ranks_per_host"), [(3, 1), (5, 2)])
 def test_through_mpi_between_hosts(check, ranks, ranks_per_host, placement):
     check(WIDE, "--ranks-per-host", ranks_per_host, *placement, mpirun=ranks)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_family_split_by_layer(check, name):
+    check(name, "-sm", "layer", "--ranks-per-host", 2, "-ub", 50, mpirun=5)
+
+
+@every_placement
+@pytest.mark.parametrize(("ranks", "ranks_per_host", "step_tokens"), [(4, 2, 1), (8, 1, 7), (6, 3, 512)])
+def test_placements_within_hosts_split_by_layer(check, ranks, ranks_per_host, step_tokens, placement):
+    check(
+        WIDE, "-sm", "layer", "--ranks-per-host", ranks_per_host, "-ub", step_tokens, *placement, mpirun=ranks
+    )
+
+
+@pytest.mark.parametrize("proportions", ["5,1,0,2", "0,0,1,3"])
+@pytest.mark.parametrize(
+    "options", [(), ("-sm", "layer", "--ranks-per-host", 2), PLACEMENTS["coordinator-whole"]]
+)
+@pytest.mark.parametrize("name", [WIDE, "glm-dsa-shared", "gemma4", "qwen3next"])
+def test_unequal_shares(check, name, options, proportions):
+    check(name, "-ts", proportions, *options, mpirun=4)
 
 
 @pytest.mark.parametrize("name", [WIDE, "llama-long", "glm-dsa-shared", "gemma4-dense", "qwen3next-yarn"])

@@ -65,7 +65,21 @@ def test_synth_refuses_at_once_what_no_disk_holds(tmp_path):
 def usage(model, ranks, *options, tokens, stop=("--ignore-eos",)):
     """Each rank's count of allocations and peak resident bytes."""
     preload = ("-x", f"LD_PRELOAD={numoe.BUILD / 'tests' / 'libmemory_usage.so'}")
-    arguments = ("run", "-m", model, "-p", "Hello", "-n", tokens, *stop, "--seed", 1, "-q", *options)
+    arguments = (
+        "run",
+        "-m",
+        model,
+        "-p",
+        "Hello",
+        "-n",
+        tokens,
+        *stop,
+        "--seed",
+        1,
+        "-q",
+        *numoe.FULLY_SPLIT,
+        *options,
+    )
     log = numoe.succeed(*arguments, mpirun=ranks, mpirun_options=preload).stderr
     reports = sorted(tuple(map(int, report)) for report in re.findall(r"usage (\d+) (\d+) (\d+)", log))
     assert [rank for rank, _, _ in reports] == list(range(ranks))
@@ -73,7 +87,13 @@ def usage(model, ranks, *options, tokens, stop=("--ignore-eos",)):
 
 
 @pytest.mark.parametrize(
-    "options", [(), ("--attention", "coordinator", "--experts", "whole"), ("--ranks-per-host", 1)]
+    "options",
+    [
+        (),
+        ("--attention", "coordinator", "--experts", "whole"),
+        ("--ranks-per-host", 1),
+        ("--ranks-per-host", 1, "-sm", "layer"),
+    ],
 )
 def test_nothing_is_allocated_per_token(model_file, options):
     few, _ = usage(model_file("glm4moe", "Q8_0"), 2, "-t", 4, *options, tokens=100)
@@ -84,8 +104,9 @@ def test_nothing_is_allocated_per_token(model_file, options):
 
 @pytest.mark.parametrize("name", ["glm-dsa", "gemma4", "qwen3next"])
 def test_no_kind_of_attention_allocates_per_token(model_file, name):
-    few, _ = usage(model_file(name, "Q8_0"), 2, tokens=20)
-    many, _ = usage(model_file(name, "Q8_0"), 2, tokens=1500)
+    # Both exceed the prompt that the planner rehearses, so it allocates alike.
+    few, _ = usage(model_file(name, "Q8_0"), 2, tokens=600)
+    many, _ = usage(model_file(name, "Q8_0"), 2, tokens=2100)
     assert np.abs(many - few).max() < 100
 
 

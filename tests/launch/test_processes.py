@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support import numoe
-from support.processes import children, expect_all_to_end
+from support.processes import children, descendants, expect_all_to_end, job_in_phase
 
 
 @contextmanager
@@ -121,4 +121,55 @@ def test_weights_beyond_a_nodes_memory_are_refused(model_file, ranks):
     message = numoe.refusal(
         "run", "-m", model_file("qwen3moe"), "-p", "a", "--ranks", ranks, environment=small_node
     )
-    assert "of weights on NUMA node 0, which has" in message
+    assert re.search(r"MiB of weights, .* on NUMA node 0 of \S+, which has [\d.]+ MiB free", message)
+
+
+@pytest.mark.parametrize("launch", [{"mpirun": 3}, {}])
+def test_ranks_on_one_host_listen_on_no_port(model_file, tmp_path, launch):
+    with job_in_phase("idle", ("-m", model_file("qwen2"), "--ranks", 3), tmp_path, **launch) as job:
+        ranks = [process for process in descendants(job.pid) if not children(process)]
+        assert len(ranks) == 3
+        listeners = subprocess.check_output(["ss", "--listening", "--tcp", "--udp", "--processes"], text=True)
+        job.terminate()
+        job.wait(numoe.HANG_SECONDS)
+    assert "pid=" in listeners, "mpirun's own show that they can be seen"
+    assert [rank for rank in ranks if f"pid={rank}," in listeners] == []
+
+
+def as_root(*prefix):
+    if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip(f"needs root, to run {prefix[0]}")
+    return {"prefix": prefix}
+
+
+def with_shared_memory(size):
+    return as_root(
+        "unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} none /dev/shm && exec "$@"', "-"
+    )
+
+
+@pytest.mark.parametrize(("size", "warns"), [("64k", True), ("18m", False)])
+def test_a_small_shared_memory_changes_no_bit(model_file, size, warns):
+    model, prompt = model_file("glm4moe"), "Some words. " * 30
+    options = ("--ranks", 8, "--ranks-per-host", 4)
+    logits, log = numoe.logits_and_log(model, prompt, *options, **with_shared_memory(size))
+    numoe.assert_same_bits(logits, numoe.logits(model, prompt))
+    assert bool(re.search(r"^warning: /dev/shm has .*; .*--shm-size", log, re.MULTILINE)) == warns
+
+
+def test_mlock_locks_the_weights_or_says_why_not(model_file, tmp_path):
+    options = ("-m", model_file("qwen2"), "--mlock", "--ranks", 1)
+    with job_in_phase("idle", options, tmp_path) as job:
+        assert re.search(r"VmLck:\s+[1-9]", Path(f"/proc/{job.pid}/status").read_text())
+    unprivileged = ("setpriv", "--bounding-set=-ipc_lock") if os.geteuid() == 0 else ()
+    log = numoe.succeed(
+        "run", *options, "-p", "a", "-n", 1, prefix=("prlimit", "--memlock=4096", *unprivileged)
+    ).stderr
+    assert re.search(r"^warning: --mlock cannot lock .*; set ulimit -l", log, re.MULTILINE)
+
+
+def test_doctor_reports_on_every_subject():
+    report = numoe.succeed("doctor").stdout.decode()
+    for subject in ("governor", "huge pages", "NUMA balancing", "memlock", "swap", r"node \d+ .* GB/s.* GHz"):
+        assert re.search(rf"^(ok|check) +{subject}", report, re.MULTILINE)
+    assert re.search(r"^ok +MPI +Open MPI \S+ starts 2 ranks", report, re.MULTILINE)

@@ -2,11 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include <fstream>
 #include <numeric>
 
-#include "node/limits.h"
-#include "tests/support/temporary_folder.h"
+#include "base/error.h"
+#include "node/shortfalls.h"
 
 namespace numoe::node {
 namespace {
@@ -20,13 +19,7 @@ CpuList cpus(unsigned first, unsigned count) {
   return list;
 }
 
-/// Eight sockets of 18 cores, whose second hardware threads are numbered from 144.
-Topology x3950() {
-  Topology topology;
-  for (unsigned core = 0; core < 144; ++core) topology.cores.push_back({{core, core + 144}, core / 18});
-  for (unsigned node = 0; node < 8; ++node) topology.node_bytes[node] = uint64_t{128} << 30;
-  return topology;
-}
+Topology x3950() { return Topology::x3950(); }
 
 std::vector<Seat> unbound_seats(const Topology& topology, size_t ranks, size_t threads = 0) {
   return assign_seats(topology, std::vector(ranks, cpus(0, 288)), threads);
@@ -84,7 +77,7 @@ TEST(Seats, MoreRanksThanCoresShareThem) {
 
 TEST(Seats, ANodeWithoutMemoryGetsNoRank) {
   Topology topology = x3950();
-  topology.node_bytes.erase(3);
+  topology.nodes.erase(3);
   EXPECT_EQ(natural_rank_count(topology, cpus(0, 288)), 7);
   EXPECT_THAT(unbound_seats(topology, 7)[3].nodes, ElementsAre(4));
 }
@@ -96,26 +89,19 @@ TEST(Seats, ACpuQuotaLimitsTheThreads) {
   EXPECT_TRUE(unbound_seats(topology, 8, 24)[7].shares_cpus);
 }
 
-TEST(Limits, AreTheTightestOfAGroupAndItsAncestors) {
-  const testing::TemporaryFolder folder;
-  const auto write = [&](const std::string& name, const std::string& text) {
-    create_directories((folder / name).parent_path());
-    std::ofstream(folder / name) << text;
-  };
-  write("membership", "3:cpu,cpuacct:/old\n0::/a/b\n");
-  write("mount/a/b/cpu.max", "max 100000\n");
-  EXPECT_EQ(read_cpu_quota(folder / "membership", folder / "mount"), SIZE_MAX);
-  write("mount/a/cpu.max", "650000 100000\n");
-  EXPECT_EQ(read_cpu_quota(folder / "membership", folder / "mount"), 6);
-  write("mount/cpu,cpuacct/old/cpu.cfs_quota_us", "50000\n");
-  write("mount/cpu,cpuacct/old/cpu.cfs_period_us", "100000\n");
-  EXPECT_EQ(read_cpu_quota(folder / "membership", folder / "mount"), 1);
+TEST(Seats, CanBeConfinedToSomeNodes) {
+  const Topology half = x3950().confined_to(std::array{2U, 5U});
+  ASSERT_EQ(natural_rank_count(half, cpus(0, 288)), 2);
+  EXPECT_EQ(pinned_cpus(unbound_seats(half, 2)[1]), cpus(90, 18));
+  EXPECT_THROW(assign_seats(half, std::vector(1, cpus(0, 18)), 0), Error);
+}
 
-  write("meminfo", "MemTotal: 90 kB\nMemAvailable:   50 kB\nCached: 7 kB\n");
-  write("mount/a/b/memory.max", "max\n");
-  EXPECT_EQ(read_available_memory(folder / "meminfo", folder / "membership", folder / "mount"), 50 * 1024);
-  write("mount/a/memory.max", "4096\n");
-  EXPECT_EQ(read_available_memory(folder / "meminfo", folder / "membership", folder / "mount"), 4096);
+TEST(Shortfalls, AreNoneOnAWholeMachineAndNameTheCostOfAQuota) {
+  Topology topology = x3950();
+  EXPECT_THAT(find_shortfalls(topology, unbound_seats(topology, 8)), ElementsAre());
+  topology.cpu_quota = 36;
+  EXPECT_THAT(find_shortfalls(topology, unbound_seats(topology, 8)),
+              ElementsAre(::testing::HasSubstr("allows 36 of 144 cores, which costs 75% of prefill; ")));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """Hosts as network namespaces, joined by a bridge in one more."""
 
+import json
 import os
 import subprocess
 from contextlib import contextmanager
@@ -21,9 +22,10 @@ class Hosts:
         self.prefix = f"numoe{os.getpid()}-"
         self.local = root / "local"
         self.local.mkdir()
-        self.agent = root / "on"
+        self.agent = root / "ssh"
         self.agent.write_text(
-            f"#!/bin/sh\nn=${{1##*.}}; shift\nexec ip netns exec {self.prefix}$n unshare --uts --mount "
+            '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\n'
+            f"n=${{1##*.}}; shift\nexec ip netns exec {self.prefix}$n unshare --uts --mount "
             f'sh -c "hostname host$n; mount --bind {root}/host$n {self.local}; $*"\n'
         )
         self.agent.chmod(0o755)
@@ -53,13 +55,24 @@ class Hosts:
             for pid in ip(f"netns pids {self.prefix}{host}").stdout.split()
         ]
 
-    def launch(self, ranks_each=1):
-        """Settings for numoe.attempt. The first host runs mpirun."""
-        addresses = ",".join(f"{SUBNET}.{host}:{ranks_each}" for host in range(1, self.count + 1))
-        options = ("--mca", "plm_rsh_agent", self.agent, "-H", addresses, "--bind-to", "none")
-        prefix = ("ip", "netns", "exec", f"{self.prefix}1", "unshare", "--uts", "--mount", "sh", "-c")
-        prefix += (f'hostname host1; mount --bind {self.folder(1)} {self.local}; exec "$@"', "-")
-        return {"mpirun": self.count * ranks_each, "mpirun_options": options, "prefix": prefix}
+    def bytes_received(self, host):
+        return json.loads(ip(f"-n {self.prefix}{host} -json -stats link show eth0").stdout)[0]["stats64"][
+            "rx"
+        ]["bytes"]
+
+    def addresses(self, ending=""):
+        return ",".join(f"{SUBNET}.{host}{ending}" for host in range(1, self.count + 1))
+
+    def on(self, host=1):
+        """Settings for numoe.attempt that start it there, where ssh reaches the others."""
+        prefix = ("ip", "netns", "exec", f"{self.prefix}{host}", "unshare", "--uts", "--mount", "sh", "-c")
+        setup = f"hostname host{host}; mount --bind {self.folder(host)} {self.local}; PATH={self.root}:$PATH"
+        return {"prefix": (*prefix, f'{setup}; exec "$@"', "-")}
+
+    def through_mpirun(self, ranks_each=1, *options):
+        """The same for a plain mpirun on the first host."""
+        options = ("-H", self.addresses(f":{ranks_each}"), "--bind-to", "none", *options)
+        return self.on() | {"mpirun": self.count * ranks_each, "mpirun_options": options}
 
 
 @contextmanager

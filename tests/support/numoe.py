@@ -15,6 +15,8 @@ PROGRAM = BUILD / "numoe"
 MPIRUN = [os.environ.get("MPIRUN", "mpirun"), "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1"]
 # Not a measure of speed: a run that takes this long has hung.
 HANG_SECONDS = 240
+# Left to itself, the planner would spare a tiny model most exchanges.
+FULLY_SPLIT = ("--attention", "sharded", "--experts", "sliced", "--split-mode", "graph")
 
 
 def command_line(*arguments, mpirun=None, mpirun_options=(), program=PROGRAM, prefix=()):
@@ -72,6 +74,7 @@ def logits_and_log(model, prompt, *options, tokens=4, sampling=("--temp", 0), **
             *sampling,
             "--logits-out",
             path,
+            *(() if "-ngl" in options else FULLY_SPLIT),
             *options,
             **launch,
         )

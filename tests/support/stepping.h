@@ -31,6 +31,7 @@ struct Loading {
   uint32_t step_tokens = 300;
   std::string cache_type = "f16";
   uint32_t gpu_layers = 0;
+  bool splits_by_layer = false;  ///< With two ranks to a host.
 };
 
 /// Drives the ranks by hand.
@@ -54,6 +55,10 @@ class Coordinator {
     load.set_max_step_tokens(loading.step_tokens);
     load.set_key_type(loading.cache_type);
     load.set_value_type(loading.cache_type);
+    if (loading.splits_by_layer) {
+      load.set_ranks_per_host(2);
+      load.set_teams(static_cast<uint32_t>(ceil_div(world().size(), 2)));
+    }
     if (loading.gpu_layers != 0) load.mutable_gpu()->set_layers(loading.gpu_layers);
     ranks_.load(load);
   }

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <stdexcept>
 #include <string>
 
@@ -18,6 +19,11 @@ class TemporaryFolder {
 
   std::filesystem::path operator/(const std::string& name) const {
     return std::filesystem::path(path_) / name;
+  }
+
+  void write(const std::string& name, const std::string& text) const {
+    create_directories((*this / name).parent_path());
+    std::ofstream(*this / name) << text;
   }
 
  private:

@@ -27,7 +27,7 @@ CausalSoftmax::CausalSoftmax(const Weights& weights, const HeadShares& shares, c
   if (weights.is_on_gpu()) return;
   const Plan& plan = weights.plan();
   const size_t heads = heads_.back().end;
-  for (size_t lane = 0; lane < kLanes && heads / config.group < std::min(plan.leads(), heads); ++lane)
+  for (size_t lane = 0; lane < kLanes && heads / config.group < std::min(plan.leads().size(), heads); ++lane)
     heads_by_lane_.push_back(scaled(plan.readers_of_lane(shares.cached_heads, lane, kLanes), config.group));
 
   Workspace& workspace = weights.workspace();
@@ -101,9 +101,22 @@ TileAttention CausalSoftmax::start(const Job& job, const Tile& tile, size_t thre
   return {config_, job.pass, job.queries, tile, &scratch_[thread * TileAttention::scratch_size(config_)]};
 }
 
+Work CausalSoftmax::work_of(const Batch& batch, const Tile& tile) const {
+  // Widening a cached row takes as long as this many queries, and a score's exponential this many products.
+  constexpr size_t kQueriesOfWidening = 2;
+  constexpr size_t kProductsOfScore = 32;
+  const size_t slots = config_.visibility.slots(batch.tokens()[tile.tokens.end - 1].position).size();
+  const size_t row_bytes =
+      config_.keys.row_bytes() + (&config_.values == &config_.keys ? 0 : config_.values.row_bytes());
+  return Work::of_floats(slots * row_bytes, slots * (tile.queries() + kQueriesOfWidening) *
+                                                (config_.key_size() + config_.value_size + kProductsOfScore));
+}
+
 void CausalSoftmax::attend_by_tile(const Job& job) const {
   const std::span<const Tile> tiles = cut_into_tiles(job.pass.batch, heads_[rank_], 1);
-  job.pass.pool.run(tiles.size(), [&](size_t index, size_t thread) {
+  Work work;
+  for (const Tile& tile : tiles) work += work_of(job.pass.batch, tile);
+  job.pass.pool.run(tiles.size(), work, [&](size_t index, size_t thread) {
     const Tile& tile = tiles[index];
     TileAttention attention = start(job, tile, thread);
     const TileAttention::Partials totals = attention.attend_all();
@@ -118,17 +131,23 @@ Partial CausalSoftmax::of_lane(size_t token, size_t lane, size_t head) const {
 }
 
 void CausalSoftmax::attend_by_lane(const Job& job, Range heads, bool among_ranks) const {
-  const auto is_own = [&](size_t lane, size_t head) {
-    return !among_ranks || heads_by_lane_[lane][rank_].contains(head);
-  };
-  size_t own_lanes = 0;
-  for (size_t lane = 0; lane < lanes_in_use(job.pass.batch); ++lane)
-    own_lanes += is_own(lane, heads.begin) ? 1 : 0;
-  const std::span<const Tile> tiles = cut_into_tiles(job.pass.batch, heads, std::max<size_t>(own_lanes, 1));
-  job.pass.pool.run(tiles.size() * kLanes, [&](size_t task, size_t thread) {
+  const Batch& batch = job.pass.batch;
+  std::array<size_t, kLanes> lanes{};
+  size_t lane_count = 0;
+  size_t filled_lanes = 0;
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    if (among_ranks && heads_by_lane_[lane][rank_].empty()) continue;
+    lanes[lane_count++] = lane;
+    filled_lanes += lane < lanes_in_use(batch) ? 1 : 0;
+  }
+  const std::span<const Tile> tiles = cut_into_tiles(batch, heads, std::max<size_t>(filled_lanes, 1));
+  Work work;
+  for (const Tile& tile : tiles) work += work_of(batch, tile);
+  work = work.times(static_cast<double>(filled_lanes) / static_cast<double>(lanes_in_use(batch)));
+  job.pass.pool.run(tiles.size() * lane_count, work, [&](size_t task, size_t thread) {
     const Tile& tile = tiles[task % tiles.size()];
-    const size_t lane = task / tiles.size();
-    if (!is_own(lane, tile.heads.begin)) return;
+    const size_t lane = lanes[task / tiles.size()];
+    if (among_ranks && !heads_by_lane_[lane][rank_].contains(tile.heads.begin)) return;
     TileAttention attention = start(job, tile, thread);
     const TileAttention::Partials partials = attention.attend_lane(lane);
     for (size_t query = 0; query < tile.queries(); ++query) {

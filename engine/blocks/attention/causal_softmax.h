@@ -27,6 +27,7 @@ class CausalSoftmax {
   [[nodiscard]] size_t lanes_in_use(const Batch& batch) const;
   [[nodiscard]] std::span<const Tile> cut_into_tiles(const Batch& batch, Range heads,
                                                      size_t tasks_per_tile) const;
+  [[nodiscard]] Work work_of(const Batch& batch, const Tile& tile) const;
   void attend_by_tile(const Job& job) const;
   void attend_by_lane(const Job& job, Range heads, bool among_ranks) const;
   void gather_lanes(const Job& job) const;

@@ -137,11 +137,16 @@ Rows DeltaNet::apply(const Pass& pass, Rows input) {
 
   const Range value_heads = heads_.scaled(config_.group);
   const size_t strips = config_.strips();
-  pass.pool.run(pass.batch.runs().size() * strips * value_heads.size(), [&](size_t task, size_t thread) {
-    // Heads vary fastest, since the strips of one share cache lines of its values.
-    const size_t rest = task / value_heads.size();
-    recur(pass, rest / strips, value_heads.begin + task % value_heads.size(), rest % strips, thread);
-  });
+  const size_t state_values = value_heads.size() * strips * config_.strip_size();
+  // A state is read and written once in a step, and each token makes four products with each of its values.
+  const Work work = Work::of_floats(2 * pass.batch.runs().size() * state_values * sizeof(float),
+                                    4 * moments * state_values);
+  pass.pool.run(
+      pass.batch.runs().size() * strips * value_heads.size(), work, [&](size_t task, size_t thread) {
+        // Heads vary fastest, since the strips of one share cache lines of its values.
+        const size_t rest = task / value_heads.size();
+        recur(pass, rest / strips, value_heads.begin + task % value_heads.size(), rest % strips, thread);
+      });
 
   pass.pool.for_each(heads_.size() * moments, config_.head_channels(),
                      [&](size_t index) { finish(pass, index % moments, heads_.begin + index / moments); });

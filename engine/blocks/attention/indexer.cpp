@@ -84,15 +84,16 @@ void Indexer::store_keys(const Pass& pass) const {
 
 void Indexer::choose_for(const Pass& pass, const Batch::Run& run, Range positions) {
   const Rows scores{scores_.data(), positions.size(), positions.end, positions.end};
-  for (size_t lead = 0; lead < leads_; ++lead) {
-    scored_positions_[lead] = even_share(positions.end, leads_, lead, kBlockPositions);
+  for (size_t lead = leads_.begin; lead < leads_.end; ++lead) {
+    scored_positions_[lead] = even_share(positions.end, leads_.size(), lead - leads_.begin, kBlockPositions);
     all_positions_[lead] = {0, positions.end};
   }
   const Range own = scored_positions_[rank_];
+  const Work scoring = Work::of_floats(own.size() * cache_.row_bytes(),
+                                       own.size() * scores.count * config_.heads * config_.head_size);
   // Tokens vary fastest, so that a block is fetched from memory once.
-  pass.pool.for_each(
-      ceil_div(own.size(), kBlockPositions) * scores.count, kBlockPositions * config_.heads,
-      [&](size_t index) {
+  pass.pool.run(
+      ceil_div(own.size(), kBlockPositions) * scores.count, scoring, [&](size_t index, size_t /*thread*/) {
         const size_t row = index % scores.count;
         const size_t first = own.begin + index / scores.count * kBlockPositions;
         const Range visible = Range{first, first + kBlockPositions}.overlap({0, positions.begin + row + 1});
@@ -100,7 +101,9 @@ void Indexer::choose_for(const Pass& pass, const Batch::Run& run, Range position
           score_block(pass, run.token_at(positions.begin + row), visible, &scores[row][first]);
       });
   pass.exchange({scores.by_columns(scored_positions_, all_positions_)});
-  pass.pool.run(pass.is_lead ? scores.count : 0, [&](size_t row, size_t /*thread*/) {
+  constexpr size_t kPassesOfChoosing = 12;
+  const Work choosing = Work::of_values(kPassesOfChoosing * scores.count * scores.width);
+  pass.pool.run(pass.is_lead ? scores.count : 0, choosing, [&](size_t row, size_t /*thread*/) {
     const size_t position = positions.begin + row;
     kernels::choose_largest(scores[row].first(position + 1),
                             chosen_.subspan(run.token_at(position) * config_.top_k, config_.top_k));

@@ -40,7 +40,7 @@ class Indexer {
   IndexerConfig config_;
   Rope& rope_;
   size_t rank_;
-  size_t leads_;
+  Range leads_;
   GatheredProduct key_;
   GatheredProduct head_weights_;
   GatheredProduct query_;

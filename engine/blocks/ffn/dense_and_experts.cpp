@@ -35,10 +35,13 @@ DenseAndExperts::DenseAndExperts(const Weights& weights, const RouterConfig& con
 }
 
 Rows DenseAndExperts::apply(const Pass& pass, Rows input) {
+  const ExpertBank::Companion companion{
+      &dense_, pass.is_lead ? for_dense_.apply(pass, input) : for_dense_.rows.first(input.count)};
+  experts_.start(pass, companion);
   const Router::Choices choices =
       router_.route(pass, pass.is_lead ? for_router_.apply(pass, input) : input, input);
-  const Rows result = experts_.apply(pass, choices, for_experts_.apply(pass, input),
-                                     {&dense_, for_dense_.apply(pass, input)});
+  if (!pass.is_lead) for_dense_.apply(pass, input);
+  const Rows result = experts_.apply(pass, choices, for_experts_.apply(pass, input), companion);
   const Rows dense = dense_.result(input.count);
   pass.pool.for_each(pass.is_lead ? input.count : 0, 2 * input.width, [&](size_t token) {
     after_experts_.apply_in_place(result[token]);

@@ -20,7 +20,7 @@ class DenseAndExperts final : public Block {
     std::span<const float> weights;
     Rows rows;
 
-    [[nodiscard]] Rows apply(const Pass& pass, Rows input) const;
+    Rows apply(const Pass& pass, Rows input) const;
   };
 
   Router router_;

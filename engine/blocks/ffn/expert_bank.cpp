@@ -7,6 +7,7 @@ namespace numoe::engine {
 ExpertBank::ExpertBank(const Weights& weights, const RouterConfig& config, kernels::Activation activation)
     : active_(config.active),
       whole_experts_(weights.plan().whole_experts),
+      companion_starts_early_(weights.plan().leads() == weights.plan().workers()),
       shares_(weights.plan().experts(config.experts, expert_width(weights), config.width)),
       first_expert_(weights.own(shares_.experts).begin),
       output_rows_(weights.own(shares_.output_rows)),
@@ -50,7 +51,7 @@ void ExpertBank::compute_outputs(const Pass& pass, const ExpertSlots& slots, Row
                                  const Companion& companion) const {
   using comm::kNoTransfer;
   const GatedFfn* ffn = companion.ffn;
-  if (ffn != nullptr) pass.add(ffn->hidden_product(companion.input));
+  if (ffn != nullptr && !companion_starts_early_) pass.add(ffn->hidden_product(companion.input));
   for (size_t own = 0; own < experts_.size(); ++own) {
     if (const Range chosen = slots.of_expert(first_expert_ + own); !chosen.empty())
       pass.add(rows_.hidden_product(experts_[own], input, slots, chosen));

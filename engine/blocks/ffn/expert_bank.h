@@ -22,6 +22,11 @@ class ExpertBank {
 
   ExpertBank(const Weights& weights, const RouterConfig& config, kernels::Activation activation);
 
+  /// Goes before routing. A router has too few rows for all threads, so the companion's first product joins
+  /// its job if every rank has the input by then.
+  void start(const Pass& pass, const Companion& companion) const {
+    if (companion_starts_early_) pass.add(companion.ffn->hidden_product(companion.input));
+  }
   /// Every rank has the choices and the inputs. The result is whole on the leads.
   Rows apply(const Pass& pass, Router::Choices choices, Rows input, const Companion& companion);
   /// The same for slots that are not aside, with no sum: returns a row for each.
@@ -39,6 +44,7 @@ class ExpertBank {
 
   size_t active_;
   bool whole_experts_;
+  bool companion_starts_early_;
   ExpertShares shares_;
   size_t first_expert_;
   Range output_rows_;

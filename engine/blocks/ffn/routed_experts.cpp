@@ -15,13 +15,15 @@ RoutedExperts::RoutedExperts(const Weights& weights, const RouterConfig& config)
 }
 
 Rows RoutedExperts::apply(const Pass& pass, Rows input) {
+  if (!shared_) return experts_.apply(pass, router_.route(pass, input, input), input, {});
+  const ExpertBank::Companion shared{&*shared_, input, shared_weights_};
+  experts_.start(pass, shared);
   const Router::Choices choices = router_.route(pass, input, input);
-  if (!shared_) return experts_.apply(pass, choices, input, {});
   pass.pool.for_each(input.count, shared_gate_.size(), [&](size_t token) {
     shared_weights_[token] =
         shared_gate_.empty() ? 1 : kernels::sigmoid(kernels::dot(shared_gate_, input[token].data()));
   });
-  return experts_.apply(pass, choices, input, {&*shared_, input, shared_weights_});
+  return experts_.apply(pass, choices, input, shared);
 }
 
 }  // namespace numoe::engine

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numeric>
+#include <random>
 
 #include "kernels/vector_math.h"
 
@@ -58,6 +60,7 @@ RouterConfig RouterConfig::read(const Keys& keys, Score usual_score) {
 
 Router::Router(const Weights& weights, const RouterConfig& config)
     : config_(config),
+      layer_(weights.layer_index()),
       on_coordinator_(weights.on_cpus().plan().whole_on_coordinator(1)),
       on_followers_(weights.on_cpus().plan().whole_on_followers(1)),
       scores_(weights, "ffn_gate_inp", config.width, config.experts),
@@ -80,7 +83,19 @@ Router::Choices Router::choose_all(const Pass& pass, Rows scores) const {
     choose(scores[token], choices.subspan(token * active, active));
     weigh(scores[token], choices.subspan(token * active, active));
   });
+  if (pass.is_rehearsal) draw_at_random(choices);
   return choices;
+}
+
+void Router::draw_at_random(std::span<Choice> choices) const {
+  std::mt19937 random(layer_);
+  std::vector<uint32_t> experts(config_.experts);
+  std::iota(experts.begin(), experts.end(), 0);
+  for (size_t choice = 0; choice < choices.size(); ++choice) {
+    const size_t place = choice % config_.active;
+    std::swap(experts[place], experts[place + random() % (experts.size() - place)]);
+    choices[choice].expert = experts[place];
+  }
 }
 
 void Router::share(const Pass& pass, Rows expert_input) const {

@@ -50,6 +50,7 @@ class Router {
   void share(const Pass& pass, Rows expert_input) const;
 
  private:
+  void draw_at_random(std::span<Choice> choices) const;
   void to_probabilities(const Pass& pass, std::span<float> scores) const;
   void choose(std::span<const float> scores, std::span<Choice> choices) const;
   void weigh(std::span<const float> scores, std::span<Choice> choices) const;
@@ -60,6 +61,7 @@ class Router {
   }
 
   RouterConfig config_;
+  size_t layer_;
   Shares on_coordinator_;
   Shares on_followers_;
   GatheredProduct scores_;

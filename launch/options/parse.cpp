@@ -1,10 +1,5 @@
-#include "launch/options.h"
-
-#include <CLI/CLI.hpp>
-#include <cmath>
-
 #include "base/error.h"
-#include "base/text.h"
+#include "launch/options/engine_options.h"
 
 namespace numoe::launch {
 namespace {
@@ -14,51 +9,10 @@ constexpr double kMostStepTokens = 65536;
 
 /// CLI11 has no long names with one dash, which llama.cpp's users type.
 const std::map<std::string, std::string> kShortForms{
-    {"-hf", "--hf-repo"},        {"-pg", "--prompt-and-gen"}, {"-npl", "--n-parallel"},
-    {"-ub", "--ubatch-size"},    {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"},
-    {"-ngl", "--n-gpu-layers"},  {"-cmoe", "--cpu-moe"},      {"-ncmoe", "--n-cpu-moe"},
-    {"-ot", "--override-tensor"}};
-
-/// CLI11's own range check lets NaN through, and reads "010" as eight.
-CLI::Validator between(double least, double most) {
-  const auto check = [=](std::string& text) {
-    char* end = nullptr;
-    const double value = std::strtod(text.c_str(), &end);
-    if (text.empty() || *end != '\0' || !(value >= least && value <= most)) {
-      return fmt::format("'{}' is not a number from {} to {}", text, least, most);
-    }
-    while (text.size() > 1 && text[0] == '0' && std::isdigit(text[1]) != 0) text.erase(0, 1);
-    return std::string();
-  };
-  return {check, ""};
-}
-
-template <typename Value>
-CLI::Option* add_number(CLI::App& app, const std::string& names, Value& value, double least, double most,
-                        const std::string& help) {
-  return app.add_option(names, value, help)->transform(between(least, most))->capture_default_str();
-}
-
-template <typename Value>
-CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<Value>& values, double least,
-                      double most, const std::string& help) {
-  return add_number(app, names, values, least, most, help + "; a list with commas")
-      ->delimiter(',')
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-}
-
-void add_choice(CLI::App& app, const std::string& names, std::string& value,
-                const std::vector<std::string>& choices, const std::string& help) {
-  app.add_option(names, value, help)
-      ->transform(CLI::IsMember(choices, CLI::ignore_case))
-      ->capture_default_str();
-}
-
-void add_word(CLI::App& app, const std::string& names, std::string& value, const std::string& help) {
-  app.add_option(names, value, help)
-      ->transform([](const std::string& text) { return ascii_lowercase(text); })
-      ->capture_default_str();
-}
+    {"-hf", "--hf-repo"},         {"-pg", "--prompt-and-gen"}, {"-npl", "--n-parallel"},
+    {"-ub", "--ubatch-size"},     {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"},
+    {"-ngl", "--n-gpu-layers"},   {"-cmoe", "--cpu-moe"},      {"-ncmoe", "--n-cpu-moe"},
+    {"-ot", "--override-tensor"}, {"-sm", "--split-mode"},     {"-ts", "--tensor-split"}};
 
 void add_model(CLI::App& app, ModelChoice& model) {
   app.add_option("--hf-repo", model.hub_name, "(-hf) A model on Hugging Face, fetched on first use")
@@ -73,57 +27,6 @@ void add_prompt(CLI::App& app, PromptChoice& prompt) {
       ->excludes(app.add_option("-p,--prompt", prompt.text, "The text, exactly as it is"));
   app.add_flag("-e,--escape", prompt.has_escapes,
                R"(Turn \n, \r, \t and \\ in the text into what they stand for)");
-}
-
-void add_rope(CLI::App& app, RopeOptions& rope) {
-  add_choice(app, "--rope-scaling", rope.scaling, {"none", "linear", "yarn"},
-             "How positions are stretched; by default as the model says");
-  const auto add_factor = [&](const char* name, auto& value, double least, double most, const char* help) {
-    return add_number(app, name, value, least, most, help)->default_str("");
-  };
-  add_factor("--rope-scale", rope.scale, 1e-3, 1e4, "Stretch the context by this factor");
-  add_factor("--rope-freq-scale", rope.frequency_scale, 1e-4, 1e3, "Stretch it by the inverse of this")
-      ->excludes("--rope-scale");
-  add_factor("--rope-freq-base", rope.base, 2, 1e12, "The base of RoPE's frequencies");
-  add_factor("--yarn-orig-ctx", rope.original_context, 0, kMostPositions, "The context before stretching");
-  add_factor("--yarn-beta-fast", rope.beta_fast, 1e-3, 1e4,
-             "Pairs that turn more often than this in it are kept");
-  add_factor("--yarn-beta-slow", rope.beta_slow, 1e-3, 1e4, "Pairs that turn less often are fully stretched");
-  add_factor("--yarn-attn-factor", rope.attention_factor, 1e-3, 1e3, "Multiplies YaRN's amplitude");
-}
-
-void add_gpu(CLI::App& app, GpuOptions& gpu) {
-  add_number(app, "--n-gpu-layers,--gpu-layers", gpu.layers, -1, INT32_MAX,
-             "(-ngl) Run the last N layers and the output on an NVIDIA GPU; all or -1 is every layer")
-      ->transform([](const std::string& text) { return text == "all" || text == "auto" ? "-1" : text; });
-  app.add_flag("--cpu-moe", gpu.all_experts_on_cpus, "(-cmoe) Keep all routed experts with the CPUs");
-  add_number(app, "--n-cpu-moe", gpu.expert_layers_on_cpus, 0, INT32_MAX,
-             "(-ncmoe) Keep those of the first N layers with the CPUs, and the others on the GPU")
-      ->default_str("");
-  app.add_option("--override-tensor", gpu.overrides,
-                 "(-ot) Place the experts whose tensors match; a list with commas")
-      ->type_name("PATTERN=CPU|CUDA0")
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  add_number(app, "--gpu-memory", gpu.most_mebibytes, 0, INT32_MAX,
-             "Use at most this many MiB of it; 0 is all that is free");
-  add_choice(app, "--stream-experts", gpu.streaming, {"auto", "always", "never"},
-             "Send experts from the CPUs to the GPU in large steps; auto is as far as that is faster");
-}
-
-void add_engine(CLI::App& app, EngineOptions& engine) {
-  add_choice(app, "--attention", engine.attention, {"auto", "sharded", "coordinator"},
-             "Who runs attention and routing");
-  add_choice(app, "--experts", engine.experts, {"auto", "sliced", "whole"},
-             "Slice each expert over all ranks, or give it to one");
-  add_word(app, "--kernels", engine.kernels, "auto, avx512-bf16, avx512, avx2 or portable");
-  add_word(app, "--cache-type-k", engine.key_type, "(-ctk) Cached keys and latents: f16, q8_0, bf16 or f32");
-  add_word(app, "--cache-type-v", engine.value_type, "(-ctv) Cached values: f16, q8_0, bf16 or f32");
-  add_number(app, "--ranks-per-host", engine.ranks_per_host, 0, kMostThreads,
-             "Treat runs of this many ranks as separate hosts, which exchange through MPI; 0 is off");
-  add_number(app, "-b,--batch-size", engine.batch_tokens, 1, UINT32_MAX, "A cap on -ub, as in llama.cpp")
-      ->default_str("");
-  add_rope(app, engine.rope);
-  add_gpu(app, engine.gpu);
 }
 
 void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
@@ -163,6 +66,7 @@ void describe(CLI::App& app, RunOptions& run) {
   add_number(app, "-t,--threads", run.threads, 0, kMostThreads, kThreadsHelp);
   add_number(app, "--ubatch-size", run.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
   add_engine(app, run.engine);
+  add_gpu(app, run.engine.gpu);
 }
 
 void describe(CLI::App& app, PerplexityOptions& perplexity) {
@@ -174,6 +78,7 @@ void describe(CLI::App& app, PerplexityOptions& perplexity) {
   add_number(app, "-t,--threads", perplexity.threads, 0, kMostThreads, kThreadsHelp);
   add_number(app, "--ubatch-size", perplexity.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
   add_engine(app, perplexity.engine);
+  add_gpu(app, perplexity.engine.gpu);
 }
 
 void describe(CLI::App& app, BenchOptions& bench) {
@@ -192,7 +97,35 @@ void describe(CLI::App& app, BenchOptions& bench) {
   add_list(app, "-t,--threads", bench.threads, 0, kMostThreads, kThreadsHelp);
   add_list(app, "--ubatch-size", bench.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
   add_engine(app, bench.engine);
+  add_gpu(app, bench.engine.gpu);
 }
+
+constexpr const char* kShapeNames = "glm-4.7, glm-4.7-flash, glm-5.1, gemma-4-26b or qwen3-coder-next";
+constexpr const char* kTypeHelp =
+    "Of the matrices, such as q8_0, q4_k or bf16; an iq type is for the experts alone";
+
+void describe(CLI::App& app, PlanOptions& plan) {
+  add_model(app, plan.model);
+  add_word(app, "--shape", plan.shape, fmt::format("In place of a file: {}", kShapeNames));
+  app.get_option("--shape")->excludes("--model")->excludes("--hf-repo");
+  add_word(app, "--type", plan.type, kTypeHelp);
+  app.get_option("--type")->needs("--shape");
+  app.add_option("--topology", plan.topology,
+                 "In place of real hosts: x3950, or a file from lstopo --of xml");
+  add_number(app, "--socket-bandwidth", plan.socket_bandwidth, 1, 1e4,
+             "The GB/s that each socket of the topology reads")
+      ->default_str("58")
+      ->needs("--topology");
+  add_number(app, "-c,--ctx-size", plan.context, 0, kMostPositions,
+             "Tokens in the cache; 0 is the model's, as far as memory allows");
+  add_number(app, "-d,--n-depth", plan.depth, 0, kMostPositions, "Forecast the speed after this many tokens");
+  add_choice(app, "-o,--output", plan.output, {"text", "json"}, "The format of the plan");
+  add_number(app, "-t,--threads", plan.threads, 0, kMostThreads, kThreadsHelp);
+  add_number(app, "--ubatch-size", plan.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
+  add_engine(app, plan.engine);
+}
+
+void describe(CLI::App& /*app*/, DoctorOptions& /*doctor*/) {}
 
 void describe(CLI::App& app, TokenizeOptions& tokenize) {
   add_model(app, tokenize.model);
@@ -203,11 +136,9 @@ void describe(CLI::App& app, TokenizeOptions& tokenize) {
 }
 
 void describe(CLI::App& app, SynthOptions& synth) {
-  add_word(app, "--shape", synth.shape,
-           "The model to imitate: glm-4.7, glm-4.7-flash, glm-5.1, gemma-4-26b or qwen3-coder-next");
+  add_word(app, "--shape", synth.shape, fmt::format("The model to imitate: {}", kShapeNames));
   app.get_option("--shape")->required();
-  add_word(app, "--type", synth.type,
-           "Of the matrices, such as q8_0, q4_k or bf16; an iq type is for the experts alone");
+  add_word(app, "--type", synth.type, kTypeHelp);
   add_number(app, "--layers", synth.layers, 0, 1024,
              "Only this many, all with experts; 0 is the real model's layers");
   add_number(app, "--vocab", synth.vocabulary, 0, 1 << 20,
@@ -228,7 +159,8 @@ void add_command(CLI::App& app, Options& options, const std::string& name, const
   CLI::App& command = *app.add_subcommand(name, help);
   const auto values = std::make_shared<Command>();
   describe(command, *values);
-  add_number(command, "--ranks", options.ranks, 0, 1024, "Processes to start; 0 is one for each NUMA node");
+  add_number(command, "--ranks", options.ranks, 0, kMostRanks,
+             "Processes to start, on all hosts together; 0 is one for each NUMA node");
   add_number(command, "--peer-timeout", options.peer_timeout, 2, 1e6,
              "End within this many seconds if a rank is frozen, stuck or cut off");
   command.add_flag("-q,--quiet", options.quiet, "Log only warnings and errors");
@@ -260,6 +192,9 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
   add_command<RunOptions>(app, options, "run", "Complete a prompt");
   add_command<BenchOptions>(app, options, "bench", "Measure prefill and decode speed");
   add_command<PerplexityOptions>(app, options, "perplexity", "Measure how well a model predicts a text");
+  add_command<PlanOptions>(app, options, "plan",
+                           "Print how a model would be placed, and a forecast of its speed");
+  add_command<DoctorOptions>(app, options, "doctor", "Check this host for what would slow a model down");
   add_command<TokenizeOptions>(app, options, "tokenize", "Print a text's token ids as a JSON array");
   add_command<SynthOptions>(app, options, "synth", "Write a random-weight model with a real model's shape");
   add_command<PullOptions>(app, options, "pull", "Fetch a model from Hugging Face, and print its path");

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "comm/fabric.h"
 #include "comm/watchdog.h"
 #include "coordinator/sampler.h"
 
@@ -25,6 +26,7 @@ struct PromptChoice {
 };
 
 inline constexpr uint32_t kMostPositions = 1 << 24;
+inline constexpr uint32_t kMostRanks = 1024;
 
 /// What is 0 or empty stays as the model's file has it.
 struct RopeOptions {
@@ -51,10 +53,26 @@ struct GpuOptions {
   bool operator==(const GpuOptions&) const = default;
 };
 
+struct HostOptions {
+  std::string list;
+  std::string file;
+  comm::Fabric fabric;
+
+  bool operator==(const HostOptions&) const = default;
+};
+
+/// Stands for a number that suits the hardware.
+inline constexpr uint32_t kDefaultStepTokens = 0;
+
 /// How a model is split and run. None of it changes a result, but for the cache types and RoPE.
 struct EngineOptions {
   std::string attention = "auto";
   std::string experts = "auto";
+  std::string split_mode = "auto";
+  std::vector<double> proportions;
+  std::vector<unsigned> numa_nodes;
+  bool locks_weights = false;
+  HostOptions hosts;
   std::string kernels = "auto";
   std::string key_type = "f16";
   std::string value_type = "f16";
@@ -62,10 +80,11 @@ struct EngineOptions {
   uint32_t batch_tokens = UINT32_MAX;
   RopeOptions rope;
   GpuOptions gpu;
-};
 
-/// Stands for a number that suits the hardware.
-inline constexpr uint32_t kDefaultStepTokens = 0;
+  [[nodiscard]] uint32_t step_tokens_or(uint32_t wanted, uint32_t usual) const {
+    return std::min(wanted != kDefaultStepTokens ? wanted : usual, batch_tokens);
+  }
+};
 
 struct RunOptions {
   ModelChoice model;
@@ -107,6 +126,22 @@ struct BenchOptions {
   std::string output = "md";
 };
 
+struct PlanOptions {
+  ModelChoice model;
+  std::string shape;
+  std::string type = "q8_0";
+  std::string topology;
+  double socket_bandwidth = 0;  ///< In GB/s; 0 is the usual one.
+  EngineOptions engine;
+  uint32_t threads = 0;
+  uint32_t step_tokens = kDefaultStepTokens;
+  size_t context = 0;
+  size_t depth = 0;
+  std::string output = "text";
+};
+
+struct DoctorOptions {};
+
 struct TokenizeOptions {
   ModelChoice model;
   PromptChoice prompt;
@@ -133,7 +168,8 @@ struct Options {
   size_t ranks = 0;  ///< 0 is one for each NUMA node.
   bool quiet = false;
   double peer_timeout = comm::kDefaultPeerTimeout;
-  std::variant<RunOptions, BenchOptions, PerplexityOptions, TokenizeOptions, SynthOptions, PullOptions>
+  std::variant<RunOptions, BenchOptions, PerplexityOptions, PlanOptions, DoctorOptions, TokenizeOptions,
+               SynthOptions, PullOptions>
       command;
 };
 

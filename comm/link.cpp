@@ -1,0 +1,62 @@
+#include "comm/link.h"
+
+namespace numoe::comm {
+namespace {
+
+struct Timing {
+  double seconds;
+  size_t bytes;
+};
+
+Timing time_gathers(Group& group, Executor& threads, size_t bytes_each, size_t count) {
+  std::vector<std::byte> table(bytes_each * group.size());
+  std::vector<Range> has;
+  for (size_t rank = 0; rank < group.size(); ++rank) has.push_back(Range{rank, rank + 1}.scaled(bytes_each));
+  const std::vector<Range> needs(group.size(), {0, table.size()});
+  const std::array transfers{Transfer{table.data(), 1, 0, 1, has, needs}};
+
+  // A rank that is late for one gather is early for the next, so they are timed in pairs.
+  std::vector<double> seconds;
+  for (size_t pair = 0; pair < count; ++pair) {
+    const Stopwatch clock;
+    group.exchange(transfers, threads);
+    group.exchange(transfers, threads);
+    seconds.push_back(clock.seconds() / 2);
+  }
+  std::ranges::sort(seconds);
+  const Traffic traffic = Traffic::of(transfers, group.hosts());
+  return {seconds[count / 2], group.hosts().size() > 1 ? traffic.host_bytes : traffic.rank_bytes};
+}
+
+}  // namespace
+
+Traffic Traffic::of(Transfers transfers, const Hosts& hosts) {
+  Traffic traffic;
+  const size_t ranks = hosts.back().end;
+  std::vector<size_t> read(ranks);
+  std::vector<size_t> sent(hosts.size());
+  std::vector<size_t> received(hosts.size());
+  for (size_t writer = 0; writer < ranks; ++writer) {
+    const size_t bytes = stream_bytes(transfers, writer);
+    if (bytes == 0) continue;
+    traffic.longest_stream = std::max(traffic.longest_stream, bytes);
+    for (size_t reader = 0; reader < ranks; ++reader) read[reader] += bytes_needed(transfers, reader, writer);
+    for (size_t host = 0; host < hosts.size(); ++host) {
+      if (hosts[host].contains(writer) || !any_needs_from(transfers, hosts[host], writer)) continue;
+      sent[host_index(hosts, writer)] += bytes;
+      received[host] += bytes;
+    }
+  }
+  traffic.rank_bytes = std::ranges::max(read);
+  traffic.host_bytes = std::max(std::ranges::max(sent), std::ranges::max(received));
+  return traffic;
+}
+
+Link measure_link(Group& group, Executor& threads) {
+  const Timing small = time_gathers(group, threads, 64, 15);
+  const Timing large = time_gathers(group, threads, kMiB / group.size(), 3);
+  return {small.seconds,
+          static_cast<double>(large.bytes) / std::max(large.seconds - small.seconds, large.seconds / 2)};
+}
+
+}  // namespace numoe::comm

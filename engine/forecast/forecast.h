@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/forecast/hardware.h"
+#include "engine/gguf/model_file.h"
+#include "engine/load/weight_loader.h"
+
+namespace numoe::engine {
+
+/// A prompt and its answer, after `depth` earlier tokens.
+struct Request {
+  size_t prompt_tokens = 512;
+  size_t answer_tokens = 128;
+  size_t depth = 0;
+};
+
+struct RankForecast {
+  uint64_t weight_bytes;
+  uint64_t cache_bytes;  ///< When the context is full.
+  uint64_t scratch_bytes;
+  Range layers;
+  std::vector<WeightLoader::Holding> holdings;
+  double bytes_per_token = 0;  ///< That it reads from memory in decode.
+
+  [[nodiscard]] uint64_t bytes() const { return weight_bytes + cache_bytes + scratch_bytes; }
+};
+
+struct StepForecast {
+  double seconds = 0;
+  double exchange_seconds = 0;
+  double seconds_short_of_tasks = 0;  ///< See Schedule.
+  double busiest_host_seconds = 0;
+  size_t exchanges = 0;
+  size_t exchanges_between_hosts = 0;
+  size_t barriers = 0;  ///< Of the busiest rank.
+};
+
+struct Forecast {
+  std::vector<RankForecast> ranks;
+  StepForecast decode;        ///< All 0 with a GPU.
+  double prompt_seconds = 0;  ///< Likewise.
+
+  [[nodiscard]] double seconds_for(const Request& request) const {
+    return prompt_seconds + decode.seconds * static_cast<double>(request.answer_tokens);
+  }
+};
+
+/// The cost model: what a load would take of memory and time. It reads only the file's header. A request that
+/// the context cannot hold is cut short.
+Forecast forecast(const gguf::ModelFile& file, const control::Load& load, const Hardware& hardware,
+                  const Request& request);
+
+}  // namespace numoe::engine

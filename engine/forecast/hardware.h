@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "comm/control.pb.h"
+#include "comm/link.h"
+
+namespace numoe::engine {
+
+// What is not measured is taken to be a Xeon E7-8880 v3 on 10 Gbit Ethernet. docs/planning.md has the
+// sources.
+inline constexpr double kUsualSocketBytesPerSecond = 58e9;
+inline constexpr double kUsualCoreBytesPerSecond = 8e9;
+inline constexpr double kUsualCoreMultiplyAdds = 32e9;
+inline constexpr double kBarrierSeconds = 1.5e-6;
+inline constexpr comm::Link kUsualSocketLink{5e-6, 12e9};
+inline constexpr comm::Link kUsualNetwork{30e-6, 1.1e9};
+
+inline std::span<const unsigned> as_span(const google::protobuf::RepeatedField<unsigned>& numbers) {
+  return {numbers.data(), static_cast<size_t>(numbers.size())};
+}
+
+/// The machines that a forecast is for. They need not exist.
+struct Hardware {
+  std::vector<control::Resources> ranks;
+  comm::Hosts hosts;
+  comm::Link within_host = kUsualSocketLink;
+  comm::Link between_hosts = kUsualNetwork;
+};
+
+inline control::Speeds usual_speeds(const control::Resources& rank,
+                                    double socket_bytes_per_second = kUsualSocketBytesPerSecond) {
+  control::Speeds speeds;
+  speeds.set_core_bytes(kUsualCoreBytesPerSecond * socket_bytes_per_second / kUsualSocketBytesPerSecond);
+  speeds.set_bytes(std::min(rank.sockets() * socket_bytes_per_second, rank.threads() * speeds.core_bytes()));
+  speeds.set_multiply_adds(rank.cores() * kUsualCoreMultiplyAdds);
+  return speeds;
+}
+
+}  // namespace numoe::engine

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "base/executor.h"
+#include "comm/control.pb.h"
+#include "kernels/kernel_set.h"
+#include "node/arena.h"
+
+namespace numoe::engine {
+
+/// The bytes a second at which the threads read the memory, each as `streams` side by side.
+double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSet& kernels, Executor& pool,
+                              size_t streams);
+
+/// Measures how fast a rank's threads read its memory and multiply, in about a second.
+class Speedometer {
+ public:
+  /// Takes and fills memory on the rank's nodes.
+  Speedometer(Executor& pool, const kernels::KernelSet& kernels, const control::Resources& resources);
+
+  [[nodiscard]] control::Speeds measure();
+
+ private:
+  [[nodiscard]] double reading_rate(Executor& threads, size_t repetitions) const;
+  [[nodiscard]] double multiplying_rate();
+
+  Executor& pool_;
+  const kernels::KernelSet& kernels_;
+  node::Arena memory_;
+  std::span<std::byte> filled_;
+};
+
+}  // namespace numoe::engine

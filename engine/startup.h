@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/shard.h"
+
+namespace numoe::engine {
+
+/// A rank's threads and exchanges, and then its share of a model.
+struct Crew {
+  std::optional<node::ThreadPool> pool;
+  std::optional<comm::Group> group;
+  std::optional<Shard> shard;
+};
+
+/// One survey or load, in stages that may fail on some ranks only. All of it is collective, and throws an
+/// Error on every rank or on none.
+class Startup {
+ public:
+  /// What it uses of a rank.
+  struct Means {
+    const comm::World& world;
+    comm::Group& control;
+    const node::Machine& machine;
+    const node::CpuList& permitted_cpus;
+    Pulse& pulse;
+  };
+
+  /// The ranks shake hands and take their seats.
+  Startup(const Means& means, const control::Load& load);
+
+  void measure_link();
+  void measure_speeds();
+  std::unique_ptr<Crew> load_model();
+
+  /// Of every rank.
+  [[nodiscard]] const std::vector<control::RankReport>& reports() const { return reports_; }
+
+ private:
+  void do_stage(FunctionRef<void()> stage);
+  void require_same_model() const;
+  [[nodiscard]] bool file_fits_beside_weights() const;
+
+  Means means_;
+  const control::Load& load_;
+  std::optional<Agreement> agreement_;
+  std::unique_ptr<Crew> crew_ = std::make_unique<Crew>();
+  control::RankReport own_;
+  std::vector<control::RankReport> reports_;
+};
+
+}  // namespace numoe::engine

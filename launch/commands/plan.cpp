@@ -1,0 +1,102 @@
+#include <spdlog/spdlog.h>
+
+#include "engine/handshake.h"
+#include "engine/layout.h"
+#include "launch/commands/commands.h"
+#include "launch/commands/plan_report.h"
+#include "launch/front/child.h"
+#include "launch/front/host_list.h"
+#include "launch/inputs.h"
+#include "launch/output.h"
+#include "launch/placement.h"
+#include "launch/rope_options.h"
+#include "launch/synth/shapes.h"
+#include "launch/weight_types.h"
+
+namespace numoe::launch {
+namespace {
+
+/// A shape's file has a header, and a hole in place of the weights.
+gguf::ModelFile open_header(const PlanOptions& options) {
+  if (options.shape.empty()) return gguf::ModelFile(model_path(options.model));
+  const ModelShape& shape = shape_named(options.shape);
+  RandomModel model(weight_format_named(options.type, false), 1);
+  shape.describe(model, shape.real_sizes);
+  const MemoryFile file;
+  model.writer().write_hollow(file.path());
+  return gguf::ModelFile(file.path());
+}
+
+engine::Hardware imagine_hardware(const PlanOptions& options, size_t total_ranks) {
+  const node::Topology topology =
+      (options.topology == "x3950" ? node::Topology::x3950() : node::read_topology(options.topology))
+          .confined_to(options.engine.numa_nodes);
+  std::vector<ListedHost> listed = list_hosts(options.engine.hosts);
+  if (listed.empty()) listed.push_back({std::filesystem::path(options.topology).stem()});
+  const std::vector natural(listed.size(), node::natural_rank_count(topology, topology.cpus()));
+
+  engine::Hardware hardware;
+  for (const comm::HostRanks& host : deal_ranks(listed, natural, total_ranks)) {
+    hardware.hosts.push_back(Range{0, host.ranks}.shifted(hardware.ranks.size()));
+    const auto seats =
+        node::assign_seats(topology, std::vector(host.ranks, topology.cpus()), options.threads);
+    std::ranges::move(engine::describe_seats(topology, seats, host.name), std::back_inserter(hardware.ranks));
+  }
+  hardware.hosts = comm::divide_hosts(hardware.hosts, options.engine.ranks_per_host);
+  for (control::Resources& rank : hardware.ranks) {
+    if (options.socket_bandwidth != 0)
+      *rank.mutable_speeds() = engine::usual_speeds(rank, options.socket_bandwidth * 1e9);
+  }
+  return hardware;
+}
+
+class Planning {
+ public:
+  explicit Planning(const PlanOptions& options)
+      : options_(options), request_{.depth = options.depth}, file_(open_header(options)) {
+    const size_t context = choose_context(file_, options.engine.rope, options.context);
+    if (options.depth >= context)
+      throw Error("-d {} is beyond the context of {}; lower it or raise -c", options.depth, context);
+    least_context_ = options.context != 0 ? context : options.depth + kLeastAnswerTokens;
+    load_ = outline_load(file_, options.engine, {options.threads, options.step_tokens, context});
+    file_ = engine::with_overrides(std::move(file_), load_);
+  }
+
+  [[nodiscard]] const control::Load& load() const { return load_; }
+
+  /// The choice is the one that a run would make, which knows only the `surveyed` hardware.
+  void print(const engine::Hardware& surveyed, const engine::Hardware* measured) const {
+    warn_of_shortfalls(surveyed);
+    const engine::Hardware& hardware = measured != nullptr ? *measured : surveyed;
+    std::vector<engine::Proposal> proposals =
+        propose_placements(file_, load_, surveyed, options_.engine, least_context_);
+    for (engine::Proposal& proposal : proposals)
+      proposal.forecast = engine::forecast(file_, proposal.load, hardware, request_);
+    const std::string model = options_.shape.empty() ? file_.name() : options_.shape + " " + options_.type;
+    const PlanReport report{model, file_, hardware, measured != nullptr, request_, proposals};
+    print_result(options_.output == "json" ? report.json() : report.text());
+    if (!proposals[0].shortage.empty()) spdlog::warn("{}", describe_shortage(proposals[0]));
+  }
+
+ private:
+  const PlanOptions& options_;
+  engine::Request request_;
+  gguf::ModelFile file_;
+  size_t least_context_;
+  control::Load load_;
+};
+
+}  // namespace
+
+void execute(const PlanOptions& options, engine::Rank& ranks) {
+  const Planning planning(options);
+  const engine::Hardware surveyed = survey_hardware(ranks, planning.load());
+  const engine::Hardware measured = measure_hardware(ranks, planning.load());
+  planning.print(surveyed, &measured);
+}
+
+void plan_for_topology(const PlanOptions& options, size_t total_ranks) {
+  Planning(options).print(imagine_hardware(options, total_ranks), nullptr);
+}
+
+}  // namespace numoe::launch

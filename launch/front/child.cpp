@@ -1,0 +1,46 @@
+#include "launch/front/child.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <future>
+
+#include "base/error.h"
+
+namespace numoe::launch {
+
+pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output) {
+  if (access(command[0].c_str(), X_OK) != 0) {
+    throw Error("cannot start '{}': {}; install Open MPI, or use --ranks 1", command[0], errno_text());
+  }
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
+  const pid_t child = fork();
+  if (child < 0) throw Error("cannot start mpirun: {}; raise ulimit -u, or use --ranks 1", errno_text());
+  if (child != 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  dup2(output.descriptor, STDOUT_FILENO);
+  dup2(output.descriptor, STDERR_FILENO);
+  execv(argv[0], argv.data());
+  _exit(EXIT_FAILURE);
+}
+
+Outcome run_mpirun(std::vector<std::string> command, double most_seconds) {
+  const MemoryFile output;
+  const pid_t child = start_mpirun(std::move(command), output);
+  auto succeeded = std::async(std::launch::async, [child] {
+    int status = 0;
+    return waitpid(child, &status, 0) == child && status == 0;
+  });
+  const auto is_running_after = [&](double seconds) {
+    return succeeded.wait_for(std::chrono::duration<double>(seconds)) == std::future_status::timeout;
+  };
+  const bool timed_out = is_running_after(most_seconds);
+  if (timed_out) kill(child, SIGTERM);
+  if (is_running_after(2)) kill(child, SIGKILL);
+  return {succeeded.get(), timed_out, output.text()};
+}
+
+}  // namespace numoe::launch

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace numoe::launch {
+
+/// A nameless file in memory, which lasts as long as the process.
+struct MemoryFile {
+  int descriptor = memfd_create("numoe", MFD_CLOEXEC);
+
+  [[nodiscard]] std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor); }
+  [[nodiscard]] std::string text() const { return File(path(), File::Mode::kRead).read_to_end(SIZE_MAX); }
+};
+
+/// Starts an mpirun that ends with this process, and that writes only to `output`.
+pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output);
+
+struct Outcome {
+  bool succeeded;
+  bool timed_out;
+  std::string output;
+};
+
+/// Runs one to its end, which it is brought to after some seconds.
+Outcome run_mpirun(std::vector<std::string> command, double most_seconds);
+
+}  // namespace numoe::launch

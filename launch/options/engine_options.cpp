@@ -1,0 +1,103 @@
+#include "launch/options/engine_options.h"
+
+#include <set>
+
+namespace numoe::launch {
+namespace {
+
+/// "0-3,6".
+std::vector<unsigned> parse_nodes(const std::string& list) {
+  constexpr unsigned kMostNodes = 1024;
+  std::set<unsigned> nodes;
+  std::istringstream words(list + ',');
+  for (char separator = ','; words.peek() != EOF;) {
+    unsigned first = kMostNodes;
+    words >> first >> separator;
+    unsigned last = first;
+    if (separator == '-') words >> last >> separator;
+    if (!words || separator != ',' || first > last || last >= kMostNodes)
+      throw CLI::ValidationError("--numa-nodes", fmt::format("'{}' is no list of nodes such as 0-3,6", list));
+    while (first <= last) nodes.insert(first++);
+  }
+  return {nodes.begin(), nodes.end()};
+}
+
+void add_placement(CLI::App& app, EngineOptions& engine) {
+  add_choice(app, "--attention", engine.attention, {"auto", "sharded", "coordinator"},
+             "Who runs attention and routing");
+  add_choice(app, "--experts", engine.experts, {"auto", "sliced", "whole"},
+             "Slice each expert over all ranks, or give it to one");
+  add_choice(app, "--split-mode", engine.split_mode, {"auto", "graph", "layer"},
+             "(-sm) Hosts share every layer, or each owns a run of layers");
+  add_list(app, "--tensor-split", engine.proportions, 0, 1e9, "(-ts) Each rank's share of the weights")
+      ->default_str("");
+  app.add_option_function<std::string>(
+         "--numa-nodes", [&](const std::string& list) { engine.numa_nodes = parse_nodes(list); },
+         "Use only these NUMA nodes of each host, such as 0-3")
+      ->type_name("LIST");
+  app.add_flag("--mlock", engine.locks_weights, "Keep the weights out of swap");
+  add_number(app, "--ranks-per-host", engine.ranks_per_host, 0, kMostRanks,
+             "Treat runs of this many ranks as separate hosts, which exchange through MPI; 0 is off");
+}
+
+void add_hosts(CLI::App& app, HostOptions& hosts) {
+  app.add_option("--hosts", hosts.list,
+                 "This host and others, each as NAME or NAME:RANKS; a list with commas");
+  app.add_option("--hostfile", hosts.file, "The same from a file, a host on each line")
+      ->type_name("FILE")
+      ->excludes("--hosts");
+  app.add_option("--interface", hosts.fabric.interface,
+                 "What joins the hosts: eth0 or 10.0.0.0/24 for TCP, or a device such as mlx5_0:1 for UCX");
+  add_choice(app, "--transport", hosts.fabric.transport, {"auto", "tcp", "ucx"},
+             "Between hosts; auto is UCX if they have RDMA adapters");
+}
+
+void add_rope(CLI::App& app, RopeOptions& rope) {
+  add_choice(app, "--rope-scaling", rope.scaling, {"none", "linear", "yarn"},
+             "How positions are stretched; by default as the model says");
+  const auto add_factor = [&](const char* name, auto& value, double least, double most, const char* help) {
+    return add_number(app, name, value, least, most, help)->default_str("");
+  };
+  add_factor("--rope-scale", rope.scale, 1e-3, 1e4, "Stretch the context by this factor");
+  add_factor("--rope-freq-scale", rope.frequency_scale, 1e-4, 1e3, "Stretch it by the inverse of this")
+      ->excludes("--rope-scale");
+  add_factor("--rope-freq-base", rope.base, 2, 1e12, "The base of RoPE's frequencies");
+  add_factor("--yarn-orig-ctx", rope.original_context, 0, kMostPositions, "The context before stretching");
+  add_factor("--yarn-beta-fast", rope.beta_fast, 1e-3, 1e4,
+             "Pairs that turn more often than this in it are kept");
+  add_factor("--yarn-beta-slow", rope.beta_slow, 1e-3, 1e4, "Pairs that turn less often are fully stretched");
+  add_factor("--yarn-attn-factor", rope.attention_factor, 1e-3, 1e3, "Multiplies YaRN's amplitude");
+}
+
+}  // namespace
+
+void add_gpu(CLI::App& app, GpuOptions& gpu) {
+  add_number(app, "--n-gpu-layers,--gpu-layers", gpu.layers, -1, INT32_MAX,
+             "(-ngl) Run the last N layers and the output on an NVIDIA GPU; all or -1 is every layer")
+      ->transform([](const std::string& text) { return text == "all" || text == "auto" ? "-1" : text; });
+  app.add_flag("--cpu-moe", gpu.all_experts_on_cpus, "(-cmoe) Keep all routed experts with the CPUs");
+  add_number(app, "--n-cpu-moe", gpu.expert_layers_on_cpus, 0, INT32_MAX,
+             "(-ncmoe) Keep those of the first N layers with the CPUs, and the others on the GPU")
+      ->default_str("");
+  app.add_option("--override-tensor", gpu.overrides,
+                 "(-ot) Place the experts whose tensors match; a list with commas")
+      ->type_name("PATTERN=CPU|CUDA0")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add_number(app, "--gpu-memory", gpu.most_mebibytes, 0, INT32_MAX,
+             "Use at most this many MiB of it; 0 is all that is free");
+  add_choice(app, "--stream-experts", gpu.streaming, {"auto", "always", "never"},
+             "Send experts from the CPUs to the GPU in large steps; auto is as far as that is faster");
+}
+
+void add_engine(CLI::App& app, EngineOptions& engine) {
+  add_placement(app, engine);
+  add_hosts(app, engine.hosts);
+  add_word(app, "--kernels", engine.kernels, "auto, avx512-bf16, avx512, avx2 or portable");
+  add_word(app, "--cache-type-k", engine.key_type, "(-ctk) Cached keys and latents: f16, q8_0, bf16 or f32");
+  add_word(app, "--cache-type-v", engine.value_type, "(-ctv) Cached values: f16, q8_0, bf16 or f32");
+  add_number(app, "-b,--batch-size", engine.batch_tokens, 1, UINT32_MAX, "A cap on -ub, as in llama.cpp")
+      ->default_str("");
+  add_rope(app, engine.rope);
+}
+
+}  // namespace numoe::launch

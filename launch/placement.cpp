@@ -1,0 +1,93 @@
+#include "launch/placement.h"
+
+#include <spdlog/spdlog.h>
+
+#include "base/error.h"
+#include "launch/rope_options.h"
+
+namespace numoe::launch {
+namespace {
+
+std::optional<bool> wish_for(const std::string& option, const char* unusual) {
+  return option == "auto" ? std::nullopt : std::optional(option == unusual);
+}
+
+engine::Hardware ask_ranks(engine::Rank& ranks, const control::Load& load, bool measures_speeds) {
+  engine::Hardware hardware{.ranks = {}, .hosts = comm::divide_hosts(ranks.hosts(), load.ranks_per_host())};
+  const bool spans_hosts = hardware.hosts.size() > 1;
+  control::Survey survey;
+  *survey.mutable_load() = load;
+  survey.set_measures_link(spans_hosts || (measures_speeds && ranks.rank_count() > 1));
+  survey.set_measures_speeds(measures_speeds);
+  const std::vector<control::RankReport> reports = ranks.survey(survey);
+  for (const control::RankReport& report : reports) hardware.ranks.push_back(report.resources());
+  if (survey.measures_link()) {
+    (spans_hosts ? hardware.between_hosts : hardware.within_host) = {reports[0].link_latency(),
+                                                                     reports[0].link_bytes_per_second()};
+  }
+  return hardware;
+}
+
+}  // namespace
+
+control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& options,
+                           const LoadSizes& sizes) {
+  constexpr uint32_t kCpuStepTokens = 512;
+  control::Load load;
+  load.set_model_path(file.name());
+  load.set_threads_per_host(sizes.threads);
+  load.set_ranks_per_host(options.ranks_per_host);
+  load.mutable_numa_nodes()->Add(options.numa_nodes.begin(), options.numa_nodes.end());
+  load.set_locks_weights(options.locks_weights);
+  load.set_instruction_set(options.kernels == "auto" ? "" : options.kernels);
+  load.set_context(sizes.context);
+  load.set_max_sequences(sizes.sequences);
+  load.set_max_step_tokens(options.step_tokens_or(sizes.step_tokens, kCpuStepTokens));
+  load.set_max_step_outputs(sizes.scores_prompts ? 0 : sizes.sequences);
+  load.set_key_type(options.key_type);
+  load.set_value_type(options.value_type);
+  add_rope_overrides(file, options.rope, load);
+  return load;
+}
+
+engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load) {
+  return ask_ranks(ranks, load, false);
+}
+
+engine::Hardware measure_hardware(engine::Rank& ranks, const control::Load& load) {
+  return ask_ranks(ranks, load, true);
+}
+
+void warn_of_shortfalls(const engine::Hardware& hardware) {
+  const bool has_one_host = hardware.ranks.front().host() == hardware.ranks.back().host();
+  for (const control::Resources& rank : hardware.ranks) {
+    for (const std::string& line : rank.shortfalls())
+      spdlog::warn("{}{}", has_one_host ? "" : fmt::format("on {}: ", rank.host()), line);
+  }
+}
+
+std::vector<engine::Proposal> propose_placements(const gguf::ModelFile& file, const control::Load& load,
+                                                 const engine::Hardware& hardware,
+                                                 const EngineOptions& options, size_t least_context) {
+  const engine::Wishes wishes{wish_for(options.attention, "coordinator"), wish_for(options.experts, "whole"),
+                              wish_for(options.split_mode, "layer"), options.proportions, least_context};
+  if (!wishes.proportions.empty() && wishes.proportions.size() != hardware.ranks.size()) {
+    throw Error("--tensor-split has {} numbers, but there are {} ranks; give one for each, or leave it out",
+                wishes.proportions.size(), hardware.ranks.size());
+  }
+  if (!wishes.proportions.empty() && std::ranges::max(wishes.proportions) == 0)
+    throw Error("--tensor-split gives no rank anything; make a number above 0");
+  if (wishes.split_by_layer == true && hardware.hosts.size() == 1)
+    spdlog::warn("--split-mode layer does nothing on one host, whose sockets always share every layer");
+  else if (wishes.split_by_layer == true && load.has_gpu())
+    throw Error("--split-mode layer does not work with a GPU yet; leave it or -ngl out");
+  return engine::propose(file, load, hardware, wishes);
+}
+
+std::string describe_shortage(const engine::Proposal& proposal) {
+  return fmt::format(
+      "the model needs {}; free some memory, lower -c or -ub, or use more nodes or a smaller model",
+      proposal.shortage);
+}
+
+}  // namespace numoe::launch

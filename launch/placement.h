@@ -1,0 +1,50 @@
+#pragma once
+
+// From the options to what the planner works with.
+
+#include "engine/forecast/planner.h"
+#include "engine/rank.h"
+#include "launch/options/options.h"
+#include "node/topology.h"
+
+namespace numoe::launch {
+
+struct LoadSizes {
+  uint32_t threads;
+  uint32_t step_tokens;
+  size_t context;
+  uint32_t sequences = 1;
+  bool scores_prompts = false;     ///< Else only the last token of each sequence gets logits.
+  size_t least_context = context;  ///< A lack of memory may shorten the context down to this.
+};
+
+/// The room that an answer of unknown length is worth giving up speed for.
+inline constexpr size_t kLeastAnswerTokens = 4096;
+
+/// All of a load for the CPUs but its placement.
+control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& options, const LoadSizes& sizes);
+
+/// Frees any model, and asks the ranks what they have. Only the link between hosts is measured.
+engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load);
+/// The same with measured speeds, which takes a second or two.
+engine::Hardware measure_hardware(engine::Rank& ranks, const control::Load& load);
+
+void warn_of_shortfalls(const engine::Hardware& hardware);
+
+/// See engine::propose. Throws an Error for options that don't suit the hardware.
+std::vector<engine::Proposal> propose_placements(const gguf::ModelFile& file, const control::Load& load,
+                                                 const engine::Hardware& hardware,
+                                                 const EngineOptions& options, size_t least_context);
+
+/// The line for a proposal that does not fit.
+std::string describe_shortage(const engine::Proposal& proposal);
+
+// As the options spell them.
+inline const char* attention_of(const control::Load& load) {
+  if (load.has_gpu()) return "gpu";
+  return load.attention_on_coordinator() ? "coordinator" : "sharded";
+}
+inline const char* experts_of(const control::Load& load) { return load.whole_experts() ? "whole" : "sliced"; }
+inline const char* split_mode_of(const control::Load& load) { return load.teams() > 1 ? "layer" : "graph"; }
+
+}  // namespace numoe::launch

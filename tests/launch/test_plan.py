@@ -1,0 +1,174 @@
+"""Plans and forecasts, mostly for machines that aren't there."""
+
+import json
+import re
+
+import pytest
+
+from support import numoe
+from support.topologies import Node, write_topology
+
+GIB = 2**30
+GLM = ("--shape", "glm-4.7", "--type", "q8_0")
+FLASH = ("--shape", "glm-4.7-flash", "--type", "q8_0")
+X3950 = ("--topology", "x3950")
+
+
+def plan_and_log(*options):
+    result = numoe.succeed("plan", *options, "-o", "json")
+    return json.loads(result.stdout), result.stderr
+
+
+def plan(*options):
+    return plan_and_log(*options)[0]
+
+
+def of_ranks(made, key):
+    return [rank[key] for rank in made["ranks"]]
+
+
+@pytest.fixture
+def topology(tmp_path):
+    return lambda *sockets, **more: ("--topology", write_topology(tmp_path / "t.xml", sockets, **more))
+
+
+def test_glm_on_the_x3950_agrees_with_arithmetic_on_paper():
+    made, log = plan_and_log(*GLM, *X3950)
+    assert (made["attention"], made["experts"], made["fits"], log) == ("sharded", "sliced", True, "")
+    assert of_ranks(made, "cpus") == [list(range(18 * node, 18 * node + 18)) for node in range(8)]
+    assert of_ranks(made, "weight_bytes") == pytest.approx([made["model_size"] / 8] * 8, rel=0.005)
+    # A KV head each, with f16 keys and values.
+    assert of_ranks(made, "cache_bytes") == pytest.approx([92 * 2 * 128 * 2 * made["n_ctx"]] * 8, rel=0.001)
+    assert made["ranks"][3]["rows"]["ffn_up_exps"] == {"begin": 576, "end": 768, "matrices": 160}
+    # Five for a layer, but the dense ones have no router; then the embedding and the logits.
+    assert made["exchanges_per_token"] == 5 * 89 + 4 * 3 + 2
+    assert sum(of_ranks(made, "bytes_per_token")) == pytest.approx(35.1e9, rel=0.005)
+
+    # Reading the bytes on the critical path at 58 GB/s bounds each placement.
+    bounds = {("sharded", "sliced"): 13.2, ("sharded", "whole"): 7.4, ("coordinator", "sliced"): 3.6}
+    rates = {
+        (one["attention"], one["experts"]): one["forecast"]["decode_ts"]
+        for one in [made, *made["alternatives"]]
+    }
+    assert all(0.85 * bound < rates[placement] < bound for placement, bound in bounds.items())
+
+
+def test_the_text_has_ranks_rows_exchanges_and_assumptions():
+    text = numoe.succeed("plan", *FLASH, *X3950, "--numa-nodes", "2-3,6").stdout.decode()
+    assert re.search(r"^ +2 +x3950 +6 +108-125 +18 +0-46 ", text, re.MULTILINE)
+    assert re.search(r"^ffn_up_exps +0-511 x64 +512-1023 x64 +1024-1535 x64$", text, re.MULTILINE)
+    assert re.search(r"\d+ exchanges.* \d+ barriers", text)
+    assert "reads 58.0 GB/s" in text
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("-ts", "1,2,4", "--experts", "whole"), ("-sm", "layer", "--ranks-per-host", 2)]
+)
+def test_a_plan_of_this_host_is_what_a_run_loads(model_file, options):
+    options = ("-m", model_file("glm4moe-wide", "Q8_0"), "--ranks", 3, *options)
+    made = plan(*options)
+    log = numoe.succeed("run", *options, "-p", "a", "-n", 1).stderr
+    assert f"attention {made['attention']}, experts {made['experts']}" in log
+    loaded = [
+        float(size) * {"K": 2**10, "M": 2**20}[unit]
+        for size, unit in re.findall(r"([\d.]+) (.)iB of weights", log)
+    ]
+    assert loaded == pytest.approx(of_ranks(made, "weight_bytes"), abs=2**20 / 20)
+
+
+def test_several_nodes_of_a_socket_share_its_bandwidth(topology):
+    sockets = [Node(0, 16, 64), Node(1, 16, 64)], [Node(4, 16, 64), Node(8, 16, 64)]
+    made, log = plan_and_log(*FLASH, *topology(*sockets, threads_per_core=2), "--socket-bandwidth", 200)
+    assert (of_ranks(made, "nodes"), of_ranks(made, "threads"), log) == ([[0], [1], [4], [8]], [16] * 4, "")
+    assert made["ranks"][2]["cpus"] == list(range(32, 48))
+    assert of_ranks(made, "bandwidth_gbs") == [100] * 4
+
+
+def test_nodes_without_memory_or_cpus_get_no_rank_and_a_line_each(topology):
+    made, log = plan_and_log(
+        *FLASH, *topology([Node(0, 12, 64), Node(1, 4, 0)], [Node(2, 16, 64), Node(3, 0, 256)])
+    )
+    assert of_ranks(made, "nodes") == [[0], [2]]
+    assert re.search(r"^warning: CPU 12-15 has no memory .* costs 13% of prefill; ", log, re.MULTILINE)
+    assert re.search(r"^warning: NUMA node 3 has no CPU .* 256.00 GiB stay unused; ", log, re.MULTILINE)
+
+
+def test_fewer_ranks_than_nodes_are_told_their_cost():
+    assert "75% of its reads are remote; " in plan_and_log(*FLASH, *X3950, "--ranks", 2)[1]
+
+
+def test_shares_follow_cores_unless_given(topology):
+    machine = (*FLASH, *topology([Node(0, 6, 64)], [Node(1, 2, 64)]), "--attention", "sharded")
+    first, second = of_ranks(plan(*machine), "weight_bytes")
+    assert first / second == pytest.approx(3, rel=0.03)
+    first, second = of_ranks(plan(*machine, "--tensor-split", "1,3"), "weight_bytes")
+    assert second / first == pytest.approx(3, rel=0.03)
+
+
+def test_a_small_node_takes_what_it_can_hold(topology):
+    made = plan(*FLASH, *topology([Node(0, 8, 64)], [Node(1, 8, 8)]), "-c", 4096)
+    small = made["ranks"][1]
+    assert made["fits"]
+    assert 7 * GIB < small["weight_bytes"] + small["cache_bytes"] + small["buffer_bytes"] <= 8 * GIB
+
+
+def test_the_context_shrinks_to_fit_only_if_it_was_left_open(topology):
+    machine = (*FLASH, *topology([Node(0, 8, 34)]))
+    assert 50_000 < plan(*machine)["n_ctx"] < 90_000
+    made, log = plan_and_log(*machine, "-c", 200_000)
+    assert not made["fits"]
+    assert re.search(r"needs 29.\d\d GiB of weights, 10.\d\d GiB of cache .* which has 34.00 GiB free; ", log)
+
+
+def test_attention_goes_to_the_only_node_with_room_for_the_context(topology):
+    made = plan(*FLASH, *topology([Node(0, 8, 64)], [Node(1, 8, 8)]), "-c", 200_000)
+    assert (made["attention"], made["fits"]) == ("coordinator", True)
+
+
+def test_hosts_are_split_by_layer_if_exchanges_would_cost_more():
+    hosts = (*X3950, "--hosts", "a,b")
+    assert plan("--shape", "glm-4.7", "--type", "bf16", *hosts)["split_mode"] == "graph"
+    made = plan("--shape", "qwen3-coder-next", *hosts)
+    assert (made["split_mode"], made["host_exchanges_per_token"]) == ("layer", 2)
+    assert [(layers["begin"], layers["end"]) for layers in of_ranks(made, "layers")] == [(0, 24)] * 8 + [
+        (24, 48)
+    ] * 8
+    assert (
+        made["forecast"]["prefill_ts"]
+        > 1.1 * plan("--shape", "qwen3-coder-next", *X3950, "-ub", 128)["forecast"]["prefill_ts"]
+    )
+
+
+def test_a_hostfile_as_people_save_it(model_file, tmp_path):
+    (tmp_path / "hosts").write_bytes(
+        b"\xef\xbb\xbf# ours\r\n a slots=144 # big\r\n\r\nb\tslots = 2\r\nc:3\r\na\r\n"
+    )
+    made = plan("-m", model_file("qwen2"), *X3950, "--hostfile", tmp_path / "hosts", "-sm", "graph")
+    assert "".join(of_ranks(made, "host")) == "a" * 8 + "bb" + "ccc"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (
+            ("--numa-nodes", "7-8"),
+            "no NUMA node 8 with memory and CPUs to use; give --numa-nodes some of 0-7",
+        ),
+        *[
+            (("--numa-nodes", nodes), "is no list of nodes")
+            for nodes in ("3-1", "0-", "a", "1,,2", "0-99999999", "-1")
+        ],
+        (("-ts", "1,2"), "has 2 numbers, but there are 8 ranks"),
+        (("-ts", "0", "--ranks", 1), "gives no rank anything"),
+        (("--hosts", "a,-oProxyCommand=x"), "is no host"),
+        (("--hosts", "a;b"), "is no host"),
+        (("--hosts", "a:0"), "is no number of ranks"),
+        (("--hosts", "a:2,b:2", "--ranks", 3), "cannot be dealt"),
+        (("--hostfile", __file__), "line 1"),
+        (("--hostfile", "/dev/null"), "names no host"),
+        (("--topology", __file__), "is no topology"),
+        (("-d", 100, "-c", 50), "beyond the context"),
+    ],
+)
+def test_bad_options(model_file, options, cause):
+    assert cause in numoe.refusal("plan", "-m", model_file("qwen2"), *X3950, *options)
