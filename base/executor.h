@@ -11,7 +11,7 @@ namespace numoe {
 struct Work {
   /// What touching a float that is in cache costs, and multiplying two, in `multiply_adds`.
   static constexpr double kValueCost = 8;
-  static constexpr double kFloatCost = 1.8;
+  static constexpr double kFloatCost = 1.25;
 
   double memory_bytes = 0;   ///< That are in no cache.
   double multiply_adds = 0;  ///< Or as much time as these take with Q8_0 weights.

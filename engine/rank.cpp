@@ -30,10 +30,13 @@ Rank::Rank(const comm::World& world)
 
 Rank::~Rank() = default;
 
+// A model's own group knows its hosts and its threads, so commands pipeline and spin as its exchanges do.
+comm::Group& Rank::commands() { return loaded_ ? *loaded_->group : control_; }
+
 Pulse::Scope Rank::send(control::Command command, const google::protobuf::MessageLite& message) {
   command_bytes_.assign(1, static_cast<char>(command));
   message.AppendToString(&command_bytes_);
-  control_.broadcast(command_bytes_);
+  commands().broadcast(command_bytes_);
   return {pulse_, Pulse::State::kWorking};
 }
 
@@ -103,7 +106,7 @@ void Rank::shut_down(int exit_status) {
 
 int Rank::follow() {
   while (true) {
-    control_.broadcast(command_bytes_);
+    commands().broadcast(command_bytes_);
     const auto command = static_cast<control::Command>(command_bytes_[0]);
     const std::string_view message = std::string_view(command_bytes_).substr(1);
     if (control::ShutDown last; command == control::SHUT_DOWN)

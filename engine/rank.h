@@ -51,6 +51,7 @@ class Rank {
 
  private:
   Shard& shard();
+  comm::Group& commands();
   void drop_model();
   control::Measurement measure_together(const control::Measure& request);
   void obey(control::Command command, std::string_view message);

@@ -8,7 +8,6 @@
 namespace numoe::engine {
 
 Startup::Startup(const Means& means, const control::Load& load) : means_(means), load_(load) {
-  means_.control.set_spin_time(kSpinOnSharedCpu);
   do_stage([&] {
     agreement_ = shake_hands(means_.world, means_.control, means_.machine, means_.permitted_cpus, load_);
     *own_.mutable_resources() = agreement_->resources;
@@ -53,7 +52,6 @@ std::unique_ptr<Crew> Startup::load_model() {
     const Pulse::Scope locking(means_.pulse, Pulse::State::kResting);
     if (load_.locks_weights()) own_.set_locking_failure(memory.lock());
   });
-  means_.control.set_spin_time(crew_->pool->spin_time());
   return std::move(crew_);
 }
 

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "engine/compute/product_work.h"
 #include "kernels/vector_math.h"
 
 namespace numoe::engine {
@@ -16,23 +17,14 @@ constexpr size_t kTaskTokens = 128;
 constexpr size_t kTaskOutputs = 16384;
 /// Threads idle for half a task at the end of a job, so each should get many.
 constexpr size_t kTasksPerThread = 16;
+/// But a task reads slowly until its streams are under way, so short ones are made longer.
+constexpr size_t kAmpleTaskCost = size_t{1} << 22;
+constexpr size_t kLeastTasksPerThread = 4;
 /// A few microseconds, below which handing a task out costs more than it saves.
 constexpr size_t kLeastTaskCost = size_t{1} << 18;
 
 size_t cost_of_row(const Product& product, size_t tokens) {
   return product.weights->depth * (tokens + kFetchCost) * (product.up != nullptr ? 2 : 1);
-}
-
-/// Narrow weights are multiplied faster, as their products can be summed for longer before they are widened.
-Work work_of(const Matrix& weights, size_t tokens) {
-  constexpr double kFixedCost = 0.5;
-  constexpr double kCostOfByte = 0.47;
-  constexpr double kCostOfFloats = 1.4;
-  constexpr double kTokensOfUnpacking = 0.5;
-  const auto bytes = static_cast<double>(weights.bytes());
-  const auto count = static_cast<double>(round_up(weights.rows.size(), kPanelRows) * weights.depth);
-  return {bytes, std::min(kFixedCost * count + kCostOfByte * bytes, kCostOfFloats * count) *
-                     (static_cast<double>(tokens) + kTokensOfUnpacking)};
 }
 
 }  // namespace
@@ -51,7 +43,7 @@ void Products::add(const Product& product) {
   for (const Matrix* weights : {product.weights, product.up}) {
     if (weights == nullptr) continue;
     weight_bytes_ += weights->bytes();
-    work_ += work_of(*weights, product.output.count);
+    work_ += product_work(*weights, product.output.count);
   }
   const Operand input = operand_for(*product.weights, product.input);
   entries_.push_back(
@@ -98,7 +90,8 @@ size_t Products::divide_into_tasks() {
   size_t cost = 0;
   for (const Entry& entry : entries_)
     cost += entry.product.weights->rows.size() * cost_of_row(entry.product, entry.product.output.count);
-  const size_t task_cost = std::max(kLeastTaskCost, cost / (pool_.size() * kTasksPerThread));
+  const size_t task_cost = std::max({kLeastTaskCost, cost / (pool_.size() * kTasksPerThread),
+                                     std::min(kAmpleTaskCost, cost / (pool_.size() * kLeastTasksPerThread))});
 
   size_t tasks = 0;
   for (Entry& entry : entries_) {

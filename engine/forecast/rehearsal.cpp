@@ -38,9 +38,10 @@ class Rehearsal final : public Executor, public comm::Exchanger {
   /// Reading and multiplying overlap, but not perfectly where they take about as long.
   [[nodiscard]] double seconds(Work work, double busy_threads) const {
     const control::Speeds& speeds = hardware_.ranks[rank_].speeds();
-    return std::hypot(
-        work.memory_bytes / std::min(speeds.bytes(), busy_threads * speeds.core_bytes()),
-        work.multiply_adds / (speeds.multiply_adds() * busy_threads / static_cast<double>(size())));
+    const double reading = work.memory_bytes / std::min(speeds.bytes(), busy_threads * speeds.core_bytes());
+    const double multiplying =
+        work.multiply_adds / (speeds.multiply_adds() * busy_threads / static_cast<double>(size()));
+    return std::sqrt(std::hypot(reading * reading, multiplying * multiplying));
   }
 
   const Hardware& hardware_;

@@ -45,7 +45,7 @@ Speedometer::Speedometer(Executor& pool, const kernels::KernelSet& kernels,
 
 control::Speeds Speedometer::measure() {
   control::Speeds speeds;
-  speeds.set_bytes(reading_rate(pool_, 4));
+  speeds.set_bytes(reading_rate(pool_, 10));
   speeds.set_multiply_adds(multiplying_rate());
   CallingThread alone;
   speeds.set_core_bytes(std::max(reading_rate(alone, 1), speeds.bytes() / static_cast<double>(pool_.size())));
@@ -67,7 +67,7 @@ double Speedometer::multiplying_rate() {
   constexpr size_t kDepth = 2048;
   constexpr size_t kTokens = 128;
   constexpr size_t kRowsPerThread = 2048;
-  constexpr double kLeastSeconds = 0.3;
+  constexpr double kLeastSeconds = 0.7;
   const size_t rows = std::min(kRowsPerThread * pool_.size(),
                                filled_.size() / kernels::kQ8Format.panel_bytes(kDepth) * kernels::kPanelRows);
   const Matrix weights{&kernels::kQ8Format, filled_.data(), kDepth, {0, rows}, {}};

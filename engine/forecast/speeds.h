@@ -11,7 +11,7 @@ namespace numoe::engine {
 double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSet& kernels, Executor& pool,
                               size_t streams);
 
-/// Measures how fast a rank's threads read its memory and multiply, in about a second.
+/// Measures how fast a rank's threads read its memory and multiply, in about two seconds.
 class Speedometer {
  public:
   /// Takes and fills memory on the rank's nodes.
