@@ -1,24 +1,24 @@
-// Attention, in the blocks and lanes of softmax_merge.h and with the sums of the portable kernels. One launch
-// takes each tile of queries through each lane, and another merges the lanes.
+// Attention, in the blocks and lanes of softmax_merge.h. One launch takes each tile of queries through each
+// *slot*, and another merges the slots. A slot is a lane, or with few tokens a single block, so that a long
+// context keeps the whole GPU busy.
 
 #include <stdexcept>
+#include <utility>
 
 #include "gpu/cuda/attention.h"
-#include "gpu/cuda/cached_pairs.h"
-#include "kernels/softmax_merge.h"
+#include "gpu/cuda/attention_tile.h"
 
 namespace numoe::gpu {
 namespace {
 
-using kernels::SoftmaxBlend;
 using kernels::SoftmaxPart;
 
-constexpr unsigned kPositions = kernels::kBlockPositions;
 constexpr unsigned kLanes = kernels::kAttentionLanes;
-/// Four for each position of a block.
-constexpr unsigned kAttentionThreads = 4 * kPositions;
 /// Up to here, tiles are small and stay within a token, so that there are enough of them.
 constexpr size_t kFewTokens = 16;
+constexpr unsigned kSmallTile = 4;
+constexpr unsigned kLargeTile = 32;
+constexpr unsigned kMergeThreads = 32;
 
 /// Tokens in *stretches* of equal length, each of one sequence. Within a stretch and a cached head, queries
 /// are numbered token by token.
@@ -28,247 +28,228 @@ struct AttentionJob {
   unsigned first_token;
   unsigned stretch_tokens;
   unsigned stretch_tiles;
-  unsigned lanes;
-  SoftmaxPart* parts;  ///< By token, head and lane.
-  float* values;       ///< Likewise, `padded_size` of each.
-
-  [[nodiscard]] constexpr unsigned padded_size() const {
-    return static_cast<unsigned>(attention.value_size + 1) / 2 * 2;
-  }
+  unsigned slots;
+  unsigned fours;      ///< Of a partial's values.
+  FourFloats* values;  ///< By token, head and slot.
+  SoftmaxPart* parts;  ///< Likewise.
 };
 
-/// The queries of one block of threads, and what it knows of the current block of positions.
-template <unsigned Queries>
-struct QueryTile {
-  alignas(16) float scores[kPositions][Queries];
-  const std::byte* keys[kPositions];
-  const std::byte* values[kPositions];
-  const float* queries[Queries];
-  float* partials[Queries];
-  uint2 visible[Queries];  ///< The first position and the end.
-  SoftmaxBlend blends[Queries];
-  SoftmaxPart parts[Queries];
-  size_t slots[Queries];  ///< Of the parts in the job.
+struct QueryPlace {
   const Place* place;
-  unsigned count;
-
-  /// Queries beyond `count` repeat the last one.
-  __device__ void describe(const AttentionJob& job, unsigned query) {
-    const Attention& attention = job.attention;
-    const auto group = static_cast<unsigned>(attention.group);
-    const unsigned first = blockIdx.x % job.stretch_tiles * Queries;
-    const unsigned number = std::min(first + query, job.stretch_tokens * group - 1);
-    const size_t token = blockIdx.x / job.stretch_tiles * job.stretch_tokens + number / group;
-    const size_t head = blockIdx.z * group + number % group;
-    const Place* own_place = &job.places[job.first_token + token];
-    const unsigned end = own_place->position + 1;
-    queries[query] = attention.queries[job.first_token + token] + head * attention.key_size;
-    visible[query] = {end > attention.window ? end - static_cast<unsigned>(attention.window) : 0, end};
-    slots[query] = (token * attention.keys.heads * group + head) * job.lanes + blockIdx.y;
-    partials[query] = job.values + slots[query] * job.padded_size();
-    parts[query] = {0, 0};
-    if (query != Queries - 1) return;
-    place = own_place;
-    count = number + 1 - first;
-  }
+  size_t token;
+  size_t head;
+  size_t slot;
+  bool exists;
 };
 
-/// Lays the queries out in pairs, index by index, so that one read gives two indices of two queries.
 template <unsigned Queries>
-__device__ void copy_queries(const QueryTile<Queries>& tile, unsigned size, unsigned padded, float2* pairs) {
-  for (unsigned index = threadIdx.x; index < padded; index += kAttentionThreads) {
-#pragma unroll
-    for (unsigned query = 0; query < Queries; query += 2) {
-      pairs[query / 2 * padded + index] =
-          index < size ? float2{tile.queries[query][index], tile.queries[query + 1][index]} : float2{0, 0};
-    }
-  }
-}
-
-/// A thread has two of a score's eight sums.
-template <unsigned Queries, typename Reader>
-__device__ void score(QueryTile<Queries>& tile, const float2* pairs, unsigned padded, Reader read) {
-  const unsigned position = threadIdx.x / 4;
-  const std::byte* key = tile.keys[position];
-  std::array<float2, Queries> sums{};
-#pragma unroll 8
-  for (unsigned index = threadIdx.x % 4 * 2; index < padded; index += 8) {
-    const float2 values = read(key, index);
-#pragma unroll
-    for (unsigned query = 0; query < Queries; query += 2) {
-      const float4 both = *reinterpret_cast<const float4*>(&pairs[query / 2 * padded + index]);
-      sums[query] = {fmaf(values.x, both.x, sums[query].x), fmaf(values.y, both.z, sums[query].y)};
-      sums[query + 1] = {fmaf(values.x, both.y, sums[query + 1].x),
-                         fmaf(values.y, both.w, sums[query + 1].y)};
-    }
-  }
-#pragma unroll
-  for (unsigned query = 0; query < Queries; ++query) {
-    float sum = sums[query].x + sums[query].y;
-    sum += from_partner(sum, 1);
-    sum += from_partner(sum, 2);
-    if (threadIdx.x % 4 == 0) tile.scores[position][query] = sum;
-  }
-}
-
-/// Eight threads turn a query's scores into weights, and work out how the block joins the lane.
-template <unsigned Queries>
-__device__ void exponentiate(QueryTile<Queries>& tile, unsigned first_position, float scale) {
-  const unsigned query = threadIdx.x / 8;
-  const auto is_visible = [&](unsigned i) {
-    return first_position + i >= tile.visible[query].x && first_position + i < tile.visible[query].y;
-  };
-  SoftmaxPart part{-INFINITY, 0};
-  for (unsigned i = threadIdx.x % 8; i < kPositions; i += 8) {
-    if (is_visible(i)) part.largest = fmaxf(part.largest, tile.scores[i][query] * scale);
-  }
-  for (int lanes = 4; lanes > 0; lanes /= 2)
-    part.largest = fmaxf(part.largest, from_partner(part.largest, lanes));
-  for (unsigned i = threadIdx.x % 8; i < kPositions; i += 8) {
-    float& weight = tile.scores[i][query];
-    weight = is_visible(i) ? kernels::exponential(weight * scale - part.largest) : 0;
-    part.sum += weight;
-  }
-  for (int lanes = 4; lanes > 0; lanes /= 2) part.sum += from_partner(part.sum, lanes);
-  if (threadIdx.x % 8 == 0) tile.blends[query] = kernels::merge_parts(tile.parts[query], part);
-}
-
-__device__ float blend(const SoftmaxBlend& how, const float& own, float added) {
-  if (how.replaces) return added;
-  return how.own_factor * own + how.added_factor * added;
-}
-
-/// A thread takes two columns of four queries through the positions.
-template <unsigned Queries, typename Reader>
-__device__ void mix(const QueryTile<Queries>& tile, uint2 positions, unsigned padded, Reader read) {
-  for (unsigned index = 2 * threadIdx.x; index < padded * (Queries / 4); index += 2 * kAttentionThreads) {
-    const unsigned column = index % padded;
-    const unsigned first = index / padded * 4;
-    std::array<float2, 4> sums{};
-#pragma unroll 16
-    for (unsigned position = positions.x; position < positions.y; ++position) {
-      const float2 values = read(tile.values[position], column);
-      const auto weights = std::bit_cast<std::array<float, 4>>(
-          *reinterpret_cast<const float4*>(&tile.scores[position][first]));
-#pragma unroll
-      for (unsigned i = 0; i < 4; ++i)
-        sums[i] = {fmaf(values.x, weights[i], sums[i].x), fmaf(values.y, weights[i], sums[i].y)};
-    }
-#pragma unroll
-    for (unsigned i = 0; i < 4; ++i) {
-      const SoftmaxBlend& how = tile.blends[first + i];
-      if (first + i >= tile.count || how.adds_nothing) continue;
-      auto& partial = *reinterpret_cast<float2*>(tile.partials[first + i] + column);
-      partial = {blend(how, partial.x, sums[i].x), blend(how, partial.y, sums[i].y)};
-    }
-  }
+__device__ QueryPlace find_query(const AttentionJob& job, unsigned query) {
+  const auto group = static_cast<unsigned>(job.attention.group);
+  const unsigned wanted = blockIdx.x % job.stretch_tiles * Queries + query;
+  const unsigned number = std::min(wanted, job.stretch_tokens * group - 1);
+  const size_t token = blockIdx.x / job.stretch_tiles * job.stretch_tokens + number / group;
+  const size_t head = blockIdx.z * group + number % group;
+  return {&job.places[job.first_token + token], job.first_token + token, head,
+          (token * gridDim.z * group + head) * job.slots + blockIdx.y, wanted == number};
 }
 
 template <unsigned Queries>
-__global__ void __launch_bounds__(kAttentionThreads) attend_lanes(const __grid_constant__ AttentionJob job) {
-  __shared__ QueryTile<Queries> tile;
+__device__ void describe(const AttentionJob& job, unsigned query, AttentionTile<Queries>& tile) {
   const Attention& attention = job.attention;
-  auto* query_pairs = reinterpret_cast<float2*>(shared_memory());
-  const auto padded_keys = static_cast<unsigned>(round_up(attention.key_size, 8));
+  const QueryPlace found = find_query<Queries>(job, query);
+  const unsigned end = found.place->position + 1;
+  tile.queries[query] = attention.queries[found.token] + found.head * attention.key_size;
+  tile.visible[query] = {end > attention.window ? end - static_cast<unsigned>(attention.window) : 0, end};
+  tile.partials[query] = job.values + found.slot * job.fours;
+  tile.parts[query] = {0, 0};
+  if (query == 0)
+    tile.count = std::min(Queries, job.stretch_tokens * static_cast<unsigned>(attention.group) -
+                                       blockIdx.x % job.stretch_tiles * Queries);
+}
 
-  wait_for_inputs();
-  if (threadIdx.x < Queries) tile.describe(job, threadIdx.x);
+/// Rows that the tile does not see may never have been written, so others stand in for them.
+template <unsigned Queries>
+__device__ void find_rows(const Attention& attention, const Place& place, unsigned first,
+                          AttentionTile<Queries>& tile) {
+  const unsigned position =
+      std::clamp(first + threadIdx.x / 4, tile.visible[0].x, tile.visible[Queries - 1].y - 1);
+  const std::byte* key = place.row(attention.keys, blockIdx.z, position);
+  const std::byte* value = place.row(attention.values, blockIdx.z, position);
+  prefetch_lines(key, attention.keys.row_bytes, threadIdx.x % 4, 4);
+  if (value != key) prefetch_lines(value, attention.values.row_bytes, threadIdx.x % 4, 4);
+  if (threadIdx.x % 4 != 0) return;
+  tile.keys[threadIdx.x / 4] = key;
+  tile.values[threadIdx.x / 4] = value;
+}
+
+template <unsigned Queries>
+__global__ void __launch_bounds__(kAttentionThreads, 2)
+    attend_slots(const __grid_constant__ AttentionJob job) {
+  __shared__ AttentionTile<Queries> tile;
+  if (threadIdx.x < Queries) describe(job, threadIdx.x, tile);
+  const QueryPlace own = find_query<Queries>(job, threadIdx.x);
   __syncthreads();
+
   const unsigned begin = tile.visible[0].x;
   const unsigned end = tile.visible[Queries - 1].y;
-  const unsigned first_block =
-      begin / kPositions + (blockIdx.y + kLanes - begin / kPositions % kLanes) % kLanes;
-  if (first_block * kPositions < end)
-    copy_queries(tile, static_cast<unsigned>(attention.key_size), padded_keys, query_pairs);
-
-  for (unsigned first = first_block * kPositions; first < end; first += kLanes * kPositions) {
-    if (threadIdx.x < kPositions) {
-      // Other rows may never have been written.
-      const unsigned position = std::clamp(first + threadIdx.x, begin, end - 1);
-      tile.keys[threadIdx.x] = tile.place->row(attention.keys, blockIdx.z, position);
-      tile.values[threadIdx.x] = tile.place->row(attention.values, blockIdx.z, position);
-    }
-    __syncthreads();
-    with_reader(attention.keys.format, [&](auto read) { score(tile, query_pairs, padded_keys, read); });
-    __syncthreads();
-    if (threadIdx.x < 8 * Queries) exponentiate(tile, first, attention.scale);
-    __syncthreads();
-    const uint2 seen{std::max(first, begin) - first, std::min(first + kPositions, end) - first};
-    with_reader(attention.values.format, [&](auto read) { mix(tile, seen, job.padded_size(), read); });
-    __syncthreads();
-  }
-  if (threadIdx.x < tile.count) job.parts[tile.slots[threadIdx.x]] = tile.parts[threadIdx.x];
-}
-
-/// A block takes one head of one token.
-__global__ void __launch_bounds__(kAttentionThreads) merge_lanes(const __grid_constant__ AttentionJob job) {
+  const unsigned period = std::max(job.slots, unsigned{kLanes}) * kPositions;
+  unsigned first = (begin / kPositions / kLanes * kLanes + blockIdx.y) * kPositions;
+  if (first + kPositions <= begin) first += period;
+  if (first < end) find_rows(job.attention, *own.place, first, tile);
   wait_for_inputs();
-  const size_t first_slot = (size_t{blockIdx.y} * gridDim.x + blockIdx.x) * job.lanes;
-  const size_t size = job.attention.value_size;
-  for (size_t column = threadIdx.x; column < size; column += blockDim.x) {
-    SoftmaxPart total{0, 0};
-    float value = 0;
-#pragma unroll 4
-    for (size_t slot = first_slot; slot < first_slot + job.lanes; ++slot) {
-      const float added = job.values[slot * job.padded_size() + column];
-      const SoftmaxBlend how = kernels::merge_parts(total, job.parts[slot]);
-      if (!how.adds_nothing) value = blend(how, value, added);
+  while (first < end) {
+    tile.attend(job.attention, first,
+                {std::max(first, begin) - first, std::min(first + kPositions, end) - first});
+    first += period;
+    if (first < end) find_rows(job.attention, *own.place, first, tile);
+  }
+  if (threadIdx.x < Queries && own.exists) job.parts[own.slot] = tile.parts[threadIdx.x];
+}
+
+struct MergedFour {
+  SoftmaxPart part{0, 0};
+  FourFloats values{};
+
+  __device__ void add(const MergedFour& added) {
+    const kernels::SoftmaxBlend how = kernels::merge_parts(part, added.part);
+    if (!how.adds_nothing) values = blend(how, values, added.values);
+  }
+};
+
+/// Merges four values of every `step`-th slot of a query.
+__device__ MergedFour merge_slots(const AttentionJob& job, size_t query, unsigned four, Range slots,
+                                  unsigned step) {
+  constexpr unsigned kAtOnce = 8;
+  MergedFour total;
+  for (size_t first = slots.begin; first < slots.end; first += size_t{kAtOnce} * step) {
+    std::array<MergedFour, kAtOnce> added{};
+#pragma unroll
+    for (size_t i = 0; i < kAtOnce; ++i) {
+      const size_t slot = query * job.slots + first + i * step;
+      if (first + i * step < slots.end) added[i] = {job.parts[slot], job.values[slot * job.fours + four]};
     }
-    job.attention.out[job.first_token + blockIdx.y][blockIdx.x * size + column] = value * (1 / total.sum);
+#pragma unroll
+    for (const MergedFour& next : added) total.add(next);
+  }
+  return total;
+}
+
+/// A block takes some columns of one query. If slots are blocks, a warp first merges those of each lane.
+__global__ void __launch_bounds__(kLanes* kMergeThreads, 1)
+    finish_queries(const __grid_constant__ AttentionJob job) {
+  __shared__ SoftmaxPart lane_parts[kLanes];
+  __shared__ FourFloats lane_values[kLanes][kMergeThreads];
+  wait_for_inputs();
+  const size_t query = size_t{blockIdx.z} * gridDim.y + blockIdx.y;
+  const bool has_warp_for_lane = job.slots > kLanes;
+  const unsigned lane = has_warp_for_lane ? threadIdx.x / kMergeThreads : 0;
+  const unsigned four =
+      has_warp_for_lane ? blockIdx.x * kMergeThreads + threadIdx.x % kMergeThreads : threadIdx.x;
+  MergedFour total = merge_slots(job, query, std::min(four, job.fours - 1), {lane, job.slots},
+                                 has_warp_for_lane ? kLanes : 1);
+  if (has_warp_for_lane) {
+    if (threadIdx.x % kMergeThreads == 0) lane_parts[lane] = total.part;
+    lane_values[lane][threadIdx.x % kMergeThreads] = total.values;
+    __syncthreads();
+    if (lane != 0) return;
+    for (unsigned other = 1; other < kLanes; ++other)
+      total.add({lane_parts[other], lane_values[other][threadIdx.x]});
+  }
+  const size_t size = job.attention.value_size;
+  float* out = job.attention.out[job.first_token + blockIdx.z] + blockIdx.y * size;
+#pragma unroll
+  for (unsigned i = 0; i < 4; ++i) {
+    if (4 * four + i < size) out[4 * four + i] = total.values[i] * (1 / total.part.sum);
   }
 }
 
-size_t head_count(const Attention& attention) { return attention.keys.heads * attention.group; }
+class Launcher {
+ public:
+  Launcher(const Queue& queue, const Attention& attention, const Place* places, std::span<std::byte> work)
+      : queue_(queue),
+        job_{attention,
+             places,
+             0,
+             0,
+             0,
+             0,
+             static_cast<unsigned>(ceil_div(attention.value_size, 4)),
+             reinterpret_cast<FourFloats*>(work.data()),
+             nullptr},
+        heads_(attention.keys.heads * attention.group),
+        most_slots_(std::min<size_t>(
+            work.size() / heads_ / (sizeof(SoftmaxPart) + job_.fours * sizeof(FourFloats)), UINT16_MAX)) {
+    if (most_slots_ < kLanes) throw std::logic_error("a token's attention outgrew its buffer");
+  }
 
-/// `end` is above every position.
-template <unsigned Queries>
-void attend_tokens(const Queue& queue, AttentionJob job, Range tokens, size_t stretch_tokens, size_t end) {
-  const Attention& attention = job.attention;
-  job.first_token = static_cast<unsigned>(tokens.begin);
-  job.stretch_tokens = static_cast<unsigned>(stretch_tokens);
-  job.stretch_tiles = static_cast<unsigned>(ceil_div(stretch_tokens * attention.group, Queries));
-  job.lanes = static_cast<unsigned>(std::min<size_t>(kLanes, ceil_div(end, kPositions)));
-  job.values = reinterpret_cast<float*>(job.parts + tokens.size() * head_count(attention) * job.lanes);
-  queue.launch(attend_lanes<Queries>,
-               {tokens.size() / stretch_tokens * job.stretch_tiles, job.lanes, attention.keys.heads,
-                kAttentionThreads, Queries * round_up(attention.key_size, 8) * sizeof(float)},
-               job);
-  const size_t threads = std::min<size_t>(round_up(attention.value_size, kWarp), kAttentionThreads);
-  queue.launch(merge_lanes, {head_count(attention), tokens.size(), 1, threads}, job);
-}
+  /// Tokens of any sequences, whose positions are below `end`.
+  void attend_apart(Range tokens, size_t end) {
+    // A window's slots start at a multiple of the lanes, before its first block.
+    const size_t blocks =
+        std::min(ceil_div(end, kPositions), job_.attention.window / kPositions + 1 + kLanes);
+    in_parts(tokens, blocks <= most_slots_ ? blocks : kLanes,
+             [&](Range part) { launch<kSmallTile>(part, 1); });
+  }
+
+  /// Neighbouring tokens of one sequence.
+  void attend_together(Range tokens, size_t end) {
+    in_parts(tokens, std::min<size_t>(ceil_div(end, kPositions), kLanes),
+             [&](Range part) { launch<kLargeTile>(part, part.size()); });
+  }
+
+ private:
+  template <typename Use>
+  void in_parts(Range tokens, size_t slots, const Use& use) {
+    if (tokens.empty()) return;
+    job_.slots = static_cast<unsigned>(slots);
+    const size_t parts = ceil_div(tokens.size(), most_slots_ / slots);
+    for (size_t part = 0; part < parts; ++part)
+      use(even_share(tokens.size(), parts, part).shifted(tokens.begin));
+  }
+
+  template <unsigned Queries>
+  void launch(Range tokens, size_t stretch_tokens) {
+    job_.first_token = static_cast<unsigned>(tokens.begin);
+    job_.stretch_tokens = static_cast<unsigned>(stretch_tokens);
+    job_.stretch_tiles = static_cast<unsigned>(ceil_div(stretch_tokens * job_.attention.group, Queries));
+    job_.parts =
+        reinterpret_cast<SoftmaxPart*>(job_.values + tokens.size() * heads_ * job_.slots * job_.fours);
+    queue_.launch(attend_slots<Queries>,
+                  {tokens.size() / stretch_tokens * job_.stretch_tiles, job_.slots, job_.attention.keys.heads,
+                   kAttentionThreads},
+                  job_);
+    const size_t warps = ceil_div(job_.fours, kMergeThreads);
+    queue_.launch(finish_queries,
+                  job_.slots > kLanes ? Grid{warps, heads_, tokens.size(), size_t{kLanes} * kMergeThreads}
+                                      : Grid{1, heads_, tokens.size(), warps * kMergeThreads},
+                  job_);
+  }
+
+  const Queue& queue_;
+  AttentionJob job_;
+  size_t heads_;
+  size_t most_slots_;  ///< For each head, over all tokens of a launch.
+};
 
 }  // namespace
 
 void launch_attention(const Queue& queue, const Attention& attention, std::span<const Run> runs,
                       const Place* places, std::span<std::byte> work) {
-  const AttentionJob job{attention, places, 0, 0, 0, 0, reinterpret_cast<SoftmaxPart*>(work.data()), nullptr};
-  const size_t token_bytes =
-      head_count(attention) * kLanes * (sizeof(SoftmaxPart) + job.padded_size() * sizeof(float));
-  const size_t most_tokens = std::min<size_t>(work.size() / token_bytes, UINT16_MAX);
-  if (most_tokens == 0) throw std::logic_error("a token's attention outgrew its buffer");
-
+  Launcher launcher(queue, attention, places, work);
   // Neighbouring short runs share their launches.
   Range short_runs;
   size_t end = 0;
-  const auto finish_short_runs = [&] {
-    for (size_t first = short_runs.begin; first < short_runs.end; first += most_tokens)
-      attend_tokens<4>(queue, job, short_runs.overlap({first, first + most_tokens}), 1, end);
-  };
   for (const Run& run : runs) {
     const Range tokens = Range{0, run.positions.size()}.shifted(short_runs.end);
     if (tokens.size() <= kFewTokens) {
       short_runs.end = tokens.end;
       end = std::max(end, run.positions.end);
-      continue;
-    }
-    finish_short_runs();
-    short_runs = {tokens.end, tokens.end};
-    for (size_t first = tokens.begin; first < tokens.end; first += most_tokens) {
-      const Range part = tokens.overlap({first, first + most_tokens});
-      attend_tokens<16>(queue, job, part, part.size(), run.positions.end - (tokens.end - part.end));
+    } else {
+      launcher.attend_apart(std::exchange(short_runs, {tokens.end, tokens.end}), end);
+      launcher.attend_together(tokens, run.positions.end);
     }
   }
-  finish_short_runs();
+  launcher.attend_apart(short_runs, end);
 }
 
 }  // namespace numoe::gpu

@@ -30,122 +30,123 @@ __device__ float add_four(float4 weights, float4 inputs, float total) {
 
 __device__ float4 four_at(const float* values) { return *reinterpret_cast<const float4*>(values); }
 
-/// A block takes a panel. While one thread for each row works through a stretch, all fetch the next.
-template <typename Element>
-__global__ void __launch_bounds__(kFloatThreads) chain_vectors(const __grid_constant__ ProductJob job) {
-  constexpr unsigned kDepth = kFloatThreads;
-  constexpr unsigned kStep = kFloatThreads / kPanelRows;
-  __shared__ __align__(16) float weights[kPanelRows][kDepth + 4];
-  __shared__ __align__(16) float inputs[kDepth];
-
-  const ProductJob::Item& item = job.items[blockIdx.y];
-  const std::byte* panel = item.panels + size_t{blockIdx.x} * item.panel_bytes;
-  const bool has_rows = blockIdx.x * kPanelRows < item.rows;
-  if (has_rows) prefetch_panel(item, panel);
-  wait_for_inputs();
-  if (!has_rows) return;
-
-  const unsigned row = threadIdx.x % kPanelRows;
-  const unsigned offset = threadIdx.x / kPanelRows;
-  std::array<float, kDepth / kStep> fetched;
-  float input = 0;
-  const auto fetch = [&](unsigned first) {
-#pragma unroll
-    for (unsigned i = 0; i < fetched.size(); ++i)
-      fetched[i] = read_weight<Element>(panel, row, first + i * kStep + offset, item.depth);
-    input = first + threadIdx.x < item.depth ? item.input[first + threadIdx.x] : 0;
+/// Brings `Depth` weights of a block's `Rows` rows, and as many inputs of its `Tokens` tokens, into shared
+/// memory. It fetches the next while they are used.
+template <typename Element, unsigned Rows, unsigned Tokens, unsigned Depth>
+class Stager {
+ public:
+  struct Stage {
+    alignas(16) float weights[Rows][Depth + 4];
+    alignas(16) float inputs[Tokens][Depth + 4];
   };
 
-  float total = 0;
-  fetch(0);
-  for (unsigned first = 0; first < item.depth; first += kDepth) {
-    __syncthreads();
-#pragma unroll
-    for (unsigned i = 0; i < fetched.size(); ++i) weights[row][i * kStep + offset] = fetched[i];
-    inputs[threadIdx.x] = input;
-    __syncthreads();
-    fetch(first + kDepth);
-    if (threadIdx.x >= kPanelRows) continue;
-#pragma unroll
-    for (unsigned i = 0; i < kDepth; i += 4)
-      total = add_four(four_at(&weights[row][i]), four_at(&inputs[i]), total);
-  }
-  if (threadIdx.x < kPanelRows) write_output(job, item, 0, blockIdx.x * kPanelRows + row, total);
-}
+  __device__ Stager(const ProductJob::Item& item, unsigned first_row, unsigned first_token)
+      : depth_(item.depth),
+        row_(std::min(first_row + threadIdx.x % Rows, item.rows - 1)),
+        panel_(item.panels + size_t{row_ / kPanelRows} * item.panel_bytes),
+        input_(item.input + input_row(item, first_token + threadIdx.x / kTokenThreads) * item.input_stride) {}
 
-/// A block takes this many rows and tokens, and a thread four of each, 16 apart.
-constexpr unsigned kFloatSide = 64;
-constexpr unsigned kFloatStage = 32;
-using FloatStage = float[kFloatSide][kFloatStage + 4];
-
-__device__ void add_stage(const FloatStage& weights, const FloatStage& inputs,
-                          std::array<float, 16>& totals) {
+  template <typename Use>
+  __device__ void for_each_stage(Stage& stage, const Use& use) {
+    fetch(0);
+    for (unsigned first = 0; first < depth_; first += Depth) {
 #pragma unroll
-  for (unsigned i = 0; i < kFloatStage; i += 4) {
+      for (unsigned i = 0; i < weights_.size(); ++i)
+        stage.weights[threadIdx.x % Rows][index_of_weight(i)] = weights_[i];
 #pragma unroll
-    for (unsigned index = 0; index < totals.size(); ++index) {
-      totals[index] = add_four(four_at(&weights[threadIdx.x % 16 + index % 4 * 16][i]),
-                               four_at(&inputs[threadIdx.x / 16 + index / 4 * 16][i]), totals[index]);
+      for (unsigned i = 0; i < inputs_.size(); ++i)
+        stage.inputs[threadIdx.x / kTokenThreads][index_of_input(i)] = inputs_[i];
+      __syncthreads();
+      fetch(first + Depth);
+      use();
+      __syncthreads();
     }
   }
+
+ private:
+  static constexpr unsigned kRowThreads = kFloatThreads / Rows;
+  static constexpr unsigned kTokenThreads = kFloatThreads / Tokens;
+
+  __device__ static unsigned index_of_weight(unsigned i) { return i * kRowThreads + threadIdx.x / Rows; }
+  __device__ static unsigned index_of_input(unsigned i) {
+    return i * kTokenThreads + threadIdx.x % kTokenThreads;
+  }
+
+  __device__ void fetch(unsigned first) {
+#pragma unroll
+    for (unsigned i = 0; i < weights_.size(); ++i)
+      weights_[i] = read_weight<Element>(panel_, row_ % kPanelRows, first + index_of_weight(i), depth_);
+#pragma unroll
+    for (unsigned i = 0; i < inputs_.size(); ++i)
+      inputs_[i] = first + index_of_input(i) < depth_ ? input_[first + index_of_input(i)] : 0;
+  }
+
+  unsigned depth_;
+  unsigned row_;
+  const std::byte* panel_;
+  const float* input_;
+  std::array<float, Depth / kRowThreads> weights_;
+  std::array<float, Depth / kTokenThreads> inputs_;
+};
+
+/// A block takes `Rows` rows and `Tokens` tokens, and a thread every sixteenth of each.
+template <typename Element, unsigned Rows, unsigned Tokens>
+__global__ void __launch_bounds__(kFloatThreads, 2) run_chains(const __grid_constant__ ProductJob job) {
+  constexpr unsigned kDepth = Rows == kPanelRows ? kFloatThreads : 32;
+  constexpr unsigned kSide = Rows / 16;
+  using Feeder = Stager<Element, Rows, Tokens, kDepth>;
+  __shared__ typename Feeder::Stage stage;
+
+  const ProductJob::Item& item = job.items[blockIdx.z];
+  const unsigned first_token = blockIdx.y * Tokens;
+  const unsigned first_row = blockIdx.x * Rows;
+  const bool has_work = first_token < item.tokens && first_row < item.rows;
+  if (has_work && Tokens == 1) prefetch_panel(item, item.panels + size_t{blockIdx.x} * item.panel_bytes);
+  wait_for_inputs();
+  if (!has_work) return;
+
+  const auto row_of = [](unsigned index) { return threadIdx.x % 16 + index % kSide * 16; };
+  const auto token_of = [](unsigned index) { return threadIdx.x / 16 + index / kSide * 16; };
+  std::array<float, size_t{kSide} * kSide> totals{};
+  Feeder(item, first_row, first_token).for_each_stage(stage, [&] {
+    if (token_of(0) >= Tokens) return;
+#pragma unroll
+    for (unsigned step = 0; step < kDepth / 4 * totals.size(); ++step) {
+      const unsigned index = step % (kSide * kSide);
+      const unsigned i = step / (kSide * kSide) * 4;
+      totals[index] = add_four(four_at(&stage.weights[row_of(index)][i]),
+                               four_at(&stage.inputs[token_of(index)][i]), totals[index]);
+    }
+  });
+#pragma unroll
+  for (unsigned index = 0; index < totals.size(); ++index)
+    write_output(job, item, first_token + token_of(index), first_row + row_of(index), totals[index]);
+}
+
+template <unsigned Rows, unsigned Tokens>
+Grid grid_for(const ProductJob& job) {
+  return {ceil_div(job.largest(&ProductJob::Item::rows), Rows),
+          ceil_div(job.largest(&ProductJob::Item::tokens), Tokens), job.count, kFloatThreads};
 }
 
 template <typename Element>
-__global__ void __launch_bounds__(kFloatThreads) chain_tiles(const __grid_constant__ ProductJob job) {
-  __shared__ __align__(16) FloatStage weights;
-  __shared__ __align__(16) FloatStage inputs;
-
-  wait_for_inputs();
-  const ProductJob::Item& item = job.items[blockIdx.z];
-  const unsigned first_token = blockIdx.x * kFloatSide;
-  const unsigned first_row = blockIdx.y * kFloatSide;
-  if (first_token >= item.tokens || first_row >= item.rows) return;
-
-  constexpr unsigned kSharers = kFloatThreads / kFloatSide;
-  const unsigned row = std::min(first_row + threadIdx.x % kFloatSide, item.rows - 1);
-  const std::byte* panel = item.panels + size_t{row / kPanelRows} * item.panel_bytes;
-  const float* input = item.input + input_row(item, first_token + threadIdx.x / kSharers) * item.input_stride;
-
-  std::array<float, 16> totals{};
-  for (unsigned first = 0; first < item.depth; first += kFloatStage) {
-    __syncthreads();
-#pragma unroll
-    for (unsigned i = 0; i < kFloatStage; i += kSharers) {
-      const unsigned of_weights = i + threadIdx.x / kFloatSide;
-      const unsigned of_inputs = i + threadIdx.x % kSharers;
-      weights[threadIdx.x % kFloatSide][of_weights] =
-          read_weight<Element>(panel, row % kPanelRows, first + of_weights, item.depth);
-      inputs[threadIdx.x / kSharers][of_inputs] =
-          first + of_inputs < item.depth ? input[first + of_inputs] : 0;
-    }
-    __syncthreads();
-    add_stage(weights, inputs, totals);
-  }
-#pragma unroll
-  for (unsigned index = 0; index < totals.size(); ++index) {
-    write_output(job, item, first_token + threadIdx.x / 16 + index / 4 * 16,
-                 first_row + threadIdx.x % 16 + index % 4 * 16, totals[index]);
-  }
-}
-
-template <typename Use>
-void with_element(const kernels::WeightFormat& format, const Use& use) {
-  if (&format == &kernels::kF16Format) return use(kernels::F16{});
-  if (&format == &kernels::kBf16Format) return use(kernels::Bf16{});
-  use(0.0F);
+void launch_chains(const Queue& queue, const ProductJob& job) {
+  // About the multiprocessors of a large GPU.
+  constexpr size_t kEnoughBlocks = 100;
+  const Grid large = grid_for<64, 64>(job);
+  const size_t tokens = job.largest(&ProductJob::Item::tokens);
+  if (tokens == 1) return queue.launch(run_chains<Element, 16, 1>, grid_for<16, 1>(job), job);
+  if (tokens > 16 && large.x * large.y * large.z >= kEnoughBlocks)
+    return queue.launch(run_chains<Element, 64, 64>, large, job);
+  queue.launch(run_chains<Element, 16, 16>, grid_for<16, 16>(job), job);
 }
 
 }  // namespace
 
-void multiply_float_vectors(const Queue& queue, const ProductJob& job, const kernels::WeightFormat& format) {
-  const Grid grid{ceil_div(job.largest(&ProductJob::Item::rows), kPanelRows), job.count, 1, kFloatThreads};
-  with_element(format, [&](auto element) { queue.launch(chain_vectors<decltype(element)>, grid, job); });
-}
-
-void multiply_float_tiles(const Queue& queue, const ProductJob& job, const kernels::WeightFormat& format) {
-  const Grid grid{ceil_div(job.largest(&ProductJob::Item::tokens), kFloatSide),
-                  ceil_div(job.largest(&ProductJob::Item::rows), kFloatSide), job.count, kFloatThreads};
-  with_element(format, [&](auto element) { queue.launch(chain_tiles<decltype(element)>, grid, job); });
+void multiply_floats(const Queue& queue, const ProductJob& job, const kernels::WeightFormat& format) {
+  if (&format == &kernels::kF16Format) return launch_chains<kernels::F16>(queue, job);
+  if (&format == &kernels::kBf16Format) return launch_chains<kernels::Bf16>(queue, job);
+  launch_chains<float>(queue, job);
 }
 
 }  // namespace numoe::gpu

@@ -33,63 +33,72 @@ __device__ inline void copy_table(const Layout& layout, uint8_t* table) {
     table[code] = layout.table[code];
 }
 
-template <size_t Bits>
-__device__ void unpack_codes(const std::byte* first_word, Group& group) {
-  std::array<uint32_t, Bits> words;
+/// A group of weights as its panel has it. Fetching is apart from unpacking, so that other work can hide the
+/// wait.
+struct PackedGroup {
+  std::array<uint32_t, 8> words;
+  uint32_t scale;
+  uint32_t second;
+  std::array<uint32_t, 2> pair;  ///< The bytes of the multipliers of its pair of sub-blocks.
+};
+
+/// Group `index` of a row of a panel.
+template <unsigned Span, bool HasMinimum>
+__device__ PackedGroup fetch_weights(const Layout& layout, const std::byte* panel, size_t row,
+                                     unsigned index) {
+  constexpr unsigned kBlockGroups = Span == kLongSpan ? kLongSpanGroups : 1;
+  const std::byte* block = panel + (layout.first_block + index / kBlockGroups * layout.block_bytes);
+  const size_t within = index % kBlockGroups;
+  PackedGroup packed{};
+  if constexpr (Span < kGroupCodes) {
+    packed.scale = load<uint8_t>(block + row);
+    packed.second = load<uint8_t>(block + kPanelRows + row);
+  } else {
+    const bool is_of_row = Span == kLongSpan && layout.scale == kernels::ScaleType::kRowF32;
+    packed.scale = is_of_row ? load<uint32_t>(panel + 4 * row) : load<uint16_t>(block + 2 * row);
+  }
+  if constexpr (HasMinimum) packed.second = load<uint16_t>(block + layout.minimums_at + 2 * row);
+  if constexpr (Span == kLongSpan) {
+    const std::byte* pair =
+        block + layout.pairs_at + (layout.has_half_groups ? within : within / 2) * layout.pair_bytes;
+    packed.pair[0] = load<uint16_t>(pair + 2 * row);
+    if (layout.multipliers == kernels::Multipliers::kTwoBytes)
+      packed.pair[1] = load<uint16_t>(pair + 2 * (kPanelRows + row));
+  }
+  const std::byte* words =
+      block + layout.groups_at + within * layout.bits * kernels::kWordBytes + kernels::kQuadCodes * row;
 #pragma unroll
-  for (size_t word = 0; word < Bits; ++word)
-    words[word] = load<uint32_t>(first_word + word * kernels::kWordBytes);
-  group.quads = kernels::unpack_group<Bits>(words);
-}
-
-__device__ inline void unpack_codes(unsigned bits, const std::byte* first_word, Group& group) {
-  switch (bits) {
-    case 2:
-      return unpack_codes<2>(first_word, group);
-    case 3:
-      return unpack_codes<3>(first_word, group);
-    case 4:
-      return unpack_codes<4>(first_word, group);
-    case 5:
-      return unpack_codes<5>(first_word, group);
-    case 6:
-      return unpack_codes<6>(first_word, group);
-    default:
-      return unpack_codes<8>(first_word, group);
+  for (size_t word = 0; word < packed.words.size(); ++word) {
+    if (word < layout.bits) packed.words[word] = load<uint32_t>(words + word * kernels::kWordBytes);
   }
+  return packed;
 }
 
-__device__ inline float read_scale(const Layout& layout, const std::byte* panel, const std::byte* block,
-                                   size_t row, size_t span) {
+__device__ inline std::array<uint32_t, kQuads> unpack_codes(unsigned bits, const PackedGroup& packed) {
+  if (bits == 4) return kernels::unpack_group<4>(packed.words);
+  if (bits == 8) return kernels::unpack_group<8>(packed.words);
+  if (bits == 5) return kernels::unpack_group<5>(packed.words);
+  if (bits == 6) return kernels::unpack_group<6>(packed.words);
+  return bits == 3 ? kernels::unpack_group<3>(packed.words) : kernels::unpack_group<2>(packed.words);
+}
+
+__device__ inline float unpack_scale(const Layout& layout, uint32_t bits) {
   using kernels::ScaleType;
-  if (layout.scale == ScaleType::kRowF32) return load<float>(panel + 4 * row);
-  if (layout.scale == ScaleType::kHighF16) {
-    const auto bits = static_cast<uint16_t>(load<uint8_t>(block + span * kPanelRows + row) << 7);
-    return half_to_float(bits) * layout.scale_factor;
-  }
-  const auto bits = load<uint16_t>(block + 2 * row);
-  return layout.scale == ScaleType::kBf16 ? std::bit_cast<float>(uint32_t{bits} << 16)
-                                          : half_to_float(bits) * layout.scale_factor;
+  if (layout.scale == ScaleType::kRowF32) return std::bit_cast<float>(bits);
+  if (layout.scale == ScaleType::kBf16) return std::bit_cast<float>(bits << 16);
+  return half_to_float(static_cast<uint16_t>(layout.scale == ScaleType::kHighF16 ? bits << 7 : bits)) *
+         layout.scale_factor;
 }
 
-__device__ inline std::array<int, 2> read_multipliers(const Layout& layout, const std::byte* block,
-                                                      size_t row, size_t sub_block) {
-  using kernels::Multipliers;
+__device__ inline std::array<int, 2> unpack_multipliers(kernels::Multipliers form, const PackedGroup& packed,
+                                                        unsigned byte) {
+  using enum kernels::Multipliers;
   using kernels::split_multipliers;
-  const std::byte* at = block + layout.pairs_at + sub_block / 2 * layout.pair_bytes + 2 * row + sub_block % 2;
-  const auto first = int{load<int8_t>(at)};
-  switch (layout.multipliers) {
-    case Multipliers::kAboveSelector:
-      return split_multipliers<Multipliers::kAboveSelector>(first, 0);
-    case Multipliers::kOddOverSelector:
-      return split_multipliers<Multipliers::kOddOverSelector>(first, 0);
-    case Multipliers::kNibbles:
-      return split_multipliers<Multipliers::kNibbles>(first, 0);
-    case Multipliers::kTwoBytes:
-      return {first, load<int8_t>(at + 2 * kernels::kPanelRows)};
-    default:
-      return {first, 0};
-  }
+  const auto first = int{static_cast<int8_t>(packed.pair[0] >> 8 * byte)};
+  if (form == kAboveSelector) return split_multipliers<kAboveSelector>(first, 0);
+  if (form == kOddOverSelector) return split_multipliers<kOddOverSelector>(first, 0);
+  if (form == kNibbles) return split_multipliers<kNibbles>(first, 0);
+  return {first, static_cast<int8_t>(packed.pair[1] >> 8 * byte)};
 }
 
 /// Turns codes into signed values. With 128 added, no byte carries into the next.
@@ -110,31 +119,20 @@ __device__ inline void decode_quads(const Layout& layout, const uint8_t* table, 
   }
 }
 
-/// Group `index` of a row of a panel.
 template <unsigned Span, bool HasMinimum>
-__device__ Group unpack_weights(const Layout& layout, const uint8_t* table, const std::byte* panel,
-                                size_t row, unsigned index) {
-  constexpr unsigned kBlockGroups = Span == kLongSpan ? kLongSpanGroups : 1;
-  const std::byte* block = panel + (layout.first_block + index / kBlockGroups * layout.block_bytes);
-  const size_t within = index % kBlockGroups;
-  Group group{};
-  group.factors.scale = read_scale(layout, panel, block, row, 0);
-  if constexpr (Span < kGroupCodes) group.factors.second = read_scale(layout, panel, block, row, 1);
-  if constexpr (HasMinimum)
-    group.factors.second = half_to_float(load<uint16_t>(block + layout.minimums_at + 2 * row));
-  if constexpr (Span == kLongSpan) {
+__device__ Group unpack_weights(const Layout& layout, const uint8_t* table, const PackedGroup& packed,
+                                unsigned index) {
+  Group group{unpack_codes(layout.bits, packed), {}};
+  group.factors.scale = unpack_scale(layout, packed.scale);
+  if constexpr (Span < kGroupCodes) group.factors.second = unpack_scale(layout, packed.second);
+  if constexpr (HasMinimum) group.factors.second = half_to_float(static_cast<uint16_t>(packed.second));
 #pragma unroll
-    for (unsigned half = 0; half < 2; ++half) {
-      const auto both =
-          read_multipliers(layout, block, row, layout.has_half_groups ? 2 * within + half : within);
-      group.factors.multipliers[half] = static_cast<int16_t>(both[0]);
-      group.factors.extras[half] = static_cast<int16_t>(both[1]);
-    }
+  for (unsigned half = 0; Span == kLongSpan && half < 2; ++half) {
+    const auto both =
+        unpack_multipliers(layout.multipliers, packed, layout.has_half_groups ? half : index % 2);
+    group.factors.multipliers[half] = static_cast<int16_t>(both[0]);
+    group.factors.extras[half] = static_cast<int16_t>(both[1]);
   }
-  unpack_codes(
-      layout.bits,
-      block + layout.groups_at + within * layout.bits * kernels::kWordBytes + kernels::kQuadCodes * row,
-      group);
   decode_quads(layout, table, group);
   return group;
 }

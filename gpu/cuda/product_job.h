@@ -79,7 +79,6 @@ struct ProductJob {
 // For vectors, every item has one token and no picks.
 void multiply_quantised_vectors(const Queue& queue, const ProductJob& job);
 void multiply_quantised_tiles(const Queue& queue, const ProductJob& job);
-void multiply_float_vectors(const Queue& queue, const ProductJob& job, const kernels::WeightFormat& format);
-void multiply_float_tiles(const Queue& queue, const ProductJob& job, const kernels::WeightFormat& format);
+void multiply_floats(const Queue& queue, const ProductJob& job, const kernels::WeightFormat& format);
 
 }  // namespace numoe::gpu

@@ -114,7 +114,7 @@ void ProductLauncher::add_tiles(const Product& product) {
 void ProductLauncher::launch_job() {
   if (job_.count == 0) return;
   if (format_->layout == nullptr) {
-    (as_vectors_ ? multiply_float_vectors : multiply_float_tiles)(queue_, job_, *format_);
+    multiply_floats(queue_, job_, *format_);
   } else {
     (as_vectors_ ? multiply_quantised_vectors : multiply_quantised_tiles)(queue_, job_);
   }

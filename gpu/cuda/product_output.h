@@ -30,9 +30,7 @@ __device__ inline size_t input_row(const ProductJob::Item& item, unsigned token)
 
 /// Starts fetching a panel, which can be done before the inputs exist.
 __device__ inline void prefetch_panel(const ProductJob::Item& item, const std::byte* panel) {
-  constexpr unsigned kLineBytes = 128;
-  for (unsigned at = threadIdx.x * kLineBytes; at < item.panel_bytes; at += blockDim.x * kLineBytes)
-    prefetch(panel + at);
+  prefetch_lines(panel, item.panel_bytes, threadIdx.x, blockDim.x);
 }
 
 }  // namespace numoe::gpu

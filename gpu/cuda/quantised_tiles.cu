@@ -14,10 +14,11 @@ constexpr unsigned kTileThreads = kTileSide * kStageGroups;
 /// A warp takes a panel, and every other *slice* of this many tokens.
 constexpr unsigned kSliceTokens = 8;
 constexpr unsigned kWarpSlices = kTileSide / kSliceTokens / 2;
+constexpr unsigned kTotalsStride = kTileSide + 4;
 constexpr unsigned kRoundingThreads = 256;
 
 template <unsigned Span>
-__global__ void __launch_bounds__(kRoundingThreads) round_rows(const __grid_constant__ ProductJob job) {
+__global__ void __launch_bounds__(kRoundingThreads, 4) round_rows(const __grid_constant__ ProductJob job) {
   wait_for_inputs();
   const ProductJob::Item& item = job.items[blockIdx.y];
   const size_t row = blockIdx.x;
@@ -28,72 +29,96 @@ __global__ void __launch_bounds__(kRoundingThreads) round_rows(const __grid_cons
   }
 }
 
-/// A lane's four outputs in one slice, in the order of multiply_bytes.
+/// What a lane needs of a group of one row or token.
+struct Fragment {
+  uint32_t low;
+  uint32_t high;
+
+  __device__ explicit Fragment(const Group& group)
+      : low(group.quads[threadIdx.x % 4]), high(group.quads[threadIdx.x % 4 + 4]) {}
+};
+
+struct TileStage {
+  Group weights[kStageGroups][kTileSide];
+  Group inputs[kStageGroups][kTileSide];
+};
+
+/// A lane's outputs: four in each slice, in the order of multiply_bytes.
 template <unsigned Span, bool HasMinimum>
-struct SliceOutputs {
+class LaneOutputs {
+ public:
+  /// Takes the first `Slices` of the warp's slices through a group. It has no branch, so their latencies
+  /// overlap.
+  template <unsigned Slices, bool EndsSpan>
+  __device__ void add(const Group* weights, const Group* inputs) {
+    const std::array rows{Fragment(weights[row_of(0)]), Fragment(weights[row_of(2)])};
+    const std::array row_factors{weights[row_of(0)].factors, weights[row_of(2)].factors};
+#pragma unroll
+    for (unsigned first = 0; first < 4 * Slices; first += 4) {
+      const Fragment column(inputs[first_token_of(first) + threadIdx.x % kWarp / 4]);
+      const std::array token_factors{inputs[token_of(first)].factors, inputs[token_of(first + 1)].factors};
+      int low[4] = {};
+      int high[4] = {};
+      multiply_bytes(rows[0].low, rows[1].low, column.low, low);
+      // With one scale for the group, its halves need not be kept apart.
+      multiply_bytes(rows[0].high, rows[1].high, column.high, Span == kGroupCodes ? low : high);
+#pragma unroll
+      for (unsigned i = 0; i < 4; ++i) {
+        sums_[first + i].add(row_factors[i / 2], token_factors[i % 2], low[i], high[i]);
+        if (EndsSpan) end_span(first + i, row_factors[i / 2], token_factors[i % 2]);
+      }
+    }
+  }
+
+  __device__ void put_into(float* tile) const {
+#pragma unroll
+    for (unsigned index = 0; index < totals_.size(); ++index)
+      tile[token_of(index) * kTotalsStride + row_of(index)] = totals_[index];
+  }
+
+ private:
   using Sums = SpanSums<Span, HasMinimum>;
 
-  std::array<Sums, 4> sums{};
-  std::array<float, 4> totals{};
-
-  /// Takes the lane's two rows of a group, and the slice's tokens.
-  __device__ void add(const Group& upper, const Group& lower, const Group* tokens, bool ends_span) {
-    const unsigned lane = threadIdx.x % kWarp;
-    const unsigned quad = lane % 4;
-    int low[4] = {};
-    int high[4] = {};
-    // With one scale for the group, its halves need not be kept apart.
-    multiply_bytes(upper.quads[quad], lower.quads[quad], tokens[lane / 4].quads[quad], low);
-    multiply_bytes(upper.quads[quad + 4], lower.quads[quad + 4], tokens[lane / 4].quads[quad + 4],
-                   Span == kGroupCodes ? low : high);
-#pragma unroll
-    for (unsigned index = 0; index < 4; ++index) {
-      const Factors& weights = index < 2 ? upper.factors : lower.factors;
-      const Factors& inputs = tokens[2 * quad + index % 2].factors;
-      sums[index].add(weights, inputs, low[index], high[index]);
-      if (!ends_span) continue;
-#pragma unroll
-      for (unsigned term = 0; term < Sums::kTerms; ++term) {
-        const float2 both = sums[index].term(term, weights, inputs);
-        totals[index] = fmaf(both.x, both.y, totals[index]);
-      }
-      sums[index] = {};
-    }
+  __device__ static unsigned row_of(unsigned index) {
+    return threadIdx.x / kWarp % 4 * kPanelRows + threadIdx.x % kWarp / 4 + index % 4 / 2 * 8;
   }
+  __device__ static unsigned first_token_of(unsigned index) {
+    return (index / 4 * 2 + threadIdx.x / kWarp / 4) * kSliceTokens;
+  }
+  __device__ static unsigned token_of(unsigned index) {
+    return first_token_of(index) + threadIdx.x % 4 * 2 + index % 2;
+  }
+
+  __device__ void end_span(unsigned index, const Factors& weights, const Factors& inputs) {
+#pragma unroll
+    for (unsigned term = 0; term < Sums::kTerms; ++term) {
+      const float2 both = sums_[index].term(term, weights, inputs);
+      totals_[index] = fmaf(both.x, both.y, totals_[index]);
+    }
+    sums_[index] = {};
+  }
+
+  std::array<Sums, size_t{4} * kWarpSlices> sums_{};
+  std::array<float, size_t{4} * kWarpSlices> totals_{};
 };
 
-template <unsigned Span, bool HasMinimum>
-struct WarpOutputs {
-  unsigned row = threadIdx.x / kWarp % 4 * kPanelRows + threadIdx.x % kWarp / 4;
-  unsigned first_token = threadIdx.x / kWarp / 4 * kSliceTokens;
-  std::array<SliceOutputs<Span, HasMinimum>, kWarpSlices> slices{};
-
-  [[nodiscard]] __device__ unsigned token_of(unsigned slice) const {
-    return first_token + 2 * kSliceTokens * slice;
+/// `groups` of the stage count, and the first of them is group `first` of the depth.
+template <unsigned Slices, unsigned Span, bool HasMinimum>
+__device__ void add_stage(const TileStage& stage, unsigned first, unsigned groups,
+                          LaneOutputs<Span, HasMinimum>& outputs) {
+#pragma unroll 1
+  for (unsigned group = 0; group < groups; ++group) {
+    if (Span != kLongSpan || (first + group + 1) % kLongSpanGroups == 0)
+      outputs.template add<Slices, true>(stage.weights[group], stage.inputs[group]);
+    else
+      outputs.template add<Slices, false>(stage.weights[group], stage.inputs[group]);
   }
-
-  __device__ void add(const Group* weights, const Group* inputs, unsigned tokens, bool ends_span) {
-#pragma unroll
-    for (unsigned slice = 0; slice < kWarpSlices; ++slice) {
-      if (token_of(slice) < tokens)
-        slices[slice].add(weights[row], weights[row + 8], inputs + token_of(slice), ends_span);
-    }
-  }
-
-  __device__ void write(const ProductJob& job, const ProductJob::Item& item) const {
-#pragma unroll
-    for (unsigned index = 0; index < 4 * kWarpSlices; ++index) {
-      write_output(job, item, blockIdx.x * kTileSide + token_of(index / 4) + threadIdx.x % 4 * 2 + index % 2,
-                   blockIdx.y * kTileSide + row + index % 4 / 2 * 8, slices[index / 4].totals[index % 4]);
-    }
-  }
-};
+}
 
 template <unsigned Span, bool HasMinimum>
-__global__ void __launch_bounds__(kTileThreads) multiply_tiles(const __grid_constant__ ProductJob job) {
+__global__ void __launch_bounds__(kTileThreads, 2) multiply_tiles(const __grid_constant__ ProductJob job) {
   __shared__ uint8_t table[sizeof(Layout::table)];
-  __shared__ Group weights[kStageGroups][kTileSide];
-  __shared__ Group inputs[kStageGroups][kTileSide];
+  __shared__ TileStage stage;
 
   wait_for_inputs();
   const ProductJob::Item& item = job.items[blockIdx.z];
@@ -106,23 +131,40 @@ __global__ void __launch_bounds__(kTileThreads) multiply_tiles(const __grid_cons
   const unsigned row = std::min(first_row + threadIdx.x % kTileSide, item.rows - 1);
   const std::byte* panel = item.panels + size_t{row / kPanelRows} * item.panel_bytes;
   const Group* rounded = item.rounded + input_row(item, first_token + threadIdx.x / kStageGroups) * groups;
+  PackedGroup packed;
+  Group input;
+  const auto fetch = [&](unsigned first) {
+    input = rounded[std::min(first + threadIdx.x % kStageGroups, groups - 1)];
+    packed = fetch_weights<Span, HasMinimum>(job.layout, panel, row % kPanelRows,
+                                             std::min(first + threadIdx.x / kTileSide, groups - 1));
+  };
 
-  WarpOutputs<Span, HasMinimum> outputs;
+  LaneOutputs<Span, HasMinimum> outputs;
+  fetch(0);
+  __syncthreads();
   for (unsigned first = 0; first < groups; first += kStageGroups) {
+    stage.weights[threadIdx.x / kTileSide][threadIdx.x % kTileSide] =
+        unpack_weights<Span, HasMinimum>(job.layout, table, packed, threadIdx.x / kTileSide);
+    stage.inputs[threadIdx.x % kStageGroups][threadIdx.x / kStageGroups] = input;
     __syncthreads();
-    const Group input = rounded[std::min(first + threadIdx.x % kStageGroups, groups - 1)];
-    weights[threadIdx.x / kTileSide][threadIdx.x % kTileSide] = unpack_weights<Span, HasMinimum>(
-        job.layout, table, panel, row % kPanelRows, std::min(first + threadIdx.x / kTileSide, groups - 1));
-    inputs[threadIdx.x % kStageGroups][threadIdx.x / kStageGroups] = input;
+    fetch(first + kStageGroups);
+    const unsigned count = std::min(groups - first, unsigned{kStageGroups});
+    if (item.tokens - first_token > kTileSide / 2)
+      add_stage<kWarpSlices>(stage, first, count, outputs);
+    else
+      add_stage<kWarpSlices / 2>(stage, first, count, outputs);
     __syncthreads();
-#pragma unroll
-    for (unsigned group = 0; group < kStageGroups; ++group) {
-      if (first + group >= groups) break;
-      const bool ends_span = Span != kLongSpan || (group + 1 == kStageGroups && first % kLongSpanGroups != 0);
-      outputs.add(weights[group], inputs[group], item.tokens - first_token, ends_span);
-    }
   }
-  outputs.write(job, item);
+
+  // By way of shared memory, so that a warp writes whole lines.
+  static_assert(sizeof(stage) >= sizeof(float) * kTileSide * kTotalsStride);
+  auto* totals = reinterpret_cast<float*>(&stage);
+  outputs.put_into(totals);
+  __syncthreads();
+  for (unsigned token = threadIdx.x / kTileSide; token < kTileSide; token += kTileThreads / kTileSide) {
+    write_output(job, item, first_token + token, first_row + threadIdx.x % kTileSide,
+                 totals[token * kTotalsStride + threadIdx.x % kTileSide]);
+  }
 }
 
 }  // namespace
@@ -132,7 +174,9 @@ void multiply_quantised_tiles(const Queue& queue, const ProductJob& job) {
   // Tokens vary fastest, so that blocks that read the same weights run together.
   const Grid tiles{ceil_div(job.largest(&Item::tokens), kTileSide),
                    ceil_div(job.largest(&Item::rows), kTileSide), job.count, kTileThreads};
-  const Grid rows{job.largest(&Item::rows_to_round), job.count, 1,
+  size_t rounding_items = job.count;
+  while (job.items[rounding_items - 1].rows_to_round == 0) --rounding_items;
+  const Grid rows{job.largest(&Item::rows_to_round), rounding_items, 1,
                   std::min<size_t>(round_up(job.largest(&Item::depth) / kOctet, kWarp), kRoundingThreads)};
   with_arithmetic(job.layout, [&]<unsigned Span, bool HasMinimum>() {
     queue.launch(round_rows<Span>, rows, job);

@@ -6,6 +6,7 @@
 namespace numoe::gpu {
 namespace {
 
+/// It divides the groups of a stretch evenly, so a thread goes on from one stretch into the next.
 constexpr unsigned kMostVectorThreads = 512;
 /// The depth whose terms fit in shared memory.
 constexpr unsigned kStretch = 4096;
@@ -43,7 +44,7 @@ __device__ SpanSums<Span, HasMinimum> sums_of_span(const Group& weights, const G
 }
 
 template <unsigned Span, bool HasMinimum>
-__global__ void __launch_bounds__(kMostVectorThreads)
+__global__ void __launch_bounds__(kMostVectorThreads, 2)
     multiply_vectors(const __grid_constant__ ProductJob job) {
   constexpr unsigned kTerms = SpanSums<Span, HasMinimum>::kTerms;
   constexpr unsigned kSpanGroups = Span == kLongSpan ? kLongSpanGroups : 1;
@@ -54,7 +55,17 @@ __global__ void __launch_bounds__(kMostVectorThreads)
   const ProductJob::Item& item = job.items[blockIdx.y];
   const std::byte* panel = item.panels + size_t{blockIdx.x} * item.panel_bytes;
   const bool has_rows = blockIdx.x * kPanelRows < item.rows;
-  if (has_rows) prefetch_panel(item, panel);
+  // Each thread is one group ahead, and the first is fetched before the inputs exist.
+  const auto fetch = [&](unsigned first_group, unsigned index) {
+    const GroupOfRow next = work_of<Span>(index);
+    return fetch_weights<Span, HasMinimum>(job.layout, panel, next.row,
+                                           std::min(first_group + next.group, item.depth / kGroupCodes - 1));
+  };
+  PackedGroup packed{};
+  if (has_rows) {
+    prefetch_panel(item, panel);
+    packed = fetch(0, threadIdx.x);
+  }
   copy_table(job.layout, table);
   wait_for_inputs();
 
@@ -68,8 +79,8 @@ __global__ void __launch_bounds__(kMostVectorThreads)
     const unsigned groups = depth / kGroupCodes;
     for (unsigned index = threadIdx.x; index < groups * kPanelRows; index += blockDim.x) {
       const auto [group, row] = work_of<Span>(index);
-      const Group weights =
-          unpack_weights<Span, HasMinimum>(job.layout, table, panel, row, first / kGroupCodes + group);
+      const Group weights = unpack_weights<Span, HasMinimum>(job.layout, table, packed, group);
+      packed = fetch(first / kGroupCodes, index + blockDim.x);
       const auto sums = sums_of_span<Span, HasMinimum>(weights, inputs[group]);
 #pragma unroll
       for (unsigned term = 0; term < kTerms && group % kSpanGroups == 0; ++term)

@@ -52,7 +52,6 @@ struct Grid {
   size_t y;
   size_t z;
   size_t threads;
-  size_t shared_bytes = 0;
 };
 
 /// The stream in which kernels run.
@@ -65,11 +64,6 @@ class Queue {
 
   template <typename Job>
   void launch(void (*kernel)(Job), Grid grid, const Job& job) const {
-    constexpr size_t kUsualSharedBytes = 32768;
-    if (grid.shared_bytes > kUsualSharedBytes) {
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 static_cast<int>(grid.shared_bytes)));
-    }
     cudaLaunchAttribute early_start{};
     early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early_start.val.programmaticStreamSerializationAllowed = 1;
@@ -77,7 +71,6 @@ class Queue {
     config.gridDim = {static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y),
                       static_cast<unsigned>(grid.z)};
     config.blockDim = {static_cast<unsigned>(grid.threads), 1, 1};
-    config.dynamicSmemBytes = grid.shared_bytes;
     config.stream = stream();
     config.attrs = &early_start;
     config.numAttrs = overlap_ ? 1 : 0;

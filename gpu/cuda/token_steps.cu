@@ -9,10 +9,14 @@ namespace {
 
 constexpr unsigned kStepThreads = 512;
 
-/// The threads that share a head: the block if it is the only one, else a warp.
+/// A thread reads several values before it writes any, so that their latencies overlap.
+constexpr unsigned kColumnsAtOnce = 4;
+using Columns = std::array<float, kColumnsAtOnce>;
+
+/// The threads that share a row: the block, or a warp for each of several heads.
 struct Team {
-  unsigned size;
-  unsigned member = threadIdx.x % size;
+  unsigned size = kStepThreads;
+  unsigned member = threadIdx.x & (size - 1);
 
   __device__ void meet() const {
     if (size == kWarp)
@@ -20,31 +24,71 @@ struct Team {
     else
       __syncthreads();
   }
+
+  /// Calls `use` with the first of each set of this member's columns.
+  template <typename Use>
+  __device__ void for_columns(size_t width, const Use& use) const {
+    for (unsigned first = member; first < width; first += kColumnsAtOnce * size) use(first);
+  }
+
+  /// Those beyond the width are 1.
+  [[nodiscard]] __device__ Columns read(const float* row, unsigned first, size_t width) const {
+    Columns columns;
+#pragma unroll
+    for (unsigned i = 0; i < kColumnsAtOnce; ++i)
+      columns[i] = first + i * size < width ? row[first + i * size] : 1;
+    return columns;
+  }
+
+  __device__ void write(const Columns& columns, float scale, float* row, unsigned first, size_t width) const {
+#pragma unroll
+    for (unsigned i = 0; i < kColumnsAtOnce; ++i) {
+      if (first + i * size < width) row[first + i * size] = columns[i] * scale;
+    }
+  }
 };
 
-/// Every warp works it out for itself, with the 32 sums of kernels::rms_norm.
+/// With the 32 sums of kernels::rms_norm, in one warp.
 __device__ float norm_factor(const Norm& norm, const float* values) {
   __shared__ float all_sums[kStepThreads];
+  constexpr unsigned kAtOnce = 32;
+  const auto size = static_cast<unsigned>(norm.size);
   float sum = 0;
-#pragma unroll 16
-  for (size_t i = threadIdx.x % kWarp; i < norm.size; i += kWarp) sum += values[i] * values[i];
+  for (unsigned first = threadIdx.x % kWarp; first < size; first += kAtOnce * kWarp) {
+    std::array<float, kAtOnce> batch;
+#pragma unroll
+    for (unsigned i = 0; i < kAtOnce; ++i)
+      batch[i] = first + i * kWarp < size ? values[first + i * kWarp] : 0;
+#pragma unroll
+    for (const float value : batch) sum += value * value;
+  }
   all_sums[threadIdx.x] = sum;
   __syncwarp();
   float total = 0;
 #pragma unroll
   for (unsigned lane = 0; lane < kWarp; ++lane) total += all_sums[threadIdx.x / kWarp * kWarp + lane];
-  const float mean_square = total / static_cast<float>(norm.size);
+  const float mean_square = total / static_cast<float>(size);
   return mean_square == INFINITY ? NAN : 1.0F / sqrtf(mean_square + norm.epsilon);
 }
 
 __device__ void normalize(const HeadTransform& step, const float* in, float* out, Team team) {
-  const float factor = step.norm.size != 0 ? norm_factor(step.norm, in) : 1;
-  team.meet();
-#pragma unroll 4
-  for (size_t i = team.member; i < step.size; i += team.size) {
-    const float scaled = i < step.norm.size ? in[i] * factor : in[i];
-    out[i] = i < step.norm.size && step.norm.weight != nullptr ? scaled * step.norm.weight[i] : scaled;
+  __shared__ float factors[kStepThreads / kWarp];
+  float& factor = factors[(threadIdx.x - team.member) / kWarp];
+  if (step.norm.size != 0 && team.member < kWarp) {
+    const float found = norm_factor(step.norm, in);
+    if (team.member == 0) factor = found;
   }
+  team.meet();
+  team.for_columns(step.size, [&](unsigned first) {
+    Columns values = team.read(in, first, step.size);
+    const Columns weights =
+        team.read(step.norm.weight, first, step.norm.weight != nullptr ? step.norm.size : 0);
+#pragma unroll
+    for (unsigned i = 0; i < kColumnsAtOnce; ++i) {
+      if (first + i * team.size < step.norm.size) values[i] = values[i] * factor * weights[i];
+    }
+    team.write(values, 1, out, first, step.size);
+  });
 }
 
 __device__ void turn(const Turning& turning, float* head, Team team) {
@@ -101,36 +145,18 @@ __device__ void run_step(const HeadTransform& step, const Place* places) {
   }
 }
 
-/// A thread reads several values before it writes any, so that their latencies overlap.
-constexpr unsigned kColumnsAtOnce = 4;
-using Columns = std::array<float, kColumnsAtOnce>;
-
-__device__ Columns read_columns(const float* row, size_t first, size_t width) {
-  Columns columns;
-#pragma unroll
-  for (size_t i = 0; i < kColumnsAtOnce; ++i)
-    columns[i] = first + i * kStepThreads < width ? row[first + i * kStepThreads] : 0;
-  return columns;
-}
-
-__device__ void write_columns(const Columns& columns, float scale, float* row, size_t first, size_t width) {
-#pragma unroll
-  for (size_t i = 0; i < kColumnsAtOnce; ++i) {
-    if (first + i * kStepThreads < width) row[first + i * kStepThreads] = columns[i] * scale;
-  }
-}
-
 __device__ void add_scaled(Columns& sum, const Columns& addend, float factor) {
 #pragma unroll
   for (size_t i = 0; i < kColumnsAtOnce; ++i) sum[i] += factor * addend[i];
 }
 
 __device__ void run_step(const Addition& step) {
-  for (size_t first = threadIdx.x; first < step.width; first += size_t{kColumnsAtOnce} * kStepThreads) {
-    Columns sum = read_columns(step.sum[blockIdx.x], first, step.width);
-    add_scaled(sum, read_columns(step.addend[blockIdx.x], first, step.width), step.factor);
-    write_columns(sum, step.scale, step.sum[blockIdx.x], first, step.width);
-  }
+  const Team block;
+  block.for_columns(step.width, [&](unsigned first) {
+    Columns sum = block.read(step.sum[blockIdx.x], first, step.width);
+    add_scaled(sum, block.read(step.addend[blockIdx.x], first, step.width), step.factor);
+    block.write(sum, step.scale, step.sum[blockIdx.x], first, step.width);
+  });
 }
 
 __device__ void run_step(const WeightedSum& step) {
@@ -138,16 +164,31 @@ __device__ void run_step(const WeightedSum& step) {
   __shared__ WeightedSum::Term terms[WeightedSum::kMostTerms];
   if (threadIdx.x < step.count) terms[threadIdx.x] = step.terms[blockIdx.x * step.count + threadIdx.x];
   __syncthreads();
-  for (size_t first = threadIdx.x; first < step.width; first += size_t{kColumnsAtOnce} * kStepThreads) {
+  const Team block;
+  block.for_columns(step.width, [&](unsigned first) {
     Columns sum{};
 #pragma unroll 4
     for (size_t term = 0; term < step.count; ++term)
-      add_scaled(sum, read_columns(terms[term].row, first, step.width), terms[term].weight);
-    write_columns(sum, 1, step.out[blockIdx.x], first, step.width);
-  }
+      add_scaled(sum, block.read(terms[term].row, first, step.width), terms[term].weight);
+    block.write(sum, 1, step.out[blockIdx.x], first, step.width);
+  });
 }
 
-__global__ void __launch_bounds__(kStepThreads) run_token_steps(const __grid_constant__ TokenSteps job) {
+/// Fetches what a step needs beside its inputs. Each of these would else be a wait for memory in turn.
+__device__ void prepare(const HeadTransform& step, const Place* places) {
+  const unsigned line = threadIdx.x % kWarp;
+  if (step.norm.weight != nullptr)
+    prefetch_lines(step.norm.weight, step.norm.size * sizeof(float), line, kWarp);
+  prefetch_lines(step.turning.rotations + blockIdx.x * step.turning.pairs,
+                 step.turning.pairs * sizeof(kernels::Rotation), line, kWarp);
+  if (step.cache.data != nullptr)
+    prefetch(places[blockIdx.x].row(step.cache, 0, places[blockIdx.x].position));
+}
+
+__global__ void __launch_bounds__(kStepThreads, 2) run_token_steps(const __grid_constant__ TokenSteps job) {
+  if (const unsigned warp = threadIdx.x / kWarp; warp < job.count) {
+    if (const auto* transform = std::get_if<HeadTransform>(&job.steps[warp])) prepare(*transform, job.places);
+  }
   wait_for_inputs();
   for (size_t index = 0; index < job.count; ++index) {
     const TokenSteps::Step* step = &job.steps[index];

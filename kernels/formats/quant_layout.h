@@ -136,9 +136,9 @@ constexpr auto unpack_quad(const Load& word) {
   return codes;
 }
 
-/// All quads of one row's group.
-template <size_t Bits>
-constexpr std::array<uint32_t, kGroupQuads> unpack_group(const std::array<uint32_t, Bits>& words) {
+/// All quads of one row's group, from the first `Bits` words.
+template <size_t Bits, size_t Words>
+constexpr std::array<uint32_t, kGroupQuads> unpack_group(const std::array<uint32_t, Words>& words) {
   std::array<uint32_t, kGroupQuads> quads{};
   with_each_index<kGroupQuads>(
       [&](auto quad) { quads[quad] = unpack_quad<Bits, quad>([&](size_t word) { return words[word]; }); });

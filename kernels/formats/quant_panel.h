@@ -55,7 +55,7 @@ class PackedRow {
       const std::byte* group = block_ + kLayout.group_at(first / kGroupCodes) + kQuadCodes * row_;
       std::array<uint32_t, kLayout.bits> words;
       for (size_t i = 0; i < words.size(); ++i) words[i] = load_unaligned<uint32_t>(group + i * kWordBytes);
-      const auto codes = std::bit_cast<std::array<uint8_t, kGroupCodes>>(unpack_group(words));
+      const auto codes = std::bit_cast<std::array<uint8_t, kGroupCodes>>(unpack_group<kLayout.bits>(words));
       for (size_t i = 0; i < kGroupCodes; ++i) {
         const int selector =
             kLayout.selector_step == 0 ? 0 : sub_block((first + i) / kLayout.sub_block).extra;

@@ -14,8 +14,7 @@
 #define __global__
 #define __device__
 #define __grid_constant__
-#define __launch_bounds__(threads)
-#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static  // Blocks run one at a time.
 
 struct dim3 {
@@ -41,7 +40,7 @@ using Words = std::array<uint32_t, 3>;
 const Words* meet_warp(Words own);
 void meet_block();
 /// Runs `thread` for each thread of the grid.
-void run_grid(dim3 grid, unsigned thread_count, size_t shared_bytes, const std::function<void()>& thread);
+void run_grid(dim3 grid, unsigned thread_count, const std::function<void()>& thread);
 /// Work is put off until the host waits for it.
 void enqueue(std::function<void()> work);
 
@@ -65,7 +64,6 @@ inline int __dp4a(int a, int b, int sum) {
 // Those of gpu/cuda/intrinsics.h.
 namespace numoe::gpu {
 
-std::byte* shared_memory();
 inline void prefetch(const void* /*line*/) {}
 inline void wait_for_inputs() {}
 float half_to_float(uint16_t bits);
@@ -81,7 +79,6 @@ enum {
   cudaEventDisableTiming,
   cudaMemcpyDefault,
   cudaHostRegisterMapped,
-  cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaLaunchAttributeProgrammaticStreamSerialization
 };
 
@@ -111,7 +108,6 @@ struct cudaLaunchAttribute {
 struct cudaLaunchConfig_t {
   dim3 gridDim;
   dim3 blockDim;
-  size_t dynamicSmemBytes;
   cudaStream_t stream;
   cudaLaunchAttribute* attrs;
   unsigned numAttrs;
@@ -125,9 +121,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   if (grid.x * grid.y * grid.z == 0 || grid.y > 65535 || grid.z > 65535 || threads % 32 != 0 ||
       threads > 1024)
     return cudaErrorInvalidValue;
-  numoe::emulated::enqueue([=, bytes = config->dynamicSmemBytes] {
-    numoe::emulated::run_grid(grid, threads, bytes, [&] { kernel(job); });
-  });
+  numoe::emulated::enqueue([=] { numoe::emulated::run_grid(grid, threads, [&] { kernel(job); }); });
   return cudaSuccess;
 }
 
@@ -150,8 +144,8 @@ inline const char* cudaGetErrorString(cudaError_t /*status*/) { return "invalid 
 inline constexpr auto kSucceed = [](auto... /*arguments*/) { return cudaSuccess; };
 inline constexpr auto cudaGetLastError = kSucceed, cudaSetDevice = kSucceed,
                       cudaGetDeviceProperties = kSucceed, cudaFuncGetAttributes = kSucceed,
-                      cudaFuncSetAttribute = kSucceed, cudaHostRegister = kSucceed,
-                      cudaHostUnregister = kSucceed, cudaStreamWaitEvent = kSucceed;
+                      cudaHostRegister = kSucceed, cudaHostUnregister = kSucceed,
+                      cudaStreamWaitEvent = kSucceed;
 
 inline void cudaDriverGetVersion(int* version) { *version = CUDART_VERSION; }
 

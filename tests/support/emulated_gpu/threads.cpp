@@ -3,9 +3,7 @@
 #include <boost/context/fiber.hpp>
 #include <boost/context/pooled_fixedsize_stack.hpp>
 #include <stdexcept>
-#include <vector>
 
-#include "base/range.h"
 #include "cuda_runtime.h"
 #include "kernels/half.h"
 
@@ -28,7 +26,6 @@ struct Thread {
 std::array<Thread, 1024> threads;
 /// A lane may give its next words before the others have read its last.
 std::array<std::array<Words, 1024>, 2> words;
-std::vector<float4> dynamic_shared;
 
 void give_way() {
   fiber& scheduler = threads[threadIdx.x].scheduler;
@@ -83,12 +80,11 @@ void meet_block() {
   give_way();
 }
 
-void run_grid(dim3 grid, unsigned thread_count, size_t shared_bytes, const std::function<void()>& thread) {
+void run_grid(dim3 grid, unsigned thread_count, const std::function<void()>& thread) {
   gridDim = grid;
   blockDim = {thread_count, 1, 1};
   for (unsigned block = 0; block < grid.x * grid.y * grid.z; ++block) {
     blockIdx = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
-    dynamic_shared.assign(ceil_div(shared_bytes, sizeof(float4)), {NAN, NAN, NAN, NAN});
     run_block(thread, block % 2 != 0);
   }
 }
@@ -96,8 +92,6 @@ void run_grid(dim3 grid, unsigned thread_count, size_t shared_bytes, const std::
 }  // namespace numoe::emulated
 
 namespace numoe::gpu {
-
-std::byte* shared_memory() { return reinterpret_cast<std::byte*>(emulated::dynamic_shared.data()); }
 
 float half_to_float(uint16_t bits) { return kernels::to_float(kernels::F16{bits}); }
 
