@@ -10,7 +10,7 @@ namespace numoe::engine {
 
 // What is not measured is taken to be a Xeon E7-8880 v3 on 10 Gbit Ethernet. docs/planning.md has the
 // sources.
-inline constexpr double kUsualSocketBytesPerSecond = 58e9;
+inline constexpr double kUsualSocketBytesPerSecond = 50e9;
 inline constexpr double kUsualCoreBytesPerSecond = 8e9;
 inline constexpr double kUsualCoreMultiplyAdds = 32e9;
 inline constexpr double kBarrierSeconds = 1.5e-6;

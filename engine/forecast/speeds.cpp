@@ -1,6 +1,7 @@
 #include "engine/forecast/speeds.h"
 
 #include "base/units.h"
+#include "engine/compute/product_work.h"
 #include "engine/compute/products.h"
 #include "engine/load/workspace.h"
 
@@ -43,46 +44,49 @@ Speedometer::Speedometer(Executor& pool, const kernels::KernelSet& kernels,
   });
 }
 
-control::Speeds Speedometer::measure() {
+control::Speeds Speedometer::measure() const {
   control::Speeds speeds;
-  speeds.set_bytes(reading_rate(pool_, 10));
-  speeds.set_multiply_adds(multiplying_rate());
+  speeds.set_multiply_adds(rate(pool_, {"Q8_0", 128, 0.7}).multiply_adds);
+  speeds.set_bytes(rate(pool_, {"Q4_K", 1, 1}).memory_bytes);
   CallingThread alone;
-  speeds.set_core_bytes(std::max(reading_rate(alone, 1), speeds.bytes() / static_cast<double>(pool_.size())));
+  speeds.set_core_bytes(std::max(rate(alone, {"Q4_K", 1, 0.2}).memory_bytes,
+                                 speeds.bytes() / static_cast<double>(pool_.size())));
   return speeds;
 }
 
-double Speedometer::reading_rate(Executor& threads, size_t repetitions) const {
+double Speedometer::bandwidth() const {
+  constexpr size_t kRepetitions = 8;
   double best = 0;
   for (const size_t streams : {2U, 4U, 8U}) {
     double sum = 0;
-    for (size_t repetition = 0; repetition < repetitions; ++repetition)
-      sum += measure_read_bandwidth(memory_, kernels_, threads, streams);
-    best = std::max(best, sum / static_cast<double>(repetitions));
+    for (size_t repetition = 0; repetition < kRepetitions; ++repetition)
+      sum += measure_read_bandwidth(memory_, kernels_, pool_, streams);
+    best = std::max(best, sum / kRepetitions);
   }
   return best;
 }
 
-double Speedometer::multiplying_rate() {
+Work Speedometer::rate(Executor& threads, const Trial& trial) const {
   constexpr size_t kDepth = 2048;
-  constexpr size_t kTokens = 128;
-  constexpr size_t kRowsPerThread = 2048;
-  constexpr double kLeastSeconds = 0.7;
-  const size_t rows = std::min(kRowsPerThread * pool_.size(),
-                               filled_.size() / kernels::kQ8Format.panel_bytes(kDepth) * kernels::kPanelRows);
-  const Matrix weights{&kernels::kQ8Format, filled_.data(), kDepth, {0, rows}, {}};
+  constexpr size_t kPanelsPerThread = 128;
+  const kernels::WeightFormat* format = kernels::find_weight_format(trial.format);
+  const size_t panels =
+      std::min(kPanelsPerThread * threads.size(), filled_.size() / format->panel_bytes(kDepth));
+  Matrix weights{format, filled_.data(), kDepth, {0, panels * kernels::kPanelRows}, {}};
   node::Arena scratch({});
-  Workspace workspace(scratch, kTokens);
-  const Product product{&weights, workspace.rows("input", kDepth), workspace.rows("output", rows)};
-  Products products(kernels_, pool_, scratch, 1, scratch.allocated_bytes());
+  Workspace workspace(scratch, trial.tokens);
+  const Product product{&weights, workspace.rows("input", kDepth),
+                        workspace.rows("output", weights.rows.size())};
+  Products products(kernels_, threads, scratch, 1, scratch.allocated_bytes());
 
   const Stopwatch clock;
-  double done = 0;
-  for (; clock.seconds() < kLeastSeconds; done += static_cast<double>(rows * kDepth * kTokens)) {
+  size_t done = 0;
+  for (; clock.seconds() < trial.seconds; ++done) {
+    weights.panels = &filled_[done % (filled_.size() / weights.bytes()) * weights.bytes()];
     products.add(product);
     products.run();
   }
-  return done / clock.seconds();
+  return product_work(weights, trial.tokens).times(static_cast<double>(done) / clock.seconds());
 }
 
 }  // namespace numoe::engine

@@ -17,11 +17,21 @@ class Speedometer {
   /// Takes and fills memory on the rank's nodes.
   Speedometer(Executor& pool, const kernels::KernelSet& kernels, const control::Resources& resources);
 
-  [[nodiscard]] control::Speeds measure();
+  /// By the kernels themselves, since decode reads slower than a bare stream where memory is nearly
+  /// saturated.
+  [[nodiscard]] control::Speeds measure() const;
+  /// Of bare streams.
+  [[nodiscard]] double bandwidth() const;
 
  private:
-  [[nodiscard]] double reading_rate(Executor& threads, size_t repetitions) const;
-  [[nodiscard]] double multiplying_rate();
+  struct Trial {
+    const char* format;
+    size_t tokens;
+    double seconds;
+  };
+
+  /// Returns what the threads get through in a second.
+  [[nodiscard]] Work rate(Executor& threads, const Trial& trial) const;
 
   Executor& pool_;
   const kernels::KernelSet& kernels_;

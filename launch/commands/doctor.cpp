@@ -40,7 +40,7 @@ NodeSpeed measure_node(const node::Machine& machine, const node::Seat& seat,
   node::ThreadPool pool(machine, seat, pulse);
   const kernels::KernelSet kernels = kernels::supported_instruction_sets().front().kernels;
   return {seat.nodes.empty() ? 0 : seat.nodes[0], pool.size(),
-          engine::Speedometer(pool, kernels, resources).measure().bytes(), measure_hertz(pool),
+          engine::Speedometer(pool, kernels, resources).bandwidth(), measure_hertz(pool),
           rated_hertz(resources.cpus(0))};
 }
 

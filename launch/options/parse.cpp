@@ -113,8 +113,8 @@ void describe(CLI::App& app, PlanOptions& plan) {
   app.add_option("--topology", plan.topology,
                  "In place of real hosts: x3950, or a file from lstopo --of xml");
   add_number(app, "--socket-bandwidth", plan.socket_bandwidth, 1, 1e4,
-             "The GB/s that each socket of the topology reads")
-      ->default_str("58")
+             "The GB/s at which each socket of the topology reads weights")
+      ->default_str("50")
       ->needs("--topology");
   add_number(app, "-c,--ctx-size", plan.context, 0, kMostPositions,
              "Tokens in the cache; 0 is the model's, as far as memory allows");

@@ -33,7 +33,7 @@ def topology(tmp_path):
 
 
 def test_glm_on_the_x3950_agrees_with_arithmetic_on_paper():
-    made, log = plan_and_log(*GLM, *X3950)
+    made, log = plan_and_log(*GLM, *X3950, "--socket-bandwidth", 58)
     assert (made["attention"], made["experts"], made["fits"], log) == ("sharded", "sliced", True, "")
     assert of_ranks(made, "cpus") == [list(range(18 * node, 18 * node + 18)) for node in range(8)]
     assert of_ranks(made, "weight_bytes") == pytest.approx([made["model_size"] / 8] * 8, rel=0.005)
@@ -58,7 +58,7 @@ def test_the_text_has_ranks_rows_exchanges_and_assumptions():
     assert re.search(r"^ +2 +x3950 +6 +108-125 +18 +0-46 ", text, re.MULTILINE)
     assert re.search(r"^ffn_up_exps +0-511 x64 +512-1023 x64 +1024-1535 x64$", text, re.MULTILINE)
     assert re.search(r"\d+ exchanges.* \d+ barriers", text)
-    assert "reads 58.0 GB/s" in text
+    assert "reads 50.0 GB/s" in text
 
 
 @pytest.mark.parametrize(
