@@ -13,6 +13,7 @@
 #include <set>
 
 #include "base/environment.h"
+#include "base/error.h"
 
 namespace numoe::comm {
 namespace {
@@ -48,13 +49,26 @@ std::set<std::string> connected_interfaces() {
   return names;
 }
 
+void require_interface(const std::string& interface, bool is_ucx) {
+  const std::string adapter = interface.substr(0, interface.find(':'));
+  const bool is_subnet = interface.find('/') != std::string::npos;
+  if (if_nametoindex(interface.c_str()) != 0 || (is_subnet && !is_ucx)) return;
+  if (is_ucx && !is_subnet && std::filesystem::exists("/sys/class/infiniband/" + adapter)) return;
+  throw Error("this host has no --interface '{}' for {}; give a name that ip link lists, or {}", interface,
+              is_ucx ? "UCX" : "TCP",
+              is_ucx ? "an adapter and its port, such as mlx5_0:1" : "a subnet, such as 10.0.0.0/24");
+}
+
 }  // namespace
 
 void Fabric::choose() const {
+  const bool names_adapter = interface.find(':') != std::string::npos;
+  const bool is_ucx = transport == "ucx" || (transport == "auto" && names_adapter);
+  if (!interface.empty()) require_interface(interface, is_ucx);
+  if (!is_ucx && (transport == "tcp" || !interface.empty())) setenv("OMPI_MCA_pml", "ob1", 1);
   // Left to itself, Open MPI takes UCX only where it finds an RDMA adapter.
-  if (transport == "auto") set_default("OMPI_MCA_pml", "^cm");
-  if (transport == "tcp") setenv("OMPI_MCA_pml", "ob1", 1);
-  if (transport == "ucx") {
+  set_default("OMPI_MCA_pml", "^cm");
+  if (is_ucx) {
     setenv("OMPI_MCA_pml", "ucx", 1);
     set_default("OMPI_MCA_pml_ucx_tls", "any");
     set_default("OMPI_MCA_pml_ucx_devices", "any");
@@ -64,7 +78,7 @@ void Fabric::choose() const {
     // These bridges have the same address on every host, so a rank would call itself.
     if (std::getenv("OMPI_MCA_btl_tcp_if_include") == nullptr)
       set_default("OMPI_MCA_btl_tcp_if_exclude", "lo,docker0,virbr0");
-  } else if (transport == "ucx") {
+  } else if (is_ucx) {
     setenv("UCX_NET_DEVICES", interface.c_str(), 1);
   } else {
     for (const char* variable :

@@ -11,7 +11,8 @@ struct Fabric {
 
   bool operator==(const Fabric&) const = default;
 
-  /// Sets the variables by which an mpirun that this process starts will use it.
+  /// Sets the variables by which an mpirun that this process starts will use it. Throws an Error if this host
+  /// lacks the interface.
   void choose() const;
 };
 

@@ -32,7 +32,10 @@ std::vector<comm::HostRanks> choose_hosts(const EngineOptions& engine, const Opt
   constexpr double kLeastStartSeconds = 10;
   const double start_seconds = std::max(options.peer_timeout, kLeastStartSeconds);
   set_default(comm::kStartTimeoutVariable, std::to_string(start_seconds).c_str());
-  return take_census(listed, engine.numa_nodes, options.ranks, start_seconds);
+  std::vector<comm::HostRanks> hosts = take_census(listed, engine.numa_nodes, options.ranks, start_seconds);
+  if (!engine.proportions.empty() && hosts[0].name != listed[0].name)
+    throw Error("--tensor-split starts with the ranks of this host, {}; list it first", hosts[0].name);
+  return hosts;
 }
 
 void require_agreement_with_mpirun(const EngineOptions& engine, size_t wanted, size_t started) {

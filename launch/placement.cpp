@@ -86,7 +86,8 @@ std::vector<engine::Proposal> propose_placements(const gguf::ModelFile& file, co
 
 std::string describe_shortage(const engine::Proposal& proposal) {
   return fmt::format(
-      "the model needs {}; free some memory, lower -c or -ub, or use more nodes or a smaller model",
+      "the model needs {}; free some memory, lower -c or -ub, leave a full node out with --numa-nodes, or "
+      "use a smaller model",
       proposal.shortage);
 }
 

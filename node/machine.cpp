@@ -3,6 +3,7 @@
 #include <hwloc.h>
 
 #include <new>
+#include <set>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -34,6 +35,7 @@ Hwloc start_hwloc() {
 
 Topology topology_of(hwloc_topology_t hwloc) {
   Topology result;
+  std::set<hwloc_obj_t> usable_sockets;
   hwloc_obj_t object = nullptr;
   const int core_depth = hwloc_get_type_or_below_depth(hwloc, HWLOC_OBJ_CORE);
   while ((object = hwloc_get_next_obj_by_depth(hwloc, core_depth, object)) != nullptr) {
@@ -42,12 +44,16 @@ Topology topology_of(hwloc_topology_t hwloc) {
     while (holder != nullptr && holder->memory_arity == 0) holder = holder->parent;
     const int node = holder != nullptr ? hwloc_bitmap_first(holder->memory_first_child->nodeset) : -1;
     result.cores.push_back({members(object->cpuset), static_cast<unsigned>(node)});
+    if (const hwloc_obj* memory = hwloc_get_numanode_obj_by_os_index(hwloc, result.cores.back().node);
+        memory != nullptr && memory->attr->numanode.local_memory != 0)
+      usable_sockets.insert(hwloc_get_ancestor_obj_by_type(hwloc, HWLOC_OBJ_PACKAGE, object));
   }
   while ((object = hwloc_get_next_obj_by_type(hwloc, HWLOC_OBJ_NUMANODE, object)) != nullptr) {
     if (const uint64_t bytes = object->attr->numanode.local_memory) result.nodes[object->os_index] = {bytes};
   }
-  const auto usable = static_cast<double>(std::max<size_t>(1, result.usable_nodes().size()));
-  result.nodes_per_socket = usable / std::max(1, hwloc_get_nbobjs_by_type(hwloc, HWLOC_OBJ_PACKAGE));
+  if (!usable_sockets.empty())
+    result.nodes_per_socket =
+        static_cast<double>(result.usable_nodes().size()) / static_cast<double>(usable_sockets.size());
   return result;
 }
 

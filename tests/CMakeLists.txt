@@ -60,7 +60,7 @@ add_executable(decode_rows support/decode_rows.cpp)
 target_link_libraries(decode_rows PRIVATE numoe_engine)
 
 # Preloaded into ranks, so that the product needs no hooks for tests.
-foreach(shim random_delays memory_usage stalled_disk)
+foreach(shim random_delays memory_usage stalled_disk forbidden_mbind)
   add_library(${shim} MODULE support/${shim}.cpp)
   target_link_libraries(${shim} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()

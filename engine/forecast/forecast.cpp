@@ -12,6 +12,13 @@ double exchange_seconds(const comm::Traffic& traffic, const Hardware& hardware) 
          (traffic.host_bytes != 0 ? hardware.between_hosts.seconds(rounds, traffic.host_bytes) : 0);
 }
 
+/// With the rounded inputs of a job, and a reserve for page tables and the kernel's watermarks.
+uint64_t buffer_bytes(const Layout& layout) {
+  constexpr size_t kBytesPerReserved = 100;
+  return layout.scratch_memory.allocated_bytes() + layout.workspace.largest_rows_bytes() +
+         (layout.weight_memory.allocated_bytes() + layout.cache_memory.allocated_bytes()) / kBytesPerReserved;
+}
+
 /// Each leg lasts as long as its slowest rank needs.
 StepForecast combine(std::span<const Schedule> schedules, const Hardware& hardware) {
   StepForecast step;
@@ -58,8 +65,7 @@ Forecast forecast(const gguf::ModelFile& file, const control::Load& load, const 
     Layout layout(file, load,
                   {.rank = rank, .hosts = hardware.hosts, .threads = hardware.ranks[rank].threads()});
     result.ranks.push_back({layout.weight_memory.allocated_bytes(), layout.cache_memory.allocated_bytes(),
-                            layout.scratch_memory.allocated_bytes(), layout.model->layers_of(rank),
-                            layout.loader->holdings()});
+                            buffer_bytes(layout), layout.model->layers_of(rank), layout.loader->holdings()});
     if (load.has_gpu()) continue;
     prefill.push_back(rehearse(layout, hardware, rank, prompt_step));
     decode.push_back(rehearse(layout, hardware, rank, answer_step));

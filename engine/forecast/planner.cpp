@@ -45,11 +45,18 @@ std::vector<Pool> list_pools(const Hardware& hardware) {
   return pools;
 }
 
-/// How many usual requests a rank would serve in a second, for each weight of the model.
-double capacity_of(const control::Resources& rank) {
-  constexpr Request kRequest;
-  return 1 / (static_cast<double>(kRequest.answer_tokens) / rank.speeds().bytes() +
-              static_cast<double>(kRequest.prompt_tokens) / rank.speeds().multiply_adds());
+/// Infinite if it does not fit.
+double seconds_of(const Proposal& proposal) {
+  return proposal.shortage.empty() ? proposal.forecast.seconds_for({}) : INFINITY;
+}
+
+std::vector<uint64_t> as_capacities(std::span<const double> proportions) {
+  constexpr double kLargest = 1e6;
+  std::vector<uint64_t> capacities;
+  for (const double proportion : proportions)
+    capacities.push_back(
+        static_cast<uint64_t>(std::llround(proportion / std::ranges::max(proportions) * kLargest)));
+  return capacities;
 }
 
 std::vector<bool> choices(std::optional<bool> wish, bool matters) {
@@ -61,38 +68,48 @@ class Planner {
   Planner(const gguf::ModelFile& file, const Hardware& hardware, const Wishes& wishes)
       : file_(file), hardware_(hardware), wishes_(wishes), pools_(list_pools(hardware)) {}
 
-  /// Moves shares away from memory that is too full.
-  [[nodiscard]] Proposal balance(const control::Load& load) const {
-    std::vector<double> capacities = wishes_.proportions;
-    for (size_t rank = capacities.size(); rank < hardware_.ranks.size(); ++rank)
-      capacities.push_back(capacity_of(hardware_.ranks[rank]));
-    Proposal first = assess(with_capacities(load, capacities));
-    if (!wishes_.proportions.empty() || !has_room_in_all(first.forecast)) return first;
-    Proposal latest = first;
-    for (size_t round = 0; round < kMostRebalancings && !latest.shortage.empty(); ++round) {
-      relieve(latest.forecast, capacities);
-      latest = assess(with_capacities(load, capacities));
+  /// Prefill wants shares that follow the ranks' cores, and decode ones that follow their memory channels.
+  [[nodiscard]] Proposal share_out(const control::Load& load) const {
+    if (!wishes_.proportions.empty()) return assess(load, wishes_.proportions);
+    std::vector<double> multiplying;
+    std::vector<double> reading;
+    for (const control::Resources& rank : hardware_.ranks) {
+      multiplying.push_back(rank.speeds().multiply_adds());
+      reading.push_back(rank.speeds().bytes());
     }
-    return latest.shortage.empty() ? latest : first;
+    const Proposal for_prefill = balance(load, multiplying);
+    if (as_capacities(reading) == as_capacities(multiplying)) return for_prefill;
+    return std::ranges::min(for_prefill, balance(load, reading), {}, seconds_of);
   }
 
-  /// Lengthens the context of a proposal that fits, as far towards `wanted` as memory allows.
+  /// Lengthens the context of a proposal that fits, as far towards `wanted` as memory allows at its speed.
   [[nodiscard]] Proposal lengthen(Proposal fitting, uint64_t wanted) const {
+    if (fitting.load.context() == wanted) return fitting;
     control::Load load = fitting.load;
-    for (load.set_context(wanted); load.context() > fitting.load.context();
-         load.set_context(load.context() / 4 * 3)) {
+    load.set_context(wanted);
+    if (Proposal whole = share_out(load); seconds_of(whole) < kLeastGain * seconds_of(fitting)) return whole;
+    for (; load.context() > fitting.load.context(); load.set_context(load.context() / 4 * 3)) {
       if (Proposal longer = assess(load); longer.shortage.empty()) return longer;
     }
     return fitting;
   }
 
  private:
-  static control::Load with_capacities(control::Load load, std::span<const double> capacities) {
-    constexpr double kLargest = 1e6;
-    for (const double capacity : capacities)
-      load.add_capacities(
-          static_cast<uint64_t>(std::llround(capacity / std::ranges::max(capacities) * kLargest)));
-    return load;
+  /// Moves shares away from memory that is too full.
+  [[nodiscard]] Proposal balance(const control::Load& load, std::vector<double> proportions) const {
+    Proposal latest = assess(load, proportions);
+    if (!has_room_in_all(latest.forecast)) return latest;
+    for (size_t round = 0; round < kMostRebalancings && !latest.shortage.empty(); ++round) {
+      relieve(latest.forecast, proportions);
+      latest = assess(load, proportions);
+    }
+    return latest;
+  }
+
+  [[nodiscard]] Proposal assess(control::Load load, std::span<const double> proportions) const {
+    const std::vector<uint64_t> capacities = as_capacities(proportions);
+    load.mutable_capacities()->Assign(capacities.begin(), capacities.end());
+    return assess(load);
   }
 
   [[nodiscard]] Proposal assess(const control::Load& load) const {
@@ -122,17 +139,18 @@ class Planner {
     return room.size() > 1 && weights < std::reduce(room.begin(), room.end());
   }
 
-  void relieve(const Forecast& forecast, std::vector<double>& capacities) const {
+  void relieve(const Forecast& forecast, std::vector<double>& proportions) const {
     // Shares move in whole heads and layers, so aiming at the limit itself would only creep towards it.
     constexpr double kOvershoot = 0.97;
-    std::vector<double> factors(capacities.size(), 1);
+    constexpr double kLeastFactor = 1e-3;  // Where nothing is free.
+    std::vector<double> factors(proportions.size(), 1);
     for (const Pool& pool : pools_) {
       const double fill =
           static_cast<double>(pool.needed_bytes(forecast)) / static_cast<double>(pool.free_bytes);
       for (const size_t rank : pool.ranks)
-        factors[rank] = std::min(factors[rank], fill > 1 ? kOvershoot / fill : 1);
+        factors[rank] = std::min(factors[rank], fill > 1 ? std::max(kOvershoot / fill, kLeastFactor) : 1);
     }
-    std::ranges::transform(capacities, factors, capacities.begin(), std::multiplies());
+    std::ranges::transform(proportions, factors, proportions.begin(), std::multiplies());
   }
 
   const gguf::ModelFile& file_;
@@ -157,15 +175,13 @@ std::vector<Proposal> propose(const gguf::ModelFile& file, const control::Load& 
       for (const bool whole : choices(wishes.whole_experts, has_teamwork)) {
         trial.set_attention_on_coordinator(on_coordinator);
         trial.set_whole_experts(whole);
-        proposals.push_back(planner.balance(trial));
+        proposals.push_back(planner.share_out(trial));
       }
     }
   }
 
   const auto best = std::ranges::min_element(proposals, {}, [&](const Proposal& proposal) {
-    const double seconds =
-        proposal.forecast.seconds_for({}) / (&proposal == &proposals.front() ? kLeastGain : 1);
-    return proposal.shortage.empty() ? seconds : INFINITY;
+    return seconds_of(proposal) / (&proposal == &proposals.front() ? kLeastGain : 1);
   });
   std::rotate(proposals.begin(), best, best + 1);
   if (proposals[0].shortage.empty()) proposals[0] = planner.lengthen(std::move(proposals[0]), load.context());

@@ -24,7 +24,7 @@ struct Proposal {
 };
 
 /// Every placement that the wishes allow, with the one to take first: the fastest that fits, unless the usual
-/// one is nearly as fast. Shares follow each rank's speed, as far as its memory lets them.
+/// one is nearly as fast. Shares follow the ranks' speeds, as far as its memory lets them.
 std::vector<Proposal> propose(const gguf::ModelFile& file, const control::Load& load,
                               const Hardware& hardware, const Wishes& wishes);
 

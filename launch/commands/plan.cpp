@@ -96,6 +96,9 @@ void execute(const PlanOptions& options, engine::Rank& ranks) {
 }
 
 void plan_for_topology(const PlanOptions& options, size_t total_ranks) {
+  if (options.engine.kernels != "auto" || options.engine.hosts.fabric != comm::Fabric{})
+    spdlog::warn(
+        "--kernels, --interface and --transport do nothing with --topology, whose speeds are assumed");
   Planning(options).print(imagine_hardware(options, total_ranks), nullptr);
 }
 

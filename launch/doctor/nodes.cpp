@@ -45,7 +45,7 @@ std::vector<Finding> judge_nodes(const std::vector<NodeSpeed>& nodes, double nod
   std::vector<Finding> findings;
   if (nodes_per_socket < 1) {
     findings.push_back(
-        {"NUMA", "there are more sockets than nodes with memory, so many reads are remote",
+        {"NUMA", "sockets share a node, so many of their reads are remote",
          "in the BIOS, turn node interleaving off (Lenovo: Socket Interleave, NUMA), and give each "
          "socket memory"});
   }

@@ -42,8 +42,7 @@ std::vector<Answer> ask(std::span<const ListedHost> hosts, std::span<const unsig
   fmt::print(stderr, "{}", other_output);
   throw Error(
       "mpirun could not start numoe on all of {}{}; each needs ssh without a password, the same Open MPI, "
-      "and "
-      "numoe at '{}'",
+      "any --interface that was given, and numoe at '{}'",
       fmt::join(others, ", "),
       outcome.timed_out ? fmt::format(" within {} s", most_seconds) : ", as it says above",
       comm::own_program());

@@ -41,10 +41,16 @@ void add_placement(CLI::App& app, EngineOptions& engine) {
 }
 
 void add_hosts(CLI::App& app, HostOptions& hosts) {
+  // As an unset variable would give.
+  const auto refuse_blank = [](const std::string& text) {
+    return std::string(text.find_first_not_of(", \t\n") == std::string::npos ? "it names no host" : "");
+  };
   app.add_option("--hosts", hosts.list,
-                 "This host and others, each as NAME or NAME:RANKS; a list with commas");
+                 "This host and others, each as NAME or NAME:RANKS; a list with commas")
+      ->check(refuse_blank);
   app.add_option("--hostfile", hosts.file, "The same from a file, a host on each line")
       ->type_name("FILE")
+      ->check(refuse_blank)
       ->excludes("--hosts");
   app.add_option("--interface", hosts.fabric.interface,
                  "What joins the hosts: eth0 or 10.0.0.0/24 for TCP, or a device such as mlx5_0:1 for UCX");

@@ -73,6 +73,29 @@ TEST_P(Groups, EachRankGetsJustWhatItNeedsThoughOthersLag) {
   }
 }
 
+// Pipelined prefill rests on this.
+TEST(Group, AHostWithNoPartInAnExchangeRunsAhead) {
+  if (world().size() < 3) return;
+  Pulse pulse;
+  Group group(world(), pulse, {.ranks_per_host = 1});
+  Group signals(world(), pulse, {});
+  CallingThread thread;
+  std::vector<Range> has(group.size());
+  std::vector<Range> needs(group.size());
+  has[1] = needs[2] = {0, 1};
+
+  std::string signal = "rank 0 is through";
+  if (group.rank() != 0) signals.broadcast(signal);
+  size_t sum = 0;
+  for (size_t turn = 1; turn <= 5; ++turn) {
+    size_t value = group.rank() == 1 ? turn : 0;
+    group.exchange({{&value, 1, 0, sizeof(value), has, needs}}, thread);
+    sum += value;
+  }
+  if (group.rank() == 0) signals.broadcast(signal);
+  EXPECT_EQ(sum, group.rank() == 1 || group.rank() == 2 ? 15 : 0);
+}
+
 TEST_P(Groups, MessagesOfAnyLengthReachAll) {
   Pulse pulse;
   Group group(world(), pulse, {.slot_bytes = 4096, .ranks_per_host = GetParam()});

@@ -92,6 +92,21 @@ def test_a_bad_list_of_hosts_is_refused(hosts, listed, cause):
     assert cause in numoe.refusal("bench", "-m", hosts.local / "m.gguf", "--hosts", listed, **hosts.on())
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--interface", "nosuch0"), "no --interface 'nosuch0' for TCP"),
+        (("--interface", "nosuch_0:1"), "no --interface 'nosuch_0:1' for UCX"),
+        (("--interface", f"{SUBNET}.0/24", "--transport", "ucx"), "for UCX"),
+        (("--tensor-split", "2,1"), "list it first"),
+    ],
+)
+def test_options_that_do_not_suit_the_hosts_are_refused(hosts, options, cause):
+    assert cause in numoe.refusal(
+        "bench", "-m", "m.gguf", "--hosts", hosts.addresses(), *options, **hosts.on(2)
+    )
+
+
 def test_a_missing_copy_of_the_model_is_named(hosts):
     (hosts.folder(2) / "m.gguf").unlink()
     message = numoe.refusal("bench", "-m", hosts.local / "m.gguf", "--hosts", hosts.addresses(), **hosts.on())

@@ -105,6 +105,34 @@ def test_shares_follow_cores_unless_given(topology):
     assert second / first == pytest.approx(3, rel=0.03)
 
 
+def test_a_weak_node_never_makes_prefill_slower(topology):
+    machine = (
+        *GLM,
+        *topology(*[[Node(number, 18 if number < 7 else 6, 128)] for number in range(8)]),
+        *numoe.FULLY_SPLIT,
+    )
+    assert (
+        plan(*machine)["forecast"]["prefill_ts"]
+        > plan(*machine, "--numa-nodes", "0-6")["forecast"]["prefill_ts"]
+    )
+
+
+def test_sockets_that_cannot_be_used_add_no_bandwidth(topology):
+    made = plan(*FLASH, *topology([Node(0, 18, 64)], [Node(1, 18, 0)], [Node(2, 0, 64)]))
+    assert of_ranks(made, "bandwidth_gbs") == [50]
+
+
+def test_a_full_node_is_named_with_the_way_round_it(topology):
+    made, log = plan_and_log(*FLASH, *topology([Node(0, 8, 64)], [Node(1, 8, 0.01)]), "-c", 4096)
+    assert not made["fits"]
+    assert re.search(r"[KM]iB of weights, .* node 1 .*; .*--numa-nodes", log)
+
+
+def test_shares_make_room_for_the_context_where_that_costs_no_speed(topology):
+    nodes = [[Node(number, 18, 128 if number < 7 else 32)] for number in range(8)]
+    assert plan(*GLM, *topology(*nodes), *numoe.FULLY_SPLIT)["n_ctx"] == 202752
+
+
 def test_a_small_node_takes_what_it_can_hold(topology):
     made = plan(*FLASH, *topology([Node(0, 8, 64)], [Node(1, 8, 8)]), "-c", 4096)
     small = made["ranks"][1]
@@ -161,6 +189,7 @@ def test_a_hostfile_as_people_save_it(model_file, tmp_path):
         (("-ts", "1,2"), "has 2 numbers, but there are 8 ranks"),
         (("-ts", "0", "--ranks", 1), "gives no rank anything"),
         (("--hosts", "a,-oProxyCommand=x"), "is no host"),
+        (("--hosts", ""), "names no host"),
         (("--hosts", "a;b"), "is no host"),
         (("--hosts", "a:0"), "is no number of ranks"),
         (("--hosts", "a:2,b:2", "--ranks", 3), "cannot be dealt"),

@@ -157,6 +157,15 @@ def test_a_small_shared_memory_changes_no_bit(model_file, size, warns):
     assert bool(re.search(r"^warning: /dev/shm has .*; .*--shm-size", log, re.MULTILINE)) == warns
 
 
+def test_a_container_that_forbids_mbind_costs_one_line(model_file):
+    shim = {"LD_PRELOAD": numoe.BUILD / "tests" / "libforbidden_mbind.so"}
+    log = numoe.succeed(
+        "run", "-m", model_file("qwen2"), "-p", "a", "-n", 1, "--ranks", 2, environment=shim
+    ).stderr
+    assert len(re.findall(r"^warning: memory .* is not bound .*; allow mbind", log, re.MULTILINE)) == 1
+    assert log.count("(not measured)") == 2
+
+
 def test_mlock_locks_the_weights_or_says_why_not(model_file, tmp_path):
     options = ("-m", model_file("qwen2"), "--mlock", "--ranks", 1)
     with job_in_phase("idle", options, tmp_path) as job:
