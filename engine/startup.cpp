@@ -27,11 +27,11 @@ void Startup::measure_link() {
   });
 }
 
-void Startup::measure_speeds() {
+void Startup::measure_speeds(size_t depth) {
   std::optional<Speedometer> meter;
   do_stage([&] { meter.emplace(*crew_->pool, agreement_->instruction_set.kernels, agreement_->resources); });
   // The stage before lines the ranks up, so that they compete for memory as they do in a step.
-  do_stage([&] { *own_.mutable_resources()->mutable_speeds() = meter->measure(); });
+  do_stage([&] { *own_.mutable_resources()->mutable_speeds() = meter->measure(depth); });
 }
 
 std::unique_ptr<Crew> Startup::load_model() {

@@ -32,7 +32,7 @@ class Startup {
   Startup(const Means& means, const control::Load& load);
 
   void measure_link();
-  void measure_speeds();
+  void measure_speeds(size_t depth);
   std::unique_ptr<Crew> load_model();
 
   /// Of every rank.

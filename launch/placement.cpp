@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
+#include "engine/load/keys.h"
 #include "launch/rope_options.h"
 
 namespace numoe::launch {
@@ -12,13 +13,13 @@ std::optional<bool> wish_for(const std::string& option, const char* unusual) {
   return option == "auto" ? std::nullopt : std::optional(option == unusual);
 }
 
-engine::Hardware ask_ranks(engine::Rank& ranks, const control::Load& load, bool measures_speeds) {
+engine::Hardware ask_ranks(engine::Rank& ranks, const control::Load& load, uint32_t trial_depth) {
   engine::Hardware hardware{.ranks = {}, .hosts = comm::divide_hosts(ranks.hosts(), load.ranks_per_host())};
   const bool spans_hosts = hardware.hosts.size() > 1;
   control::Survey survey;
   *survey.mutable_load() = load;
-  survey.set_measures_link(spans_hosts || (measures_speeds && ranks.rank_count() > 1));
-  survey.set_measures_speeds(measures_speeds);
+  survey.set_measures_link(spans_hosts || (trial_depth != 0 && ranks.rank_count() > 1));
+  survey.set_trial_depth(trial_depth);
   const std::vector<control::RankReport> reports = ranks.survey(survey);
   for (const control::RankReport& report : reports) hardware.ranks.push_back(report.resources());
   if (survey.measures_link()) {
@@ -51,11 +52,13 @@ control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& opt
 }
 
 engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load) {
-  return ask_ranks(ranks, load, false);
+  return ask_ranks(ranks, load, 0);
 }
 
-engine::Hardware measure_hardware(engine::Rank& ranks, const control::Load& load) {
-  return ask_ranks(ranks, load, true);
+engine::Hardware measure_hardware(engine::Rank& ranks, const gguf::ModelFile& file,
+                                  const control::Load& load) {
+  return ask_ranks(ranks, load,
+                   static_cast<uint32_t>(engine::Keys(file.metadata()).size("embedding_length")));
 }
 
 void warn_of_shortfalls(const engine::Hardware& hardware) {

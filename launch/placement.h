@@ -27,7 +27,8 @@ control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& opt
 /// Frees any model, and asks the ranks what they have. Only the link between hosts is measured.
 engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load);
 /// The same with measured speeds, which takes a second or two.
-engine::Hardware measure_hardware(engine::Rank& ranks, const control::Load& load);
+engine::Hardware measure_hardware(engine::Rank& ranks, const gguf::ModelFile& file,
+                                  const control::Load& load);
 
 void warn_of_shortfalls(const engine::Hardware& hardware);
 

@@ -18,7 +18,7 @@ WeightCost cost_of_format(const kernels::WeightFormat& format) {
   // A shuffle looks up 16 entries of a table, and narrow values are summed for longer before they are
   // widened.
   const double shuffles = static_cast<double>(format.layout->table.size()) / 16;
-  return {0.3 + 0.85 * shuffles, format.layout->largest_unsigned_value() < 128 ? 0.7 : 0.97};
+  return {0.3 + 0.85 * shuffles, format.layout->largest_unsigned_value() < 128 ? 0.76 : 0.97};
 }
 
 }  // namespace

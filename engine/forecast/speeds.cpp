@@ -4,6 +4,7 @@
 #include "engine/compute/product_work.h"
 #include "engine/compute/products.h"
 #include "engine/load/workspace.h"
+#include "kernels/formats/quant_layout.h"
 
 namespace numoe::engine {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr size_t kTaskBytes = 4 * kMiB;
 /// Far more than a thread's share of any cache.
 constexpr size_t kReadsPerThread = 128;
+constexpr size_t kMostTrialDepth = 16384;
 
 }  // namespace
 
@@ -44,12 +46,13 @@ Speedometer::Speedometer(Executor& pool, const kernels::KernelSet& kernels,
   });
 }
 
-control::Speeds Speedometer::measure() const {
+control::Speeds Speedometer::measure(size_t depth) const {
+  depth = round_up(std::min<size_t>(depth, kMostTrialDepth), kernels::kLongSpan);
   control::Speeds speeds;
-  speeds.set_multiply_adds(rate(pool_, {"Q8_0", 128, 0.7}).multiply_adds);
-  speeds.set_bytes(rate(pool_, {"Q4_K", 1, 1}).memory_bytes);
+  speeds.set_multiply_adds(rate(pool_, {"Q8_0", depth, 128, 0.7}).multiply_adds);
+  speeds.set_bytes(rate(pool_, {"Q4_K", depth, 1, 1}).memory_bytes);
   CallingThread alone;
-  speeds.set_core_bytes(std::max(rate(alone, {"Q4_K", 1, 0.2}).memory_bytes,
+  speeds.set_core_bytes(std::max(rate(alone, {"Q4_K", depth, 1, 0.2}).memory_bytes,
                                  speeds.bytes() / static_cast<double>(pool_.size())));
   return speeds;
 }
@@ -67,15 +70,14 @@ double Speedometer::bandwidth() const {
 }
 
 Work Speedometer::rate(Executor& threads, const Trial& trial) const {
-  constexpr size_t kDepth = 2048;
   constexpr size_t kPanelsPerThread = 128;
   const kernels::WeightFormat* format = kernels::find_weight_format(trial.format);
   const size_t panels =
-      std::min(kPanelsPerThread * threads.size(), filled_.size() / format->panel_bytes(kDepth));
-  Matrix weights{format, filled_.data(), kDepth, {0, panels * kernels::kPanelRows}, {}};
+      std::min(kPanelsPerThread * threads.size(), filled_.size() / format->panel_bytes(trial.depth));
+  Matrix weights{format, filled_.data(), trial.depth, {0, panels * kernels::kPanelRows}, {}};
   node::Arena scratch({});
   Workspace workspace(scratch, trial.tokens);
-  const Product product{&weights, workspace.rows("input", kDepth),
+  const Product product{&weights, workspace.rows("input", trial.depth),
                         workspace.rows("output", weights.rows.size())};
   Products products(kernels_, threads, scratch, 1, scratch.allocated_bytes());
 

@@ -19,13 +19,15 @@ class Speedometer {
 
   /// By the kernels themselves, since decode reads slower than a bare stream where memory is nearly
   /// saturated.
-  [[nodiscard]] control::Speeds measure() const;
+  /// Their rows have a `depth` like the model's.
+  [[nodiscard]] control::Speeds measure(size_t depth) const;
   /// Of bare streams.
   [[nodiscard]] double bandwidth() const;
 
  private:
   struct Trial {
     const char* format;
+    size_t depth;
     size_t tokens;
     double seconds;
   };

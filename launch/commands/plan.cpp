@@ -62,6 +62,7 @@ class Planning {
     file_ = engine::with_overrides(std::move(file_), load_);
   }
 
+  [[nodiscard]] const gguf::ModelFile& file() const { return file_; }
   [[nodiscard]] const control::Load& load() const { return load_; }
 
   /// The choice is the one that a run would make, which knows only the `surveyed` hardware.
@@ -91,7 +92,7 @@ class Planning {
 void execute(const PlanOptions& options, engine::Rank& ranks) {
   const Planning planning(options);
   const engine::Hardware surveyed = survey_hardware(ranks, planning.load());
-  const engine::Hardware measured = measure_hardware(ranks, planning.load());
+  const engine::Hardware measured = measure_hardware(ranks, planning.file(), planning.load());
   planning.print(surveyed, &measured);
 }
 
