@@ -9,10 +9,8 @@ namespace numoe::engine {
 /// once, so each should get several.
 inline size_t prompt_step_tokens(const control::Load& load, size_t prompt_tokens) {
   constexpr size_t kStepsPerTeam = 4;
-  // With fewer, a step spends its time on fetching experts.
-  constexpr size_t kLeastPipelinedTokens = 128;
-  const size_t pipelined =
-      std::max(kLeastPipelinedTokens, ceil_div(prompt_tokens, kStepsPerTeam * std::max(load.teams(), 1U)));
+  const size_t pipelined = std::max<size_t>(
+      load.least_pipelined_tokens(), ceil_div(prompt_tokens, kStepsPerTeam * std::max(load.teams(), 1U)));
   return std::min<size_t>({prompt_tokens, load.max_step_tokens(), load.teams() > 1 ? pipelined : SIZE_MAX});
 }
 

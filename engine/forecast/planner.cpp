@@ -11,6 +11,7 @@ namespace {
 /// The usual placement stays unless another is this much faster, since forecasts are not exact.
 constexpr double kLeastGain = 1.03;
 constexpr size_t kMostRebalancings = 12;
+constexpr uint32_t kLeastPipelinedTokens = 128;
 
 /// Some ranks, and the memory that they draw on together.
 struct Pool {
@@ -77,9 +78,19 @@ class Planner {
       multiplying.push_back(rank.speeds().multiply_adds());
       reading.push_back(rank.speeds().bytes());
     }
-    const Proposal for_prefill = balance(load, multiplying);
+    Proposal for_prefill = balance(load, multiplying);
     if (as_capacities(reading) == as_capacities(multiplying)) return for_prefill;
     return std::ranges::min(for_prefill, balance(load, reading), {}, seconds_of);
+  }
+
+  /// Small steps fill a pipeline sooner, but each fetches its experts again.
+  [[nodiscard]] Proposal size_steps(Proposal best) const {
+    for (control::Load load = best.load;
+         load.teams() > 1 && load.least_pipelined_tokens() < Request().prompt_tokens;) {
+      load.set_least_pipelined_tokens(2 * load.least_pipelined_tokens());
+      best = std::ranges::min(best, assess(load), {}, seconds_of);
+    }
+    return best;
   }
 
   /// Lengthens the context of a proposal that fits, as far towards `wanted` as memory allows at its speed.
@@ -167,6 +178,7 @@ std::vector<Proposal> propose(const gguf::ModelFile& file, const control::Load& 
   const bool has_choice = hardware.ranks.size() > 1 && !load.has_gpu();
   control::Load trial = load;
   trial.set_context(std::min<uint64_t>(load.context(), wishes.least_context));
+  trial.set_least_pipelined_tokens(kLeastPipelinedTokens);
   std::vector<Proposal> proposals;
   for (const bool by_layer : choices(wishes.split_by_layer, has_choice && hardware.hosts.size() > 1)) {
     trial.set_teams(by_layer ? static_cast<uint32_t>(hardware.hosts.size()) : 1);
@@ -184,7 +196,8 @@ std::vector<Proposal> propose(const gguf::ModelFile& file, const control::Load& 
     return seconds_of(proposal) / (&proposal == &proposals.front() ? kLeastGain : 1);
   });
   std::rotate(proposals.begin(), best, best + 1);
-  if (proposals[0].shortage.empty()) proposals[0] = planner.lengthen(std::move(proposals[0]), load.context());
+  if (proposals[0].shortage.empty())
+    proposals[0] = planner.lengthen(planner.size_steps(std::move(proposals[0])), load.context());
   return proposals;
 }
 

@@ -167,6 +167,15 @@ def test_hosts_are_split_by_layer_if_exchanges_would_cost_more():
     )
 
 
+def test_a_pipeline_is_never_cut_so_fine_that_it_loses():
+    def prefill_rate(*hosts):
+        return plan("--shape", "qwen3-coder-next", *X3950, *numoe.FULLY_SPLIT, *hosts)["forecast"][
+            "prefill_ts"
+        ]
+
+    assert prefill_rate("--hosts", "a,b", "-sm", "layer") > 0.98 * prefill_rate()
+
+
 def test_a_hostfile_as_people_save_it(model_file, tmp_path):
     (tmp_path / "hosts").write_bytes(
         b"\xef\xbb\xbf# ours\r\n a slots=144 # big\r\n\r\nb\tslots = 2\r\nc:3\r\na\r\n"
