@@ -25,10 +25,11 @@ numoe_folder(kernels PUBLIC numoe_base)
 numoe_folder(comm PUBLIC numoe_base numoe_control PRIVATE MPI::MPI_C)
 numoe_folder(node PUBLIC numoe_base PRIVATE PkgConfig::hwloc PkgConfig::numa)
 include(cmake/gpu.cmake)
-numoe_folder(engine PUBLIC numoe_comm numoe_node numoe_kernels numoe_gpu)
-numoe_folder(coordinator PUBLIC numoe_engine PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
-numoe_folder(launch PUBLIC numoe_coordinator
-             PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
+numoe_folder(engine PUBLIC numoe_comm numoe_node numoe_kernels numoe_gpu PRIVATE PkgConfig::xxhash)
+numoe_folder(coordinator PUBLIC numoe_engine nlohmann_json::nlohmann_json
+             PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::xxhash Boost::headers PkgConfig::prometheus
+                     OpenSSL::Crypto)
+numoe_folder(launch PUBLIC numoe_coordinator PRIVATE CLI11::CLI11 CURL::libcurl OpenSSL::Crypto PkgConfig::libedit)
 
 # The headers are MPI's C interface; the mpirun is the one that belongs to them.
 target_compile_definitions(numoe_comm PRIVATE OMPI_SKIP_MPICXX NUMOE_MPIRUN="${MPIEXEC_EXECUTABLE}")
@@ -45,6 +46,13 @@ add_custom_command(
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   VERBATIM)
 target_sources(numoe_comm PRIVATE ${generated}/source_digest.cpp)
+
+# The binary carries the page and the helper that renders templates. Each becomes a string literal to include.
+foreach(file coordinator/chat/render_template.py coordinator/server/page.html)
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${generated}/${file}.inc CONTENT [[R"embedded(@text@)embedded"]] @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+endforeach()
 
 # Only these files get newer instructions, so the binary starts on any x86-64 CPU.
 file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.cpp)

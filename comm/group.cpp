@@ -44,6 +44,8 @@ size_t Group::slots_on(Range host, size_t world_size) {
 void Group::exchange(Transfers transfers, Executor& threads) {
   for (size_t writer = 0; writer < size_; ++writer) stream_bytes_[writer] = stream_bytes(transfers, writer);
   const size_t longest = std::ranges::max(stream_bytes_);
+  if (longest == 0) return;
+  const Stopwatch clock;
   for (carried_ = {0, slot_bytes_}; carried_.begin < longest; carried_ = carried_.shifted(slot_bytes_)) {
     const Pulse::Scope waiting(pulse_, Pulse::State::kWaiting);
     ++round_;
@@ -52,6 +54,8 @@ void Group::exchange(Transfers transfers, Executor& threads) {
     collect(transfers, threads);
     if (network_) network_->finish_sends(spin_time_);
   }
+  expense_.seconds += clock.seconds();
+  expense_.bytes_sent += stream_bytes_[rank_];
 }
 
 // This round's slots last held round - 2. A rank that has posted round - 1 has finished reading that one.

@@ -25,6 +25,12 @@ struct GroupOptions {
   size_t ranks_per_host = 0;  ///< Treats runs of this many ranks as separate hosts; 0 leaves hosts whole.
 };
 
+/// What a rank's exchanges have cost so far.
+struct Expense {
+  double seconds = 0;
+  size_t bytes_sent = 0;
+};
+
 /// The ranks, exchanging through shared memory within a host and through MPI between hosts.
 /// Everything but the accessors is collective: all ranks call it in the same order with the same shapes.
 class Group final : public Exchanger {
@@ -41,6 +47,7 @@ class Group final : public Exchanger {
   [[nodiscard]] size_t rank() const override { return rank_; }
   [[nodiscard]] size_t size() const { return size_; }
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
+  [[nodiscard]] const Expense& expense() const { return expense_; }
   void set_spin_time(SpinTime spin) { spin_time_ = spin; }
 
   /// Cost: a round for each `slot_bytes` of the largest share. In a round a rank copies its share once,
@@ -75,6 +82,7 @@ class Group final : public Exchanger {
   uint32_t round_ = 0;
   uint32_t posted_by_all_ = 0;  ///< A round that every neighbour is known to have posted.
   Range carried_;
+  Expense expense_;
   std::unique_ptr<Network> network_;  ///< Null on one host.
   std::unique_ptr<HostWindow> window_;
   std::vector<size_t> stream_bytes_;

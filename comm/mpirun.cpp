@@ -17,6 +17,7 @@ namespace numoe::comm {
 namespace {
 
 constexpr const char* kSizeVariable = "OMPI_COMM_WORLD_SIZE";
+constexpr const char* kKillDelayVariable = "OMPI_MCA_odls_base_sigkill_timeout";
 
 std::vector<std::string> read_process_list(pid_t process, const char* name, char separator) {
   std::ifstream file(std::filesystem::path("/proc") / std::to_string(process) / name);
@@ -107,11 +108,13 @@ std::string library_version() {
 
 std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
+void ask_for_time_to_say_farewell() { set_default(kKillDelayVariable, "1"); }
+
 std::vector<std::string> prepare_mpirun(std::span<const HostRanks> hosts) {
   // Else it fails on a host without ssh.
   if (OMPI_MAJOR_VERSION < 5 && hosts[0].name.empty()) set_default("OMPI_MCA_plm", "isolated");
   // Else ranks outlast Ctrl-C by a second.
-  if (OMPI_MAJOR_VERSION < 5) set_default("OMPI_MCA_odls_base_sigkill_timeout", "0");
+  if (OMPI_MAJOR_VERSION < 5) set_default(kKillDelayVariable, "0");
 
   std::vector<std::string> command{
       NUMOE_MPIRUN, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none"};

@@ -43,4 +43,7 @@ struct HostRanks {
 /// The command that starts this program so, with ranks in this order. Also sets the variables that it needs.
 std::vector<std::string> prepare_mpirun(std::span<const HostRanks> hosts);
 
+/// Has the next mpirun leave its ranks a second between SIGTERM and SIGKILL.
+void ask_for_time_to_say_farewell();
+
 }  // namespace numoe::comm

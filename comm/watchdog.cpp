@@ -59,6 +59,11 @@ class Watchdog::Watch {
 
   std::atomic<double> timeout{kDefaultPeerTimeout};
 
+  void set_farewell(Farewell farewell) {
+    const std::scoped_lock lock(farewell_mutex_);
+    farewell_ = std::move(farewell);
+  }
+
  private:
   void start_receiving(Line& line) {
     MPI_Irecv(&line.incoming, sizeof(Message), MPI_BYTE, line.peer, 0, communicator_.handle(),
@@ -107,24 +112,34 @@ class Watchdog::Watch {
     return allowed - ending + ending / 8 * static_cast<double>(std::min<size_t>(world_.rank(), 2));
   }
 
-  [[noreturn]] void end_job(Liveness::Verdict verdict) const {
+  [[nodiscard]] std::string describe(Liveness::Verdict verdict) const {
     const std::string who = fmt::format("rank {} on {}", verdict.rank, world_.host_of(verdict.rank));
     const double seconds = patience().count();
     if (verdict.fault == Liveness::Fault::kSilent) {
-      spdlog::error(
+      return fmt::format(
           "{} has not answered for {:.1f} s; check that host and the link to it, or raise --peer-timeout",
           who, seconds);
-    } else if (verdict.fault == Liveness::Fault::kStuck) {
-      spdlog::error(
+    }
+    if (verdict.fault == Liveness::Fault::kStuck) {
+      return fmt::format(
           "{} has made no progress for {:.1f} s; check its disk and memory, or raise --peer-timeout", who,
           seconds);
-    } else {
-      spdlog::error("all ranks have waited for each other for {:.1f} s; check the links between all hosts",
-                    seconds);
     }
+    return fmt::format("all ranks have waited for each other for {:.1f} s; check the links between all hosts",
+                       seconds);
+  }
+
+  [[noreturn]] void end_job(Liveness::Verdict verdict) {
+    const std::string cause = describe(verdict);
+    spdlog::error("{}", cause);
+    // Held to the end, so that a thread which the farewell wakes cannot go on to a clean exit.
+    const std::scoped_lock lock(farewell_mutex_);
+    if (farewell_) farewell_(cause);
     world_.abort(EXIT_FAILURE);
   }
 
+  std::mutex farewell_mutex_;
+  Farewell farewell_;
   const World& world_;
   const Pulse& pulse_;
   Communicator communicator_;
@@ -138,6 +153,10 @@ Watchdog::Watchdog(const World& world, const Pulse& pulse)
     : watch_(world.size() > 1 ? std::make_unique<Watch>(world, pulse) : nullptr) {}
 
 Watchdog::~Watchdog() = default;
+
+void Watchdog::set_farewell(Farewell farewell) {
+  if (watch_) watch_->set_farewell(std::move(farewell));
+}
 
 void Watchdog::set_timeout(double seconds) {
   if (watch_) watch_->timeout = seconds;

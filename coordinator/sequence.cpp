@@ -36,7 +36,7 @@ void Sequence::append(std::span<const Token> tokens, size_t outputs,
     const engine::Rows logits = ranks_.step(step_);
     length_ += part.size();
     for (size_t row = 0; row < logits.count; ++row) {
-      require_finite(logits[row], length_ - logits.count + row);
+      require_finite(logits[row], length_ - logits.count + row, load_);
       on_logits(logits[row]);
     }
   }
@@ -48,7 +48,7 @@ void Sequence::append_together(std::span<Sequence> sequences, std::span<const To
   for (size_t i = 0; i < sequences.size(); ++i) sequences[i].add_run(step, tokens.subspan(i, 1), 1);
   const engine::Rows logits = sequences.front().ranks_.step(step);
   for (size_t i = 0; i < sequences.size(); ++i)
-    sequences[i].require_finite(logits[i], sequences[i].length_++);
+    require_finite(logits[i], sequences[i].length_++, sequences[i].load_);
 }
 
 void Sequence::clear() {
@@ -63,15 +63,15 @@ void Sequence::restore(const engine::Snapshot& checkpoint) {
   length_ = checkpoint.extent.length();
 }
 
-void Sequence::require_finite(std::span<const float> logits, size_t position) const {
+void require_finite(std::span<const float> logits, size_t position, const control::Load& load) {
   if (kernels::all_finite(logits)) return;
   const auto bad = std::ranges::find_if(logits, [](float logit) { return !std::isfinite(logit); });
-  const bool cache_can_overflow = load_.key_type() == "f16" || load_.value_type() == "f16";
+  const bool cache_can_overflow = load.key_type() == "f16" || load.value_type() == "f16";
   throw Error(
       "'{}' gave a non-finite logit ({} for token {}) at position {}; its weights are probably damaged, so "
       "download "
       "it again{}",
-      load_.model_path(), *bad, bad - logits.begin(), position,
+      load.model_path(), *bad, bad - logits.begin(), position,
       cache_can_overflow ? ", or rule out an overflowing cache with -ctk f32 -ctv f32" : "");
 }
 

@@ -7,6 +7,9 @@
 
 namespace numoe::coordinator {
 
+/// Throws an Error that names the model and the position.
+void require_finite(std::span<const float> logits, size_t position, const control::Load& load);
+
 /// A sequence of tokens in the loaded model.
 class Sequence {
  public:
@@ -32,7 +35,6 @@ class Sequence {
 
  private:
   void add_run(control::Step& step, std::span<const Token> tokens, size_t outputs) const;
-  void require_finite(std::span<const float> logits, size_t position) const;
 
   engine::Rank& ranks_;
   const control::Load& load_;

@@ -67,7 +67,16 @@ Rows Rank::step(const control::Step& step) {
 }
 
 Snapshot Rank::save(size_t sequence, size_t first) {
-  Snapshot snapshot = shard().snapshots().prepare(sequence, first);
+  return fill(sequence, shard().snapshots().prepare(sequence, first));
+}
+
+Snapshot Rank::save_pages(size_t sequence, Range positions) {
+  return fill(sequence, shard().snapshots().prepare_pages(sequence, positions));
+}
+
+CacheTraits Rank::cache_traits() { return shard().snapshots().traits(); }
+
+Snapshot Rank::fill(size_t sequence, Snapshot snapshot) {
   const control::Move move = move_of(sequence, snapshot);
   const Pulse::Scope working = send(control::SAVE, move);
   shard().snapshots().save(move, snapshot.rows);
@@ -81,7 +90,7 @@ void Rank::restore(size_t sequence, const Snapshot& snapshot) {
   shard().snapshots().restore(move, snapshot.rows);
 }
 
-control::Measurement Rank::measure(uint32_t read_streams) {
+std::vector<control::Measurement> Rank::measure(uint32_t read_streams) {
   shard();
   control::Measure request;
   request.set_read_streams(read_streams);
@@ -89,13 +98,8 @@ control::Measurement Rank::measure(uint32_t read_streams) {
   return measure_together(request);
 }
 
-control::Measurement Rank::measure_together(const control::Measure& request) {
-  control::Measurement total;
-  for (const control::Measurement& part : comm::all_gather(control_, shard().measure(request))) {
-    total.set_weight_bytes_read(total.weight_bytes_read() + part.weight_bytes_read());
-    total.set_bytes_per_second(total.bytes_per_second() + part.bytes_per_second());
-  }
-  return total;
+std::vector<control::Measurement> Rank::measure_together(const control::Measure& request) {
+  return comm::all_gather(control_, shard().measure(request));
 }
 
 void Rank::shut_down(int exit_status) {

@@ -30,6 +30,9 @@ class Rank {
   [[nodiscard]] const comm::Hosts& hosts() const { return world_.hosts(); }
   void set_peer_timeout(double seconds) { watchdog_.set_timeout(seconds); }
 
+  /// See Watchdog::set_farewell.
+  void set_farewell(comm::Farewell farewell) { watchdog_.set_farewell(std::move(farewell)); }
+
   /// Returns each rank's report. After an Error, no model is loaded and the ranks still follow.
   std::vector<control::RankReport> load(const control::Load& load);
   /// Likewise, but loads nothing in place of the model that it frees.
@@ -39,11 +42,15 @@ class Rank {
   Rows step(const control::Step& step);
   /// With `first` at the sequence's length, it holds only what cannot be rewound: a checkpoint to return to.
   Snapshot save(size_t sequence, size_t first = 0);
+  /// Only from the caches that keep every position. A model that forgets needs a checkpoint restored after
+  /// it.
+  Snapshot save_pages(size_t sequence, Range positions);
+  [[nodiscard]] CacheTraits cache_traits();
   /// The sequence must already hold the positions that the snapshot leaves out. After an Error, nothing has
   /// changed.
   void restore(size_t sequence, const Snapshot& snapshot);
-  /// Returns the sums over all ranks.
-  control::Measurement measure(uint32_t read_streams = 0);
+  /// Returns each rank's.
+  std::vector<control::Measurement> measure(uint32_t read_streams = 0);
   void shut_down(int exit_status);
 
   /// Obeys the coordinator until it shuts down, and returns the exit status that it gave.
@@ -53,7 +60,8 @@ class Rank {
   Shard& shard();
   comm::Group& commands();
   void drop_model();
-  control::Measurement measure_together(const control::Measure& request);
+  Snapshot fill(size_t sequence, Snapshot snapshot);
+  std::vector<control::Measurement> measure_together(const control::Measure& request);
   void obey(control::Command command, std::string_view message);
   /// Until the result is dropped, a rank that makes no progress counts as lost.
   [[nodiscard]] Pulse::Scope send(control::Command command, const google::protobuf::MessageLite& message);

@@ -2,11 +2,24 @@
 
 #include <malloc.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <fstream>
 
 #include "engine/forecast/speeds.h"
 #include "engine/offload/gpu_needs.h"
 
 namespace numoe::engine {
+namespace {
+
+size_t resident_bytes() {
+  size_t mapped_pages = 0;
+  size_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * static_cast<size_t>(getpagesize());
+}
+
+}  // namespace
 
 Shard::Shard(const control::Load& load, const Agreement& agreement, node::ThreadPool& pool,
              comm::Group& group)
@@ -65,7 +78,8 @@ void Shard::prepare_streaming() {
 }
 
 control::Measurement Shard::measure(const control::Measure& request) {
-  control::Measurement result;
+  control::Measurement result = steps_so_far_;
+  result.set_resident_bytes(resident_bytes());
   result.set_weight_bytes_read(products_->weight_bytes());
   if (request.read_streams() != 0)
     result.set_bytes_per_second(
@@ -74,6 +88,8 @@ control::Measurement Shard::measure(const control::Measure& request) {
 }
 
 Rows Shard::run(const control::Step& step) {
+  const Stopwatch clock;
+  const comm::Expense before = group_.expense();
   batch_->assign(step);
   if (device_) {
     gpu_runs_.clear();
@@ -84,6 +100,11 @@ Rows Shard::run(const control::Step& step) {
   const Rows logits = layout_.model->forward({*batch_, kernels_, pool_, *products_, group_});
   // With logits, it has finished already.
   if (device_ && logits.count == 0) device_->wait();
+
+  const double waited = group_.expense().seconds - before.seconds;
+  steps_so_far_.set_compute_seconds(steps_so_far_.compute_seconds() + clock.seconds() - waited);
+  steps_so_far_.set_waiting_seconds(steps_so_far_.waiting_seconds() + waited);
+  steps_so_far_.set_bytes_sent(steps_so_far_.bytes_sent() + group_.expense().bytes_sent - before.bytes_sent);
   return logits;
 }
 

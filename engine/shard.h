@@ -44,6 +44,7 @@ class Shard {
   std::vector<gpu::Run> gpu_runs_;
   std::optional<Batch> batch_;
   std::optional<Products> products_;
+  control::Measurement steps_so_far_;
 };
 
 }  // namespace numoe::engine

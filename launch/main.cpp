@@ -7,8 +7,10 @@
 #include "comm/start_deadline.h"
 #include "launch/commands/commands.h"
 #include "launch/front/census.h"
+#include "launch/front/child.h"
 #include "launch/front/front.h"
 #include "launch/inputs.h"
+#include "launch/keyboard.h"
 
 namespace numoe::launch {
 namespace {
@@ -49,22 +51,35 @@ void require_agreement_with_mpirun(const EngineOptions& engine, size_t wanted, s
 }
 
 template <typename Command>
+int start_ranks(const Command& command, std::span<const comm::HostRanks> hosts,
+                std::vector<std::string> arguments) {
+  if constexpr (std::is_same_v<Command, ChatOptions>) {
+    const Keyboard keyboard;
+    return run_behind_front(hosts, arguments, {keyboard.socket(), /*hides_terminal=*/true});
+  }
+  if constexpr (std::is_same_v<Command, ServeOptions>) comm::ask_for_time_to_say_farewell();
+  const MemoryFile input;
+  if constexpr (requires { command.prompt; }) {
+    // A rank cannot open our pipes, nor read the terminal.
+    if (command.prompt.reads_standard_input() || std::filesystem::is_other(command.prompt.file)) {
+      const std::string text = read_prompt_bytes(command.prompt);
+      File(input.path(), File::Mode::kOverwrite).write(std::as_bytes(std::span(text)));
+      arguments.insert(arguments.end(), {"--file", "-"});
+    }
+  }
+  return run_behind_front(hosts, arguments, {input.descriptor});
+}
+
+template <typename Command>
 int execute_on_ranks(const Command& command, const Options& options, engine::Rank& ranks,
                      std::vector<std::string> arguments) {
   if (comm::started_by_mpirun()) {
     require_agreement_with_mpirun(command.engine, options.ranks, ranks.rank_count());
   } else if (const std::vector<comm::HostRanks> hosts = choose_hosts(command.engine, options);
              !hosts.empty()) {
-    std::string input;
-    if constexpr (requires { command.prompt; }) {
-      // A rank cannot open our pipes, nor read the terminal.
-      if (command.prompt.reads_standard_input() || std::filesystem::is_other(command.prompt.file)) {
-        input = read_prompt_bytes(command.prompt);
-        arguments.insert(arguments.end(), {"--file", "-"});
-      }
-    }
-    return run_behind_front(hosts, arguments, input);
+    return start_ranks(command, hosts, std::move(arguments));
   }
+  for (const std::string& note : options.notes) spdlog::warn("{}", note);
   execute(command, ranks);
   return EXIT_SUCCESS;
 }
@@ -76,6 +91,7 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   ranks.set_peer_timeout(options->peer_timeout);
   if (const auto* plan = std::get_if<PlanOptions>(&options->command);
       plan != nullptr && !plan->topology.empty()) {
+    for (const std::string& note : options->notes) spdlog::warn("{}", note);
     plan_for_topology(*plan, options->ranks);
     return EXIT_SUCCESS;
   }

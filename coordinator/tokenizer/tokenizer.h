@@ -31,14 +31,15 @@ class Tokenizer {
   [[nodiscard]] std::optional<Token> added_bos() const { return added_bos_; }
   /// The tokens that end a generation.
   [[nodiscard]] std::span<const Token> stop_tokens() const { return stop_tokens_; }
+  /// The token that the file names for a role, such as "bos".
+  [[nodiscard]] std::optional<Token> token_in_key(const gguf::Metadata& metadata,
+                                                  const std::string& role) const;
 
  private:
   [[nodiscard]] bool is_special(Token token) const {
     return is_control(token) || table_.type(token) == TokenType::kUserDefined;
   }
   [[nodiscard]] std::optional<Token> special_at_start(std::string_view text, bool parse_control) const;
-  [[nodiscard]] std::optional<Token> token_in_key(const gguf::Metadata& metadata,
-                                                  const std::string& role) const;
   void find_stop_tokens(const gguf::Metadata& metadata);
 
   TokenTable table_;

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <array>
+#include <bit>
 #include <memory>
 
 #include "base/error.h"
@@ -39,6 +40,39 @@ std::string_view first_character(std::string_view text) {
   return text.substr(0, static_cast<size_t>(std::max<utf8proc_ssize_t>(1, first_length(text))));
 }
 
+size_t unfinished_bytes(std::string_view text) {
+  for (size_t count = 1; count <= std::min<size_t>(3, text.size()); ++count) {
+    const auto announced = static_cast<size_t>(std::countl_one(bytes_of(text)[text.size() - count]));
+    if (announced != 1) return announced > count ? count : 0;
+  }
+  return 0;
+}
+
+std::string take_characters(std::string& bytes, bool is_last) {
+  const size_t taken = bytes.size() - (is_last ? 0 : unfinished_bytes(bytes));
+  std::string text;
+  for (std::string_view rest(bytes.data(), taken); !rest.empty();) {
+    const std::string_view character = first_character(rest);
+    text += first_length(character) < 0 ? "\uFFFD" : character;
+    rest.remove_prefix(character.size());
+  }
+  bytes.erase(0, taken);
+  return text;
+}
+
+std::string to_utf8(char32_t code_point) {
+  std::array<utf8proc_uint8_t, 4> encoded{};
+  const utf8proc_ssize_t length =
+      utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), encoded.data());
+  return {encoded.begin(), encoded.begin() + length};
+}
+
+char32_t code_point_of(std::string_view text) {
+  utf8proc_int32_t code_point = 0;
+  utf8proc_iterate(bytes_of(text), std::ssize(text), &code_point);
+  return static_cast<char32_t>(code_point);
+}
+
 std::string to_nfc(std::string_view text) {
   utf8proc_uint8_t* composed = nullptr;
   const utf8proc_ssize_t length =
@@ -51,14 +85,10 @@ std::string to_nfc(std::string_view text) {
 
 std::string byte_level_symbol(unsigned char byte) {
   // The bytes that are not printable take the code points from 256 up, in order.
-  utf8proc_int32_t code_point = byte;
-  if (!is_printable(byte)) {
-    code_point = 256;
-    for (unsigned lower = 0; lower < byte; ++lower) code_point += is_printable(lower) ? 0 : 1;
-  }
-  std::array<utf8proc_uint8_t, 4> encoded{};
-  const utf8proc_ssize_t length = utf8proc_encode_char(code_point, encoded.data());
-  return {encoded.begin(), encoded.begin() + length};
+  if (is_printable(byte)) return to_utf8(byte);
+  char32_t code_point = 256;
+  for (unsigned lower = 0; lower < byte; ++lower) code_point += is_printable(lower) ? 0 : 1;
+  return to_utf8(code_point);
 }
 
 }  // namespace numoe::coordinator

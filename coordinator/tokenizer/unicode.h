@@ -11,6 +11,16 @@ void require_utf8(std::string_view text, std::string_view source);
 /// The first character's bytes; one byte if they are not UTF-8. Requires some text.
 std::string_view first_character(std::string_view text);
 
+/// Takes the whole characters from the start of `bytes`, and leaves one that more bytes may complete, unless
+/// `is_last`. A byte that is not UTF-8 becomes U+FFFD.
+std::string take_characters(std::string& bytes, bool is_last);
+/// How many bytes at the end are the start of a character.
+size_t unfinished_bytes(std::string_view text);
+
+std::string to_utf8(char32_t code_point);
+/// Of the first character. Requires UTF-8.
+char32_t code_point_of(std::string_view text);
+
 /// Unicode's composed normal form. Requires UTF-8.
 std::string to_nfc(std::string_view text);
 

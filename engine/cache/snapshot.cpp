@@ -14,6 +14,7 @@ size_t position_bytes(const Cache& cache) { return head_count(cache) * cache.row
 
 Range saved_positions(const Cache& cache, const control::Extent& extent) {
   if (!cache.is_ring()) return {extent.first(), extent.length()};
+  if (extent.only_pages()) return {};
   const Retention& retention = cache.shape().retention;
   const size_t first = extent.settled() - std::min(extent.settled(), retention.history);
   return {first, std::min(extent.length(), first + retention.ring_rows)};
@@ -44,15 +45,34 @@ void Snapshots::require_sequence(size_t sequence, size_t length) const {
   }
 }
 
-Snapshot Snapshots::prepare(size_t sequence, size_t first) const {
-  require_sequence(sequence, first);
+Snapshot Snapshots::make_room(size_t first, size_t length, size_t settled, bool only_pages) const {
   Snapshot snapshot;
   snapshot.extent.set_first(first);
-  snapshot.extent.set_length(pages_.length(sequence));
-  snapshot.extent.set_settled(pages_.settled(sequence));
+  snapshot.extent.set_length(length);
+  snapshot.extent.set_settled(settled);
+  snapshot.extent.set_only_pages(only_pages);
   snapshot.layout = layout();
   snapshot.rows.resize(bytes(snapshot.extent));
   return snapshot;
+}
+
+Snapshot Snapshots::prepare(size_t sequence, size_t first) const {
+  require_sequence(sequence, first);
+  return make_room(first, pages_.length(sequence), pages_.settled(sequence), false);
+}
+
+Snapshot Snapshots::prepare_pages(size_t sequence, Range positions) const {
+  require_sequence(sequence, positions.end);
+  return make_room(positions.begin, positions.end, positions.end, true);
+}
+
+CacheTraits Snapshots::traits() const {
+  CacheTraits traits{.layout = layout()};
+  for (const Cache& cache : caches_.all()) {
+    traits.forgets |= cache.is_ring();
+    if (!cache.is_ring()) traits.position_bytes += position_bytes(cache);
+  }
+  return traits;
 }
 
 void Snapshots::check(size_t sequence, const Snapshot& snapshot) const {

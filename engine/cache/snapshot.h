@@ -18,6 +18,12 @@ struct Snapshot {
   std::vector<std::byte> rows;  ///< Cache by cache, then position by position, then head by head.
 };
 
+struct CacheTraits {
+  bool forgets = false;       ///< Some cache keeps only the latest positions.
+  size_t position_bytes = 0;  ///< Of the others, in a snapshot.
+  std::string layout;
+};
+
 /// Moves a sequence's rows between the ranks' caches and a snapshot on the coordinator.
 class Snapshots {
  public:
@@ -26,6 +32,8 @@ class Snapshots {
 
   /// Makes room for a snapshot. Throws an Error if the sequence has no position `first`.
   [[nodiscard]] Snapshot prepare(size_t sequence, size_t first) const;
+  [[nodiscard]] Snapshot prepare_pages(size_t sequence, Range positions) const;
+  [[nodiscard]] CacheTraits traits() const;
   /// Throws an Error unless the sequence can take the snapshot.
   void check(size_t sequence, const Snapshot& snapshot) const;
 
@@ -46,6 +54,7 @@ class Snapshots {
   };
 
   void require_sequence(size_t sequence, size_t length) const;
+  [[nodiscard]] Snapshot make_room(size_t first, size_t length, size_t settled, bool only_pages) const;
   [[nodiscard]] std::string layout() const;
   [[nodiscard]] size_t bytes(const control::Extent& extent) const;
   [[nodiscard]] Shares whole_on_coordinator(const Cache& cache) const;

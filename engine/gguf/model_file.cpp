@@ -1,5 +1,7 @@
 #include "engine/gguf/model_file.h"
 
+#include <xxhash.h>
+
 #include "base/error.h"
 #include "engine/gguf/shard_name.h"
 
@@ -95,7 +97,7 @@ uint64_t ModelFile::fingerprint() const {
     if (index++ % ceil_div(tensors_.size(), kMostSamples) == 0)
       add(tensor.shard, tensor.offset + (tensor.bytes() - count) / 2, count);
   }
-  return std::hash<std::string>()(bytes);
+  return XXH3_64bits(bytes.data(), bytes.size());
 }
 
 }  // namespace numoe::gguf

@@ -46,11 +46,13 @@ class Bench {
     std::map<uint32_t, double> bandwidths{{1, 0}, {2, 0}, {4, 0}, {8, 0}};
     for (size_t repetition = 0; repetition < repetitions; ++repetition) {
       for (size_t index = 0; index < test.sequences; ++index) sequences_[index].restore(checkpoints_[index]);
-      const uint64_t bytes_before = ranks_.measure().weight_bytes_read();
+      const uint64_t bytes_before = weight_bytes_read();
       result.seconds.push_back(time(test));
-      result.weight_bytes += ranks_.measure().weight_bytes_read() - bytes_before;
+      result.weight_bytes += weight_bytes_read() - bytes_before;
       // Bandwidth drifts on a shared machine, so it is measured beside every run.
-      for (auto& [streams, sum] : bandwidths) sum += ranks_.measure(streams).bytes_per_second();
+      for (auto& [streams, sum] : bandwidths) {
+        for (const control::Measurement& rank : ranks_.measure(streams)) sum += rank.bytes_per_second();
+      }
     }
     for (const auto& [streams, sum] : bandwidths)
       result.bandwidth = std::max(result.bandwidth, sum / static_cast<double>(repetitions));
@@ -58,6 +60,12 @@ class Bench {
   }
 
  private:
+  uint64_t weight_bytes_read() {
+    uint64_t total = 0;
+    for (const control::Measurement& rank : ranks_.measure()) total += rank.weight_bytes_read();
+    return total;
+  }
+
   // Random, since one token repeated would keep its experts in cache.
   std::vector<Token> random_tokens(size_t count) {
     std::vector<Token> tokens(count);

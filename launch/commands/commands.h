@@ -7,6 +7,8 @@ namespace numoe::launch {
 
 // All run on the coordinator. Results go to standard output and the log to standard error.
 void execute(const RunOptions& options, engine::Rank& ranks);
+void execute(const ChatOptions& options, engine::Rank& ranks);
+void execute(const ServeOptions& options, engine::Rank& ranks);
 void execute(const BenchOptions& options, engine::Rank& ranks);
 void execute(const PerplexityOptions& options, engine::Rank& ranks);
 void execute(const PlanOptions& options, engine::Rank& ranks);

@@ -46,26 +46,29 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   const TextModel source(options.model);
   const coordinator::Tokenizer& tokenizer = source.tokenizer;
 
-  GenerationRequest request{tokenizer.encode(text), 0, options.sampling, tokenizer.stop_tokens(),
-                            options.ignore_eos};
+  GenerationRequest request{tokenizer.encode(text), 0, options.answer.sampling, tokenizer.stop_tokens(),
+                            options.answer.ignores_stop_tokens};
   if (request.prompt.empty()) throw Error("the prompt is empty; give some text with -p TEXT or -f FILE");
   const size_t context = choose_context(source.file, options.engine.rope, options.context);
   if (request.prompt.size() > context) {
     throw Error("the prompt has {} tokens, but the context holds {}; shorten the prompt or raise -c",
                 request.prompt.size(), context);
   }
-  const size_t wanted = options.most_tokens < 0 ? SIZE_MAX : static_cast<size_t>(options.most_tokens);
+  const size_t wanted =
+      options.answer.most_tokens < 0 ? SIZE_MAX : static_cast<size_t>(options.answer.most_tokens);
   request.most_tokens = std::min(wanted, context - request.prompt.size() + 1);
-  request.sampling.seed = options.seed < 0 ? std::random_device()() : static_cast<uint64_t>(options.seed);
+  request.sampling.seed =
+      options.answer.seed < 0 ? std::random_device()() : static_cast<uint64_t>(options.answer.seed);
   std::optional<File> logits_file = open_logits_file(options);
 
   LoadSizes sizes{options.threads, options.step_tokens,
                   std::min(context, request.prompt.size() + request.most_tokens)};
-  if (options.context == 0 && options.most_tokens < 0)
+  if (options.context == 0 && options.answer.most_tokens < 0)
     sizes.least_context = std::min(context, request.prompt.size() + kLeastAnswerTokens);
   const LoadedModel model = load_model(ranks, source.file, options.engine, sizes);
   request.most_tokens = std::min(request.most_tokens, model.load.context() - request.prompt.size() + 1);
-  if (options.seed < 0 && request.sampling.temperature != 0) spdlog::info("seed {}", request.sampling.seed);
+  if (options.answer.seed < 0 && request.sampling.temperature != 0)
+    spdlog::info("seed {}", request.sampling.seed);
 
   const bool log_would_take_output = comm::mpirun_holds_unfinished_lines() && !is_behind_front();
   if (log_would_take_output)

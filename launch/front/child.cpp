@@ -11,7 +11,7 @@
 
 namespace numoe::launch {
 
-pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output) {
+pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output, bool in_own_group) {
   if (access(command[0].c_str(), X_OK) != 0) {
     throw Error("cannot start '{}': {}; install Open MPI, or use --ranks 1", command[0], errno_text());
   }
@@ -20,6 +20,7 @@ pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output) {
   const pid_t child = fork();
   if (child < 0) throw Error("cannot start mpirun: {}; raise ulimit -u, or use --ranks 1", errno_text());
   if (child != 0) return child;
+  if (in_own_group) setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(output.descriptor, STDOUT_FILENO);
   dup2(output.descriptor, STDERR_FILENO);

@@ -19,7 +19,7 @@ struct MemoryFile {
 };
 
 /// Starts an mpirun that ends with this process, and that writes only to `output`.
-pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output);
+pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output, bool in_own_group = false);
 
 struct Outcome {
   bool succeeded;

@@ -29,7 +29,8 @@ void pass_on_ending_signals() {
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   action.sa_sigaction = [](int signal, siginfo_t* origin, void* /*context*/) {
     // A terminal signals mpirun too, and a second signal would make it skip its clean-up.
-    if (ending_signal.exchange(signal) == 0 && origin->si_code != SI_KERNEL) kill(mpirun_process, SIGTERM);
+    const bool has_heard = origin->si_code == SI_KERNEL && getpgid(mpirun_process) == getpgrp();
+    if (ending_signal.exchange(signal) == 0 && !has_heard) kill(mpirun_process, SIGTERM);
   };
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
@@ -37,21 +38,19 @@ void pass_on_ending_signals() {
 }  // namespace
 
 int run_behind_front(std::span<const comm::HostRanks> hosts, const std::vector<std::string>& arguments,
-                     const std::string& input) {
+                     RankInput input) {
   for (size_t i = 0; i < arguments.size(); ++i) setenv(argument_variable(i).c_str(), arguments[i].c_str(), 1);
   unsetenv(argument_variable(arguments.size()).c_str());
   const std::string name = fmt::format("numoe-{}-{}", getpid(), std::random_device()());
   setenv(kSocketVariable, name.c_str(), 1);
   const StreamSocket socket;
   socket.listen(name);
-  const MemoryFile input_file;
   const MemoryFile mpirun_output;
-  File(input_file.path(), File::Mode::kOverwrite).write(std::as_bytes(std::span(input)));
 
-  mpirun_process = start_mpirun(comm::prepare_mpirun(hosts), mpirun_output);
+  mpirun_process = start_mpirun(comm::prepare_mpirun(hosts), mpirun_output, input.hides_terminal);
   pass_on_ending_signals();
   auto reported = std::async(std::launch::async, [&] {
-    return socket.lend({input_file.descriptor, STDOUT_FILENO, STDERR_FILENO});
+    return socket.lend({input.descriptor, STDOUT_FILENO, STDERR_FILENO});
   });
   waitpid(mpirun_process, nullptr, 0);
   socket.stop_listening();

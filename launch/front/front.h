@@ -13,10 +13,14 @@
 
 namespace numoe::launch {
 
-/// Runs the ranks, which get `input` as standard input, and returns the status to exit with. The first host
-/// is this one.
+struct RankInput {
+  int descriptor;               ///< Becomes rank 0's standard input.
+  bool hides_terminal = false;  ///< From mpirun, which would end the ranks at Ctrl-C.
+};
+
+/// Runs the ranks, and returns the status to exit with. The first host is this one.
 int run_behind_front(std::span<const comm::HostRanks> hosts, const std::vector<std::string>& arguments,
-                     const std::string& input);
+                     RankInput input);
 
 bool is_behind_front();
 

@@ -77,6 +77,18 @@ void add_rope(CLI::App& app, RopeOptions& rope) {
 
 }  // namespace
 
+void add_model(CLI::App& app, ModelChoice& model) {
+  app.add_option("--hf-repo", model.hub_name, "(-hf) A model on Hugging Face, fetched on first use")
+      ->type_name("REPO[:QUANT]")
+      ->excludes(
+          app.add_option("-m,--model", model.path, "A GGUF file, or any shard of one")->type_name("FILE"));
+}
+
+void add_threads_and_steps(CLI::App& app, uint32_t& threads, uint32_t& step_tokens) {
+  add_number(app, "-t,--threads", threads, 0, kMostThreads, kThreadsHelp);
+  add_number(app, "--ubatch-size", step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
+}
+
 void add_gpu(CLI::App& app, GpuOptions& gpu) {
   add_number(app, "--n-gpu-layers,--gpu-layers", gpu.layers, -1, INT32_MAX,
              "(-ngl) Run the last N layers and the output on an NVIDIA GPU; all or -1 is every layer")

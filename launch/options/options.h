@@ -7,7 +7,7 @@
 
 #include "comm/fabric.h"
 #include "comm/watchdog.h"
-#include "coordinator/sampler.h"
+#include "coordinator/settings.h"
 
 namespace numoe::launch {
 
@@ -86,27 +86,50 @@ struct EngineOptions {
   }
 };
 
-struct RunOptions {
+/// Of a command that loads a model in one way.
+struct LoadOptions {
   ModelChoice model;
-  PromptChoice prompt;
   EngineOptions engine;
   uint32_t threads = 0;
   uint32_t step_tokens = kDefaultStepTokens;
+};
+
+struct RunOptions : LoadOptions {
+  PromptChoice prompt;
   size_t context = 0;
-  int64_t most_tokens = -1;
-  coordinator::SamplingOptions sampling;
-  int64_t seed = -1;
-  bool ignore_eos = false;
+  coordinator::AnswerDefaults answer;
   bool show_special = false;
   std::string logits_file;
 };
 
-struct PerplexityOptions {
-  ModelChoice model;
+struct AnsweringOptions : LoadOptions {
+  size_t context = 0;
+  coordinator::AnswerDefaults defaults;
+  coordinator::ChatSettings chat;
+  std::string template_file;
+  int64_t cache_mebibytes = -1;  ///< -1 follows the free memory.
+};
+
+struct ServeOptions : AnsweringOptions {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8080;
+  std::string alias;
+  uint32_t slots = 4;
+  std::optional<std::string> api_keys;
+  std::string api_key_file;
+  std::string origins;
+  std::string slot_folder;
+};
+
+struct ChatOptions : AnsweringOptions {
+  PromptChoice system_prompt;
+  PromptChoice first_message;
+  bool is_single_turn = false;
+  std::string colour = "auto";
+};
+
+struct PerplexityOptions : LoadOptions {
   PromptChoice prompt;
-  EngineOptions engine;
-  uint32_t threads = 0;
-  uint32_t step_tokens = kDefaultStepTokens;
   size_t context = 512;
   int64_t chunks = -1;
 };
@@ -126,15 +149,11 @@ struct BenchOptions {
   std::string output = "md";
 };
 
-struct PlanOptions {
-  ModelChoice model;
+struct PlanOptions : LoadOptions {
   std::string shape;
   std::string type = "q8_0";
   std::string topology;
   double socket_bandwidth = 0;  ///< In GB/s; 0 is the usual one.
-  EngineOptions engine;
-  uint32_t threads = 0;
-  uint32_t step_tokens = kDefaultStepTokens;
   size_t context = 0;
   size_t depth = 0;
   std::string output = "text";
@@ -168,8 +187,9 @@ struct Options {
   size_t ranks = 0;  ///< 0 is one for each NUMA node.
   bool quiet = false;
   double peer_timeout = comm::kDefaultPeerTimeout;
-  std::variant<RunOptions, BenchOptions, PerplexityOptions, PlanOptions, DoctorOptions, TokenizeOptions,
-               SynthOptions, PullOptions>
+  std::vector<std::string> notes;  ///< On the options that do nothing.
+  std::variant<RunOptions, ChatOptions, ServeOptions, BenchOptions, PerplexityOptions, PlanOptions,
+               DoctorOptions, TokenizeOptions, SynthOptions, PullOptions>
       command;
 };
 

@@ -1,25 +1,31 @@
 #include "base/error.h"
+#include "launch/options/answer_options.h"
 #include "launch/options/engine_options.h"
+#include "launch/options/foreign.h"
 
 namespace numoe::launch {
 namespace {
 
-constexpr double kMostThreads = 4096;
-constexpr double kMostStepTokens = 65536;
-
 /// CLI11 has no long names with one dash, which llama.cpp's users type.
-const std::map<std::string, std::string> kShortForms{
-    {"-hf", "--hf-repo"},         {"-pg", "--prompt-and-gen"}, {"-npl", "--n-parallel"},
-    {"-ub", "--ubatch-size"},     {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"},
-    {"-ngl", "--n-gpu-layers"},   {"-cmoe", "--cpu-moe"},      {"-ncmoe", "--n-cpu-moe"},
-    {"-ot", "--override-tensor"}, {"-sm", "--split-mode"},     {"-ts", "--tensor-split"}};
-
-void add_model(CLI::App& app, ModelChoice& model) {
-  app.add_option("--hf-repo", model.hub_name, "(-hf) A model on Hugging Face, fetched on first use")
-      ->type_name("REPO[:QUANT]")
-      ->excludes(
-          app.add_option("-m,--model", model.path, "A GGUF file, or any shard of one")->type_name("FILE"));
-}
+const std::map<std::string, std::string> kShortForms{{"-hf", "--hf-repo"},
+                                                     {"-pg", "--prompt-and-gen"},
+                                                     {"-npl", "--n-parallel"},
+                                                     {"-ub", "--ubatch-size"},
+                                                     {"-ctk", "--cache-type-k"},
+                                                     {"-ctv", "--cache-type-v"},
+                                                     {"-ngl", "--n-gpu-layers"},
+                                                     {"-cmoe", "--cpu-moe"},
+                                                     {"-ncmoe", "--n-cpu-moe"},
+                                                     {"-ot", "--override-tensor"},
+                                                     {"-sm", "--split-mode"},
+                                                     {"-ts", "--tensor-split"},
+                                                     {"-np", "--parallel"},
+                                                     {"-sp", "--special"},
+                                                     {"-cram", "--cache-ram"},
+                                                     {"-sys", "--system-prompt"},
+                                                     {"-sysf", "--system-prompt-file"},
+                                                     {"-st", "--single-turn"},
+                                                     {"-co", "--color"}};
 
 void add_prompt(CLI::App& app, PromptChoice& prompt) {
   app.add_option("-f,--file", prompt.file, "Read the text from a UTF-8 file; - is standard input")
@@ -29,42 +35,17 @@ void add_prompt(CLI::App& app, PromptChoice& prompt) {
                R"(Turn \n, \r, \t and \\ in the text into what they stand for)");
 }
 
-void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
-  add_number(app, "--temp", sampling.temperature, 0, 100, "Temperature; 0 always takes the likeliest token");
-  add_number(app, "--top-k", sampling.top_k, 0, kMostPositions, "Keep this many tokens; 0 is all");
-  add_number(app, "--top-p", sampling.top_p, 0, 1,
-             "Keep the likeliest tokens that add up to this probability");
-  add_number(app, "--min-p", sampling.min_p, 0, 1,
-             "Drop tokens less likely than this share of the likeliest");
-  add_number(app, "--repeat-penalty", sampling.repeat_penalty, 0.01, 100,
-             "Scale the logits of recent tokens down by this");
-  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -100, 100,
-             "Subtract this for each recent use of a token");
-  add_number(app, "--presence-penalty", sampling.presence_penalty, -100, 100,
-             "Subtract this once from each recent token");
-  add_number(app, "--repeat-last-n", sampling.penalty_window, -1, kMostPositions,
-             "How many tokens count as recent; -1 is all");
-}
-
-constexpr const char* kThreadsHelp = "Threads on each host, over all its ranks; 0 is one for each core";
-constexpr const char* kStepHelp = "(-ub) The most tokens in one pass; by default 512, or 2048 with a GPU";
-
 void describe(CLI::App& app, RunOptions& run) {
   add_model(app, run.model);
   add_prompt(app, run.prompt);
-  add_number(app, "-n,--n-predict,--predict", run.most_tokens, -1, kMostPositions,
-             "The most tokens to generate; -1 is no limit");
   add_number(app, "-c,--ctx-size", run.context, 0, kMostPositions,
              "Room for prompt and answer, in tokens; 0 is the model's");
-  add_sampling(app, run.sampling);
-  add_number(app, "-s,--seed", run.seed, -1, 0x1p53, "-1 picks one at random");
-  app.add_flag("--ignore-eos", run.ignore_eos, "Never sample a token that ends the answer");
+  add_answer(app, run.answer);
   app.add_flag("--special", run.show_special, "Print control tokens too");
   app.add_option("--logits-out", run.logits_file,
                  "Write the logits behind each sampled token, as little-endian f32")
       ->type_name("FILE");
-  add_number(app, "-t,--threads", run.threads, 0, kMostThreads, kThreadsHelp);
-  add_number(app, "--ubatch-size", run.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
+  add_threads_and_steps(app, run.threads, run.step_tokens);
   add_engine(app, run.engine);
   add_gpu(app, run.engine.gpu);
 }
@@ -75,8 +56,7 @@ void describe(CLI::App& app, PerplexityOptions& perplexity) {
   add_number(app, "-c,--ctx-size", perplexity.context, 3, kMostPositions, "Tokens in a chunk");
   add_number(app, "--chunks", perplexity.chunks, -1, kMostPositions,
              "The most chunks to score; 0 or -1 is all");
-  add_number(app, "-t,--threads", perplexity.threads, 0, kMostThreads, kThreadsHelp);
-  add_number(app, "--ubatch-size", perplexity.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
+  add_threads_and_steps(app, perplexity.threads, perplexity.step_tokens);
   add_engine(app, perplexity.engine);
   add_gpu(app, perplexity.engine.gpu);
 }
@@ -120,8 +100,7 @@ void describe(CLI::App& app, PlanOptions& plan) {
              "Tokens in the cache; 0 is the model's, as far as memory allows");
   add_number(app, "-d,--n-depth", plan.depth, 0, kMostPositions, "Forecast the speed after this many tokens");
   add_choice(app, "-o,--output", plan.output, {"text", "json"}, "The format of the plan");
-  add_number(app, "-t,--threads", plan.threads, 0, kMostThreads, kThreadsHelp);
-  add_number(app, "--ubatch-size", plan.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
+  add_threads_and_steps(app, plan.threads, plan.step_tokens);
   add_engine(app, plan.engine);
 }
 
@@ -167,19 +146,36 @@ void add_command(CLI::App& app, Options& options, const std::string& name, const
   command.callback([&options, values] { options.command = *values; });
 }
 
-void expand_short_forms(const CLI::App& command, std::vector<std::string>& arguments) {
-  for (size_t i = 1; i < arguments.size(); ++i) {
-    if (const auto form = kShortForms.find(arguments[i]); form != kShortForms.end())
-      arguments[i] = form->second;
-    if (!arguments[i].starts_with('-')) continue;
-    const CLI::Option* option = command.get_option_no_throw(arguments[i]);
-    // CLI11 would read "-ngl" as "-n gl".
-    if (option == nullptr && arguments[i].size() > 2 && std::isalpha(arguments[i][1]) != 0 &&
-        std::isalpha(arguments[i][2]) != 0) {
-      throw Error("there is no option {}; see 'numoe {} --help'", arguments[i], command.get_name());
+bool is_option_name(const std::string& word) {
+  return word.size() > 1 && word[0] == '-' && std::isdigit(word[1]) == 0;
+}
+
+/// Expands the short forms, and moves options that do nothing here to a line each in `notes`.
+std::vector<std::string> translate(const CLI::App& command, const std::vector<std::string>& arguments,
+                                   std::vector<std::string>& notes) {
+  const bool runs_model = command.get_option_no_throw("--kernels") != nullptr;
+  std::vector<std::string> words;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto form = kShortForms.find(arguments[i]);
+    const std::string& word = form != kShortForms.end() ? form->second : arguments[i];
+    const std::string name = word.substr(0, word.find('='));
+    const CLI::Option* option = is_option_name(name) ? command.get_option_no_throw(name) : nullptr;
+    if (const std::string_view reason = why_without_effect(name);
+        option == nullptr && runs_model && !reason.empty()) {
+      notes.push_back(fmt::format("{} does nothing here: {}", name == word ? arguments[i] : name, reason));
+      // The same option has a value in one of their programs, and none in another.
+      if (name == word && i + 1 < arguments.size() && !is_option_name(arguments[i + 1])) ++i;
+      continue;
     }
-    if (option != nullptr && option->get_items_expected_max() != 0) ++i;  // A value stays as it is.
+    // CLI11 would read "-ngl" as "-n gl".
+    if (option == nullptr && is_option_name(word) && word.size() > 2 && std::isalpha(word[1]) != 0 &&
+        std::isalpha(word[2]) != 0)
+      throw Error("there is no option {}; see 'numoe {} --help'", word, command.get_name());
+    words.push_back(word);
+    const bool has_value = option != nullptr && name == word && option->get_items_expected_min() != 0;
+    if (has_value && i + 1 < arguments.size()) words.push_back(arguments[++i]);  // It stays as it is.
   }
+  return words;
 }
 
 }  // namespace
@@ -190,6 +186,9 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.require_subcommand(0, 1);
   add_command<RunOptions>(app, options, "run", "Complete a prompt");
+  add_command<ChatOptions>(app, options, "chat", "Chat in the terminal");
+  add_command<ServeOptions>(app, options, "serve",
+                            "Answer OpenAI's, Anthropic's and llama.cpp's HTTP requests");
   add_command<BenchOptions>(app, options, "bench", "Measure prefill and decode speed");
   add_command<PerplexityOptions>(app, options, "perplexity", "Measure how well a model predicts a text");
   add_command<PlanOptions>(app, options, "plan",
@@ -203,7 +202,7 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
   const auto commands =
       app.get_subcommands([&](const CLI::App* command) { return command->get_name() == arguments[0]; });
   if (!commands.empty()) {
-    expand_short_forms(*commands.front(), arguments);
+    arguments = translate(*commands.front(), arguments, options.notes);
   } else if (arguments[0] != "-h" && arguments[0] != "--help") {
     throw Error("there is no command '{}'; see 'numoe --help'", arguments[0]);
   }

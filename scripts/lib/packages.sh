@@ -21,6 +21,11 @@ build libpcre2-dev          pcre2-devel
 build libutf8proc-dev       utf8proc-devel
 build libcurl4-openssl-dev  libcurl-devel
 build libssl-dev            openssl-devel
+build libxxhash-dev         xxhash-devel
+build libboost-dev          boost-devel
+build prometheus-cpp-dev    prometheus-cpp-devel
+build libedit-dev           libedit-devel
+build python3-jinja2        python3-jinja2
 test  libgtest-dev          gtest-devel
 test  libgmock-dev          gmock-devel
 test  libbenchmark-dev      google-benchmark-devel
@@ -29,6 +34,7 @@ test  libboost-context-dev  boost-devel
 test  python3-venv          python3
 test  iproute2              iproute
 test  openssh-client        openssh-clients
+test  chromium              chromium
 guest qemu-system-x86       qemu-system-x86
 guest busybox-static        busybox
 guest cpio                  cpio

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "coordinator/chat/answer_grammar.h"
+#include "coordinator/chat/jinja.h"
+#include "coordinator/scheduling/task.h"
+#include "coordinator/settings.h"
+#include "coordinator/token_texts.h"
+
+namespace numoe::coordinator {
+
+/// A conversation as templates take it: each message's content is a string, and a call's arguments an object.
+struct Conversation {
+  Json messages = Json::array();
+  Json tools = Json::array();
+  Json variables = Json::object();
+  AnswerRules rules;
+  std::optional<bool> reasons;    ///< Empty leaves it to the template.
+  int64_t reasoning_budget = -1;  ///< The lower of it and the settings' holds.
+};
+
+struct ChatPrompt {
+  std::string text;
+  AnswerShape shape;
+};
+
+/// How one model's conversations become prompts. Any thread may use it.
+class ChatFormat {
+ public:
+  ChatFormat(const gguf::Metadata& metadata, const Tokenizer& tokenizer, const ChatSettings& settings);
+
+  [[nodiscard]] const std::string& source() const { return jinja_.source(); }
+  [[nodiscard]] const TokenTexts& texts() const { return texts_; }
+  [[nodiscard]] const Json& variables() const { return variables_; }
+
+  /// If the last message is the assistant's, the answer continues it.
+  ChatPrompt render(const Conversation& conversation);
+  /// Gives a task the prompt, the grammar and the reasoning budget of a conversation.
+  AnswerShape prepare(const Conversation& conversation, Task& task);
+
+ private:
+  [[nodiscard]] bool takes_later_system_messages();
+  [[nodiscard]] std::optional<size_t> budget_for(const Conversation& conversation) const;
+
+  const Tokenizer& tokenizer_;
+  Jinja jinja_;
+  const Dialect& dialect_;
+  TokenTexts texts_;
+  Json variables_;
+  int64_t reasoning_budget_;
+  bool takes_later_system_messages_ = true;
+};
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+
+namespace numoe::coordinator {
+
+/// How a model writes values. The defaults are JSON's.
+struct Notation {
+  std::string_view open = "{";
+  std::string_view before_key = "\"";
+  std::string_view after_key = "\":";
+  std::string_view after_value = {};
+  std::string_view separator = ",";
+  std::string_view close = "}";
+  bool sorts_keys = false;
+  bool has_spaces = true;
+  std::string_view quote = "\"";
+  bool escapes = true;                   ///< In strings and keys.
+  std::string_view never_in_value = {};  ///< Since it would end a member's value.
+  const Notation* inner = nullptr;       ///< Of members and items, if it is another.
+};
+
+inline constexpr Notation kJsonNotation;
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include "coordinator/tokenizer/token_table.h"
+#include "engine/cache/snapshot.h"
+
+namespace numoe::coordinator {
+
+using SharedSnapshot = std::shared_ptr<const engine::Snapshot>;
+
+/// Pages are saved in segments of this many positions, which histories with the same start share.
+inline constexpr size_t kSegmentTokens = 256;
+
+size_t common_length(std::span<const Token> first, std::span<const Token> second);
+
+/// Where a prompt can go on from a history.
+struct Resumption {
+  size_t common = 0;    ///< The tokens that they share, but never the prompt's last: its logits are needed.
+  size_t position = 0;  ///< Less than that if the model has forgotten its state there.
+  SharedSnapshot checkpoint;  ///< To restore first; null if the ranks have the state.
+
+  /// The positions that the ranks must have before they go back to `position`.
+  [[nodiscard]] size_t pages_needed() const { return checkpoint ? checkpoint->extent.length() : position; }
+};
+
+/// Tokens that were evaluated, and what the coordinator has saved of the model's memory of them.
+struct History {
+  std::vector<Token> tokens;
+  std::vector<SharedSnapshot> segments;     ///< None while the ranks have the pages.
+  std::vector<SharedSnapshot> checkpoints;  ///< Of a model that forgets, the shortest first.
+  uint64_t last_use = 0;                    ///< In requests.
+
+  /// The ranks can go back to `settled` without a checkpoint.
+  [[nodiscard]] Resumption resume(std::span<const Token> prompt, size_t settled) const;
+  void cut(size_t length);
+  /// Drops checkpoints until `most` are left, which lie closer together near the end.
+  void thin(size_t most);
+};
+
+/// How much it would hurt to lose some tokens.
+inline double worth(size_t tokens, uint64_t last_use, uint64_t now) {
+  return static_cast<double>(tokens) / static_cast<double>(1 + now - last_use);
+}
+
+}  // namespace numoe::coordinator

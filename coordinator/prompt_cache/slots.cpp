@@ -1,0 +1,244 @@
+#include "coordinator/prompt_cache/slots.h"
+
+namespace numoe::coordinator {
+namespace {
+
+constexpr size_t kMostCheckpoints = 16;
+constexpr size_t kCheckpointSpacing = 512;
+/// Moving a token's cache takes far less than this share of the time to evaluate it.
+constexpr size_t kMovesPerEvaluation = 64;
+
+}  // namespace
+
+Slots::Slots(engine::Rank& ranks, const control::Load& load, size_t cache_bytes)
+    : ranks_(ranks),
+      context_(load.context()),
+      traits_(ranks.cache_traits()),
+      checkpoint_bytes_(traits_.forgets ? cache_bytes / 2 / load.max_sequences() : 0),
+      shelf_(cache_bytes - checkpoint_bytes_ * load.max_sequences(), traits_.position_bytes),
+      slots_(load.max_sequences()) {}
+
+size_t Slots::reserved_tokens() const {
+  size_t total = 0;
+  for (const Slot& slot : slots_) total += slot.reserved;
+  return total;
+}
+
+size_t Slots::saved_bytes() const {
+  size_t total = shelf_.bytes();
+  for (const Slot& slot : slots_) {
+    for (const SharedSnapshot& checkpoint : slot.history.checkpoints) total += checkpoint->rows.size();
+  }
+  return total;
+}
+
+size_t Slots::Source::room_needed() const {
+  const size_t pages = resumption.pages_needed();
+  if (pages == 0) return 0;
+  if (slot) return std::min(history->tokens.size(), pages + engine::kMostRevocableTokens);
+  return history->segments[(pages - 1) / kSegmentTokens]->extent.length();
+}
+
+std::optional<size_t> Slots::cheapest_idle(FunctionRef<bool(size_t)> qualifies) const {
+  const auto value = [&](size_t slot) { return worth(length(slot), slots_[slot].history.last_use, now_); };
+  std::optional<size_t> cheapest;
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    if (slots_[slot].reserved == 0 && qualifies(slot) && (!cheapest || value(slot) < value(*cheapest)))
+      cheapest = slot;
+  }
+  return cheapest;
+}
+
+Slots::Source Slots::best_source(std::span<const Token> prompt, size_t target, bool may_move) const {
+  const auto gain = [&](const Source& source) {
+    const bool is_in_place = source.slot && slots_[*source.slot].reserved == 0;
+    const size_t position = source.resumption.position;
+    return std::pair(position * (kMovesPerEvaluation - (is_in_place ? 0 : 1)), source.resumption.common);
+  };
+  const auto in_slot = [&](size_t slot) {
+    return Source{&slots_[slot].history, slot, slots_[slot].history.resume(prompt, slots_[slot].settled)};
+  };
+  std::vector<Source> sources{in_slot(target)};
+  for (size_t slot = 0; may_move && slot < slots_.size(); ++slot) sources.push_back(in_slot(slot));
+  for (const History& history : shelf_.histories())
+    sources.push_back({&history, std::nullopt, history.resume(prompt, traits_.forgets ? SIZE_MAX : 0)});
+  return std::ranges::max(sources, {}, gain);
+}
+
+std::optional<size_t> Slots::take(std::span<const Token> prompt, std::optional<size_t> wanted,
+                                  bool uses_cache) {
+  const std::optional<size_t> cheapest =
+      cheapest_idle([&](size_t slot) { return slot == wanted.value_or(slot); });
+  if (!cheapest) return std::nullopt;
+  size_t target = *cheapest;
+  Source source = uses_cache ? best_source(prompt, target, !wanted) : Source{nullptr, target, {}};
+  const size_t room = context_ - reserved_tokens();
+  if (std::max(prompt.size(), source.room_needed()) > room) return std::nullopt;
+
+  const size_t position = source.resumption.position;
+  if (source.slot && slots_[*source.slot].reserved == 0 && position != 0) {
+    // A prompt that shares little with a conversation takes a copy, and leaves the conversation where it is.
+    const size_t held = length(*source.slot);
+    if (2 * position >= held || held + source.room_needed() > room) target = *source.slot;
+  }
+  ++now_;
+  if (source.slot == target) {
+    shelve(target, position);
+    rewind(target, source.resumption);
+  } else {
+    copy_into(target, source);
+  }
+
+  Slot& slot = slots_[target];
+  slot.history.last_use = now_;
+  slot.reserved = slot.prompt_tokens = prompt.size();
+  // Where two prompts part, a third is likely to.
+  slot.next_checkpoint =
+      source.resumption.common > position ? source.resumption.common : position + kCheckpointSpacing;
+  if (position != 0) add_checkpoint(target);
+  return target;
+}
+
+void Slots::copy_into(size_t slot, const Source& source) {
+  Resumption resumption = source.resumption;
+  // Making room may take the source off the shelf.
+  History history = *source.history;
+  const size_t room_needed = source.room_needed();
+  shelve(slot, 0);
+  erase(slot);
+  if (resumption.position == 0) return;
+
+  if (source.slot && traits_.forgets && !resumption.checkpoint) {
+    // The ranks' own state has all of the source's tokens, a few of which may be taken back.
+    resumption.checkpoint =
+        std::make_shared<engine::Snapshot>(ranks_.save(*source.slot, history.tokens.size()));
+  }
+  const size_t pages = resumption.pages_needed();
+  make_room(room_needed, source.slot);
+  for (size_t first = 0; first < pages; first += kSegmentTokens) {
+    if (source.slot)
+      ranks_.restore(slot, ranks_.save_pages(*source.slot, {first, std::min(first + kSegmentTokens, pages)}));
+    else
+      ranks_.restore(slot, *history.segments[first / kSegmentTokens]);
+  }
+  history.segments.clear();
+  slots_[slot].history = std::move(history);
+  rewind(slot, resumption);
+}
+
+void Slots::rewind(size_t slot, const Resumption& resumption) {
+  if (resumption.checkpoint) {
+    ranks_.restore(slot, *resumption.checkpoint);
+    slots_[slot].settled = resumption.checkpoint->extent.settled();
+  }
+  truncate(slot, resumption.position);
+}
+
+void Slots::truncate(size_t slot, size_t length) {
+  control::Step step;
+  control::Step::Run& run = *step.add_runs();
+  run.set_sequence(static_cast<uint32_t>(slot));
+  run.set_position(length);
+  ranks_.step(step);
+  slots_[slot].history.cut(length);
+  slots_[slot].settled = std::min(slots_[slot].settled, length);
+}
+
+void Slots::erase(size_t slot) { truncate(slot, 0); }
+
+void Slots::shelve(size_t slot, size_t tokens_that_stay) {
+  const size_t lost = length(slot) - tokens_that_stay;
+  if (lost == 0 || lost * kMovesPerEvaluation < length(slot)) return;
+  add_checkpoint(slot);
+  shelf_.add(slots_[slot].history, now_, [&](Range positions) { return ranks_.save_pages(slot, positions); });
+}
+
+void Slots::make_room(size_t tokens, std::optional<size_t> spared) {
+  for (size_t slot = 0; slot < slots_.size(); ++slot) tokens += length(slot);
+  while (tokens > context_) {
+    const std::optional<size_t> idle =
+        cheapest_idle([&](size_t slot) { return slot != spared && length(slot) != 0; });
+    if (!idle) return;
+    tokens -= length(*idle);
+    shelve(*idle, 0);
+    erase(*idle);
+  }
+}
+
+void Slots::add_checkpoint(size_t slot) {
+  std::vector<SharedSnapshot>& checkpoints = slots_[slot].history.checkpoints;
+  if (checkpoint_bytes_ == 0 || (!checkpoints.empty() && checkpoints.back()->extent.length() == length(slot)))
+    return;
+  checkpoints.push_back(std::make_shared<engine::Snapshot>(ranks_.save(slot, length(slot))));
+  const size_t each = std::max<size_t>(checkpoints.back()->rows.size(), 1);
+  slots_[slot].history.thin(std::min(kMostCheckpoints, checkpoint_bytes_ / each));
+}
+
+size_t Slots::plan_run(control::Step& step, size_t slot, std::span<const Token> tokens) const {
+  const Slot& own = slots_[slot];
+  const size_t position = length(slot);
+  const bool is_prompt = position < own.prompt_tokens;
+  if (is_prompt && checkpoint_bytes_ != 0)
+    tokens = tokens.first(std::min(tokens.size(), own.next_checkpoint - position));
+  control::Step::Run& run = *step.add_runs();
+  run.set_sequence(static_cast<uint32_t>(slot));
+  run.set_position(position);
+  run.mutable_tokens()->Assign(tokens.begin(), tokens.end());
+  run.set_outputs(position + tokens.size() == own.reserved ? 1 : 0);
+  // The next turn rewrites the last tokens of this prompt. Decoding is faster with everything settled.
+  if (is_prompt && traits_.forgets) run.set_revocable(engine::kMostRevocableTokens);
+  return tokens.size();
+}
+
+engine::Rows Slots::evaluate(const control::Step& step) {
+  size_t tokens = 0;
+  for (const auto& run : step.runs()) tokens += static_cast<size_t>(run.tokens_size());
+  make_room(tokens, std::nullopt);
+  const engine::Rows logits = ranks_.step(step);
+  for (const auto& run : step.runs()) {
+    Slot& slot = slots_[run.sequence()];
+    slot.history.tokens.insert(slot.history.tokens.end(), run.tokens().begin(), run.tokens().end());
+    slot.history.last_use = now_;
+    const size_t end = slot.history.tokens.size();
+    if (traits_.forgets) slot.settled = std::max(slot.settled, end - std::min<size_t>(end, run.revocable()));
+    if (end > slot.prompt_tokens || (end < slot.prompt_tokens && end < slot.next_checkpoint)) continue;
+    add_checkpoint(run.sequence());
+    slot.next_checkpoint = end + std::max(kCheckpointSpacing, tokens);
+  }
+  return logits;
+}
+
+void Slots::export_to(size_t slot, FunctionRef<void(const engine::Snapshot&)> write) {
+  for (size_t first = 0; first < length(slot); first += kSegmentTokens)
+    write(ranks_.save_pages(slot, {first, std::min(first + kSegmentTokens, length(slot))}));
+  for (const SharedSnapshot& checkpoint : slots_[slot].history.checkpoints) write(*checkpoint);
+  if (traits_.forgets) write(ranks_.save(slot, length(slot)));
+}
+
+void Slots::import_from(size_t slot, std::vector<Token> tokens,
+                        FunctionRef<std::optional<engine::Snapshot>()> read) {
+  shelve(slot, 0);
+  erase(slot);
+  make_room(tokens.size(), std::nullopt);
+  History history{std::move(tokens), {}, {}, ++now_};
+  Resumption whole{0, history.tokens.size(), nullptr};
+  try {
+    while (std::optional<engine::Snapshot> snapshot = read()) {
+      if (snapshot->extent.only_pages()) {
+        ranks_.restore(slot, *snapshot);
+        continue;
+      }
+      // The last is the state to go on from.
+      if (whole.checkpoint) history.checkpoints.push_back(whole.checkpoint);
+      whole.checkpoint = std::make_shared<engine::Snapshot>(std::move(*snapshot));
+      history.thin(checkpoint_bytes_ / std::max<size_t>(whole.checkpoint->rows.size(), 1));
+    }
+    slots_[slot].history = std::move(history);
+    rewind(slot, whole);
+  } catch (const std::runtime_error&) {
+    erase(slot);
+    throw;
+  }
+}
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "coordinator/prompt_cache/shelf.h"
+#include "engine/rank.h"
+
+namespace numoe::coordinator {
+
+/// The model's sequences, which share one pool of context. Each keeps what it has evaluated for later
+/// prompts, and hands it to a shelf when it must make room.
+class Slots {
+ public:
+  struct Slot {
+    History history;
+    size_t settled = 0;   ///< The ranks cannot go back beyond it, but through a checkpoint.
+    size_t reserved = 0;  ///< Tokens of the pool that a request may count on; 0 if the slot is idle.
+    size_t next_checkpoint = SIZE_MAX;
+    size_t prompt_tokens = 0;
+  };
+
+  /// The shelf and the checkpoints together take at most `cache_bytes`.
+  Slots(engine::Rank& ranks, const control::Load& load, size_t cache_bytes);
+
+  [[nodiscard]] const std::vector<Slot>& all() const { return slots_; }
+  [[nodiscard]] const engine::CacheTraits& traits() const { return traits_; }
+  [[nodiscard]] size_t context() const { return context_; }
+  [[nodiscard]] size_t length(size_t slot) const { return slots_[slot].history.tokens.size(); }
+  [[nodiscard]] size_t reserved_tokens() const;
+  [[nodiscard]] size_t saved_bytes() const;
+
+  /// Finds a slot for a prompt, and fills it with as much of the prompt as was evaluated before. Empty if the
+  /// prompt must wait for a slot or for room.
+  std::optional<size_t> take(std::span<const Token> prompt, std::optional<size_t> wanted, bool uses_cache);
+  void reserve(size_t slot, size_t tokens) { slots_[slot].reserved = tokens; }
+  void release(size_t slot) { slots_[slot].reserved = 0; }
+  void erase(size_t slot);
+
+  /// Adds to a step a run of at most `tokens`, and returns its length.
+  size_t plan_run(control::Step& step, size_t slot, std::span<const Token> tokens) const;
+  /// Requires that the runs fit their reservations, and those the pool.
+  engine::Rows evaluate(const control::Step& step);
+
+  /// Passes on the snapshots that make up an idle slot.
+  void export_to(size_t slot, FunctionRef<void(const engine::Snapshot&)> write);
+  /// Fills an idle slot from such snapshots; `read` gives none after the last. Requires room beside the
+  /// reservations.
+  void import_from(size_t slot, std::vector<Token> tokens,
+                   FunctionRef<std::optional<engine::Snapshot>()> read);
+
+ private:
+  struct Source {
+    const History* history = nullptr;
+    std::optional<size_t> slot;
+    Resumption resumption;
+
+    /// More than the tokens that stay, since pages come in whole segments and states with revocable tokens.
+    [[nodiscard]] size_t room_needed() const;
+  };
+
+  [[nodiscard]] Source best_source(std::span<const Token> prompt, size_t target, bool may_move) const;
+  [[nodiscard]] std::optional<size_t> cheapest_idle(FunctionRef<bool(size_t)> qualifies) const;
+  void copy_into(size_t slot, const Source& source);
+  void rewind(size_t slot, const Resumption& resumption);
+  void truncate(size_t slot, size_t length);
+  void shelve(size_t slot, size_t tokens_that_stay);
+  void make_room(size_t tokens, std::optional<size_t> spared);
+  void add_checkpoint(size_t slot);
+
+  engine::Rank& ranks_;
+  size_t context_;
+  engine::CacheTraits traits_;
+  size_t checkpoint_bytes_;  ///< For each slot.
+  Shelf shelf_;
+  std::vector<Slot> slots_;
+  uint64_t now_ = 0;
+};
+
+}  // namespace numoe::coordinator

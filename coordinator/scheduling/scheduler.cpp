@@ -1,0 +1,263 @@
+#include "coordinator/scheduling/scheduler.h"
+
+#include "coordinator/sequence.h"
+#include "engine/pipeline.h"
+
+namespace numoe::coordinator {
+namespace {
+
+/// Beside answers in progress, a step takes this fraction of the usual tokens, so that they keep flowing.
+constexpr size_t kSharedStepDivisor = 4;
+/// A prompt waits for another to be evaluated if that saves it this many tokens.
+constexpr size_t kTokensWorthWaitingFor = 64;
+constexpr double kMeasuringSeconds = 0.5;
+
+}  // namespace
+
+Scheduler::Scheduler(engine::Rank& ranks, const control::Load& load, const TokenTexts& texts,
+                     size_t cache_bytes)
+    : ranks_(ranks), load_(load), texts_(texts), slots_(ranks, load, cache_bytes) {
+  measure_ranks();
+  publish();
+}
+
+void Scheduler::run() {
+  while (wait_for_work()) {
+    drop_cancelled();
+    run_errands();
+    preempt();
+    admit();
+    publish();
+    if (!active_.empty()) step();
+    if (active_.empty()) measure_ranks();
+    publish();
+  }
+}
+
+void Scheduler::stop(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  stop_cause_ = stop_cause_.value_or(cause);
+  for (const std::shared_ptr<Job>& job : open_jobs_) job->fail(cause);
+  errands_.clear();
+  work_arrived_.notify_one();
+}
+
+Ticket Scheduler::submit(Task task) {
+  const auto job = std::make_shared<Job>(std::move(task));
+  const std::scoped_lock lock(mutex_);
+  if (stop_cause_) throw EngineError("{}", *stop_cause_);
+  arrivals_.push_back(job);
+  open_jobs_.push_back(job);
+  work_arrived_.notify_one();
+  return Ticket(job);
+}
+
+void Scheduler::with_idle_slot(size_t slot, FunctionRef<void(Slots&)> errand) {
+  std::unique_lock lock(mutex_);
+  if (stop_cause_) throw EngineError("{}", *stop_cause_);
+  const auto work = [&](Slots& slots) {
+    errand(slots);
+    publish();
+  };
+  std::future<void> done =
+      errands_.emplace_back(Errand{slot, std::packaged_task<void(Slots&)>(work)}).work.get_future();
+  work_arrived_.notify_one();
+  lock.unlock();
+  try {
+    done.get();
+  } catch (const std::future_error&) {
+    lock.lock();
+    throw EngineError("{}", stop_cause_.value_or(""));
+  }
+}
+
+Status Scheduler::status() const {
+  const std::scoped_lock lock(mutex_);
+  Status status = published_;
+  status.waiting += arrivals_.size();
+  return status;
+}
+
+size_t Scheduler::open_jobs() const {
+  const std::scoped_lock lock(mutex_);
+  return open_jobs_.size();
+}
+
+std::optional<std::string> Scheduler::stop_cause() const {
+  const std::scoped_lock lock(mutex_);
+  return stop_cause_;
+}
+
+bool Scheduler::wait_for_work() {
+  std::unique_lock lock(mutex_);
+  work_arrived_.wait(lock, [&] { return stop_cause_ || !open_jobs_.empty() || !errands_.empty(); });
+  for (const std::shared_ptr<Job>& job : std::exchange(arrivals_, {})) {
+    waiting_.push_back({job, Writer(job->task, texts_, load_.context())});
+    may_admit_ = true;
+  }
+  return !stop_cause_;
+}
+
+void Scheduler::run_errands() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    const auto due = std::ranges::find(
+        errands_, 0, [&](const Errand& errand) { return slots_.all()[errand.slot].reserved; });
+    if (due == errands_.end()) return;
+    Errand errand = std::move(*due);
+    errands_.erase(due);
+    lock.unlock();
+    errand.work(slots_);
+  }
+}
+
+void Scheduler::drop_cancelled() {
+  for (Entries* entries : {&waiting_, &active_}) {
+    std::erase_if(*entries, [&](const Entry& entry) {
+      if (!entry.job->is_cancelled) return false;
+      if (entries == &active_) slots_.release(entry.outcome.slot);
+      may_admit_ = true;
+      const std::scoped_lock lock(mutex_);
+      open_jobs_.remove(entry.job);
+      return true;
+    });
+  }
+}
+
+// Answers grow until the pool is full. The youngest then waits, and goes on later from the prompt cache.
+void Scheduler::preempt() {
+  while (slots_.reserved_tokens() > load_.context()) {
+    slots_.release(active_.back().outcome.slot);
+    waiting_.splice(waiting_.begin(), active_, std::prev(active_.end()));
+    ++status_.totals.preemptions;
+  }
+}
+
+void Scheduler::admit() {
+  if (!std::exchange(may_admit_, false) && !active_.empty()) return;
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const auto entry = next++;
+    const Task& task = entry->job->task;
+    const bool uses_cache = task.uses_cache || entry->has_begun;
+    if ((task.slot && slots_.all()[*task.slot].reserved != 0) || (uses_cache && will_gain_by_waiting(*entry)))
+      continue;
+    const Stopwatch clock;
+    const std::optional<size_t> slot = slots_.take(entry->writer.tokens(), task.slot, uses_cache);
+    // Later ones may be shorter, but would starve this one.
+    if (!slot) return;
+    entry->outcome.slot = *slot;
+    if (!std::exchange(entry->has_begun, true)) {
+      entry->clock = clock;
+      entry->outcome.prompt_tokens = task.prompt.size();
+      entry->outcome.cached_tokens = slots_.length(*slot);
+      status_.totals.cached_tokens += slots_.length(*slot);
+      status_.totals.cache_hits += slots_.length(*slot) != 0 ? 1 : 0;
+    }
+    active_.splice(active_.end(), waiting_, entry);
+  }
+}
+
+bool Scheduler::will_gain_by_waiting(const Entry& entry) const {
+  return std::ranges::any_of(active_, [&](const Entry& other) {
+    return tokens_left(other) > kTokensWorthWaitingFor &&
+           common_length(entry.writer.tokens(), other.writer.tokens()) >
+               slots_.length(other.outcome.slot) + kTokensWorthWaitingFor;
+  });
+}
+
+size_t Scheduler::tokens_left(const Entry& entry) const {
+  return entry.writer.tokens().size() - slots_.length(entry.outcome.slot);
+}
+
+void Scheduler::step() {
+  std::vector<Entry*> order;
+  for (Entry& entry : active_) order.push_back(&entry);
+  std::ranges::stable_sort(order, {}, [&](const Entry* entry) { return tokens_left(*entry); });
+
+  size_t room = load_.max_step_tokens();
+  if (order.front()->writer.written() != 0 && tokens_left(*order.front()) == 1)
+    room = std::min(room, order.size() + room / kSharedStepDivisor);
+  size_t tokens = 0;
+  size_t prompt_tokens = 0;
+  std::vector<Entry*> writers;
+  step_.Clear();
+  for (Entry* entry : order) {
+    if (tokens == room) break;
+    const size_t left = tokens_left(*entry);
+    const size_t most =
+        std::min({left, room - tokens, engine::prompt_step_tokens(load_, entry->writer.tokens().size())});
+    const size_t taken =
+        slots_.plan_run(step_, entry->outcome.slot, entry->writer.tokens().last(left).first(most));
+    tokens += taken;
+    if (entry->writer.written() == 0) prompt_tokens += taken;
+    if (taken == left) writers.push_back(entry);
+    may_admit_ |= left > 1;
+  }
+
+  const Stopwatch clock;
+  const engine::Rows logits = slots_.evaluate(step_);
+  Status::Totals& totals = status_.totals;
+  ++totals.steps;
+  totals.runs += static_cast<size_t>(step_.runs_size());
+  totals.prompt_tokens += prompt_tokens;
+  (prompt_tokens != 0 ? totals.prompt_seconds : totals.generation_seconds) += clock.seconds();
+  for (size_t row = 0; row < writers.size(); ++row) write(*writers[row], logits[row]);
+  // Hosts that are split by layer would have to finish their steps for it.
+  const bool is_pipelining = load_.teams() > 1 && writers.empty();
+  if (!is_pipelining && uptime_.seconds() > status_.measured_at + kMeasuringSeconds) measure_ranks();
+}
+
+void Scheduler::write(Entry& entry, std::span<float> logits) {
+  Writer& writer = entry.writer;
+  if (writer.written() == 0) entry.outcome.prompt_seconds = std::exchange(entry.clock, {}).seconds();
+  try {
+    require_finite(logits, writer.tokens().size() - 1, load_);
+    if (entry.job->task.most_tokens != 0) entry.job->add(writer.write(logits));
+  } catch (const Error& error) {
+    entry.job->fail(error.what());
+    retire(entry);
+    return;
+  }
+  status_.totals.generated_tokens += writer.written() != 0 ? 1 : 0;
+  slots_.reserve(entry.outcome.slot, writer.tokens().size());
+  if (writer.ending() || writer.written() == 0) retire(entry);
+}
+
+void Scheduler::retire(Entry& entry) {
+  const std::shared_ptr<Job> job = entry.job;
+  Outcome outcome = entry.outcome;
+  outcome.ending = entry.writer.ending().value_or(Ending::kLimit);
+  outcome.stop_text = entry.writer.stop_text();
+  outcome.generated_tokens = entry.writer.written();
+  outcome.generation_seconds = entry.clock.seconds();
+  if (on_answer) on_answer(outcome);
+  slots_.release(outcome.slot);
+  active_.remove_if([&](const Entry& other) { return other.job == job; });
+  may_admit_ = true;
+  // First, so that whoever has an answer finds it counted.
+  publish();
+  job->finish(outcome);
+  const std::scoped_lock lock(mutex_);
+  open_jobs_.remove(job);
+}
+
+void Scheduler::measure_ranks() {
+  status_.ranks = ranks_.measure();
+  status_.measured_at = uptime_.seconds();
+}
+
+void Scheduler::publish() {
+  status_.slots.clear();
+  for (const Slots::Slot& slot : slots_.all())
+    status_.slots.push_back({slot.reserved != 0, slot.history.tokens.size()});
+  for (const Entry& entry : active_) {
+    status_.slots[entry.outcome.slot].prompt_tokens = entry.outcome.prompt_tokens;
+    status_.slots[entry.outcome.slot].generated_tokens = entry.writer.written();
+  }
+  status_.waiting = waiting_.size();
+  status_.saved_bytes = slots_.saved_bytes();
+  const std::scoped_lock lock(mutex_);
+  published_ = status_;
+}
+
+}  // namespace numoe::coordinator

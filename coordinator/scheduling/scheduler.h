@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <list>
+
+#include "base/units.h"
+#include "coordinator/prompt_cache/slots.h"
+#include "coordinator/scheduling/job.h"
+#include "coordinator/scheduling/status.h"
+#include "coordinator/scheduling/writer.h"
+
+namespace numoe::coordinator {
+
+/// Runs jobs side by side, in steps that mix the next token of each answer with a chunk of prompt.
+/// One thread, which the ranks belong to, calls `run`. Any thread may call the rest.
+class Scheduler {
+ public:
+  Scheduler(engine::Rank& ranks, const control::Load& load, const TokenTexts& texts, size_t cache_bytes);
+
+  /// Returns after `stop`.
+  void run();
+  /// Fails all jobs, now and later, even while `run` is stuck in a step.
+  void stop(const std::string& cause);
+
+  [[nodiscard]] Ticket submit(Task task);
+  /// Has `run`'s thread do something with a slot once that is idle, and waits for it.
+  void with_idle_slot(size_t slot, FunctionRef<void(Slots&)> errand);
+
+  [[nodiscard]] Status status() const;
+  [[nodiscard]] size_t open_jobs() const;
+  [[nodiscard]] std::optional<std::string> stop_cause() const;
+
+  /// For the log. `run` calls it as each job ends.
+  std::function<void(const Outcome&)> on_answer;
+
+ private:
+  struct Entry {
+    std::shared_ptr<Job> job;
+    Writer writer;
+    Outcome outcome = {};
+    bool has_begun = false;
+    Stopwatch clock = {};  ///< Of the prompt, and then of the answer.
+  };
+  using Entries = std::list<Entry>;
+
+  struct Errand {
+    size_t slot;
+    std::packaged_task<void(Slots&)> work;
+  };
+
+  bool wait_for_work();
+  void run_errands();
+  void drop_cancelled();
+  void preempt();
+  void admit();
+  [[nodiscard]] bool will_gain_by_waiting(const Entry& entry) const;
+  [[nodiscard]] size_t tokens_left(const Entry& entry) const;
+  void step();
+  void write(Entry& entry, std::span<float> logits);
+  void retire(Entry& entry);
+  void measure_ranks();
+  void publish();
+
+  engine::Rank& ranks_;
+  const control::Load& load_;
+  const TokenTexts& texts_;
+  Slots slots_;
+  Entries waiting_;
+  Entries active_;  ///< The oldest first.
+  bool may_admit_ = false;
+  control::Step step_;
+  Status status_;
+  Stopwatch uptime_;
+
+  mutable std::mutex mutex_;  ///< For all that follows.
+  std::condition_variable work_arrived_;
+  std::vector<std::shared_ptr<Job>> arrivals_;
+  std::list<std::shared_ptr<Job>> open_jobs_;
+  std::list<Errand> errands_;
+  std::optional<std::string> stop_cause_;
+  Status published_;
+};
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cmath>
+#include <memory>
+
+#include "coordinator/grammar/grammar.h"
+#include "coordinator/settings.h"
+
+namespace numoe::coordinator {
+
+/// Ends a model's reasoning for it after some tokens.
+struct ReasoningBudget {
+  size_t tokens = 0;
+  std::string open;                 ///< Empty if the answer starts in the reasoning.
+  std::vector<std::string> ends;    ///< Once the model has written one, it is left alone.
+  std::vector<Token> closing = {};  ///< Put in its mouth.
+};
+
+/// What to generate.
+struct Task {
+  std::vector<Token> prompt;  ///< Not empty, and no longer than the context.
+  size_t most_tokens = SIZE_MAX;
+  SamplingOptions sampling;
+  std::vector<std::pair<Token, float>> biases;
+  std::vector<std::string> stop_texts;
+  std::shared_ptr<const Grammar> grammar;
+  std::optional<ReasoningBudget> reasoning_budget;
+  std::optional<size_t> alternatives;  ///< With a value, pieces have log-probabilities.
+  bool uses_cache = true;
+  std::optional<size_t> slot;
+};
+
+/// It has no prompt yet.
+inline Task usual_task(const AnswerDefaults& defaults, std::span<const Token> stop_tokens) {
+  Task task;
+  task.most_tokens = static_cast<size_t>(defaults.most_tokens);
+  task.sampling = defaults.sampling;
+  task.sampling.seed = defaults.seed < 0 ? std::random_device()() : static_cast<uint64_t>(defaults.seed);
+  for (const Token token : stop_tokens) {
+    if (defaults.ignores_stop_tokens) task.biases.emplace_back(token, -INFINITY);
+  }
+  return task;
+}
+
+/// By the model's own logits, before any penalty, bias or temperature.
+struct Odds {
+  Token token = 0;
+  float log_probability = 0;
+};
+
+/// One generated token.
+struct Piece {
+  Odds chosen;
+  std::vector<Odds> likeliest;
+  std::string text;  ///< Whole characters that are no part of a stop text, so it may lag behind the tokens.
+};
+
+enum class Ending { kStopToken, kStopText, kLimit };
+
+struct Outcome {
+  Ending ending = Ending::kLimit;
+  std::string stop_text;
+  size_t prompt_tokens = 0;
+  size_t cached_tokens = 0;  ///< Those of the prompt that were not evaluated.
+  size_t generated_tokens = 0;
+  double prompt_seconds = 0;
+  double generation_seconds = 0;  ///< From the first token to the last.
+  size_t slot = 0;
+};
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,118 @@
+#include "coordinator/scheduling/writer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "coordinator/tokenizer/unicode.h"
+
+namespace numoe::coordinator {
+namespace {
+
+std::vector<float> log_softmax(std::span<const float> logits) {
+  const float best = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - best);
+  const double offset = best + std::log(total);
+  std::vector<float> result(logits.size());
+  std::ranges::transform(logits, result.begin(),
+                         [&](float logit) { return static_cast<float>(logit - offset); });
+  return result;
+}
+
+std::vector<Odds> likeliest_of(std::span<const float> log_probabilities, size_t count) {
+  std::vector<Odds> all(log_probabilities.size());
+  for (Token token = 0; token < all.size(); ++token) all[token] = {token, log_probabilities[token]};
+  std::vector<Odds> best(std::min(count, all.size()));
+  std::ranges::partial_sort_copy(all, best, [](const Odds& a, const Odds& b) {
+    return std::tie(b.log_probability, a.token) < std::tie(a.log_probability, b.token);
+  });
+  return best;
+}
+
+/// The longest end of `text` that more text could turn into `stop`.
+size_t overlap(std::string_view text, std::string_view stop) {
+  size_t length = std::min(text.size(), stop.size());
+  while (!text.ends_with(stop.substr(0, length))) --length;
+  return length;
+}
+
+}  // namespace
+
+Writer::Writer(const Task& task, const TokenTexts& texts, size_t context)
+    : task_(task),
+      texts_(texts),
+      // The last token is never evaluated, so it needs no room.
+      most_tokens_(std::min(task.most_tokens, context + 1 - task.prompt.size())),
+      tokens_(task.prompt),
+      is_past_reasoning_(!task.reasoning_budget) {
+  if (task.grammar) constraint_.emplace(task.grammar, texts);
+  follow_reasoning(0);
+}
+
+Piece Writer::write(std::span<float> logits) {
+  const std::vector<float> log_probabilities =
+      task_.alternatives ? log_softmax(logits) : std::vector<float>();
+  const Token token = choose(logits);
+  tokens_.push_back(token);
+  if (constraint_) constraint_->accept(token);
+  if (written() == most_tokens_) ending_ = Ending::kLimit;
+  if (std::ranges::count(texts_.stop_tokens(), token) != 0) ending_ = Ending::kStopToken;
+
+  const std::string characters = take_characters(unfinished_character_ += texts_[token], ending_.has_value());
+  text_ += characters;
+  follow_reasoning(characters.size());
+  if (!task_.alternatives) return {{token}, {}, release_text()};
+  return {{token, log_probabilities[token]},
+          likeliest_of(log_probabilities, *task_.alternatives),
+          release_text()};
+}
+
+Token Writer::choose(std::span<float> logits) {
+  if (!forced_.empty()) return std::exchange(forced_, forced_.subspan(1)).front();
+  for (const auto& [token, bias] : task_.biases) logits[token] += bias;
+  if (constraint_) constraint_->mask(logits);
+  if (std::ranges::all_of(logits, [](float logit) { return logit == -INFINITY; }))
+    throw Error("no token is left that fits the format; loosen logit_bias or ignore_eos, or the schema");
+  if (!sampler_) sampler_.emplace(task_.sampling, logits.size());
+  return sampler_->sample(logits, tokens_);
+}
+
+void Writer::follow_reasoning(size_t new_bytes) {
+  if (is_past_reasoning_ || !task_.reasoning_budget) return;
+  const ReasoningBudget& budget = *task_.reasoning_budget;
+  if (!reasoning_start_) {
+    const std::string_view start =
+        std::string_view(text_).substr(std::min(text_.find_first_not_of(" \n"), text_.size()));
+    is_past_reasoning_ = !start.starts_with(budget.open) && !budget.open.starts_with(start);
+    if (!start.starts_with(budget.open)) return;
+    reasoning_start_ = written();
+  }
+  is_past_reasoning_ = std::ranges::any_of(budget.ends, [&](const std::string& end) {
+    return text_.find(end, text_.size() - std::min(text_.size(), new_bytes + end.size())) !=
+           std::string::npos;
+  });
+  if (is_past_reasoning_ || written() - *reasoning_start_ < budget.tokens) return;
+  forced_ = budget.closing;
+  is_past_reasoning_ = true;
+}
+
+std::string Writer::release_text() {
+  const std::string_view held = std::string_view(text_).substr(released_bytes_);
+  size_t length = held.size();
+  for (const std::string& stop : task_.stop_texts) {
+    if (const size_t found = held.find(stop); found < length) {
+      length = found;
+      ending_ = Ending::kStopText;
+      stop_text_ = stop;
+    }
+  }
+  if (!ending_) {
+    for (const std::string& stop : task_.stop_texts)
+      length = std::min(length, held.size() - overlap(held, stop));
+  }
+  released_bytes_ += length;
+  return std::string(held.substr(0, length));
+}
+
+}  // namespace numoe::coordinator

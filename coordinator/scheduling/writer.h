@@ -1,0 +1,43 @@
+#pragma once
+
+#include "coordinator/grammar/constraint.h"
+#include "coordinator/scheduling/task.h"
+
+namespace numoe::coordinator {
+
+/// Turns logits into a task's answer, a token at a time.
+class Writer {
+ public:
+  Writer(const Task& task, const TokenTexts& texts, size_t context);
+
+  /// The prompt, and what has been written.
+  [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
+  [[nodiscard]] size_t written() const { return tokens_.size() - task_.prompt.size(); }
+  [[nodiscard]] std::optional<Ending> ending() const { return ending_; }
+  [[nodiscard]] const std::string& stop_text() const { return stop_text_; }
+
+  /// Changes the logits. Throws an Error if the task rules out every token.
+  Piece write(std::span<float> logits);
+
+ private:
+  Token choose(std::span<float> logits);
+  void follow_reasoning(size_t new_bytes);
+  std::string release_text();
+
+  const Task& task_;
+  const TokenTexts& texts_;
+  size_t most_tokens_;
+  std::vector<Token> tokens_;
+  std::optional<Sampler> sampler_;  ///< It is large, so a task that only waits has none.
+  std::optional<Constraint> constraint_;
+  std::string unfinished_character_;
+  std::string text_;
+  size_t released_bytes_ = 0;
+  std::optional<size_t> reasoning_start_;  ///< In tokens written, while the model reasons.
+  bool is_past_reasoning_ = false;
+  std::span<const Token> forced_;
+  std::optional<Ending> ending_;
+  std::string stop_text_;
+};
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,167 @@
+#include "coordinator/server/exchange.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
+#include <sstream>
+
+#include "base/socket.h"
+
+namespace numoe::coordinator {
+namespace {
+
+namespace http = boost::beast::http;
+
+constexpr uint32_t kMostHeadBytes = 64 * kKiB;
+constexpr double kKeepAliveSeconds = 9;
+
+boost::beast::string_view for_beast(std::string_view text) { return {text.data(), text.size()}; }
+
+[[noreturn]] void refuse_malformed(const boost::beast::error_code& error) {
+  if (error == http::error::body_limit)
+    throw Refusal(kPayloadTooLarge, "the body is larger than {}; send less", format_bytes(kMostBodyBytes));
+  if (error == http::error::header_limit)
+    throw Refusal(kHeaderTooLarge, "the headers are larger than {}; send fewer",
+                  format_bytes(kMostHeadBytes));
+  throw Refusal(kBadRequest, "this is no HTTP request ({}); use http:// and not https://", error.message());
+}
+
+}  // namespace
+
+struct Exchange::Messages {
+  http::request_parser<http::string_body> parser;
+  http::response<http::string_body> response;
+};
+
+Exchange::Exchange(int socket, std::string& input)
+    : socket_(socket), input_(input), messages_(std::make_unique<Messages>()) {
+  messages_->parser.header_limit(kMostHeadBytes);
+  messages_->parser.body_limit(kMostBodyBytes);
+}
+
+Exchange::~Exchange() = default;
+
+void Exchange::parse_until(bool whole) {
+  auto& parser = messages_->parser;
+  parser.eager(whole);
+  std::array<char, 16 * kKiB> buffer{};
+  while (whole ? !parser.is_done() : !parser.is_header_done()) {
+    boost::beast::error_code error = http::error::need_more;
+    if (!input_.empty()) input_.erase(0, parser.put(boost::asio::buffer(input_), error));
+    if (!error) continue;
+    if (error != http::error::need_more) refuse_malformed(error);
+    // Of a chunk's size line, which the parser does not limit.
+    if (input_.size() > kMostHeadBytes) refuse_malformed(http::error::header_limit);
+    const ssize_t received = recv(socket_, buffer.data(), buffer.size(), 0);
+    if (received < 0 && errno == EINTR) continue;
+    if (received <= 0) throw ClientGone();
+    input_.append(buffer.data(), static_cast<size_t>(received));
+  }
+}
+
+void Exchange::read_head() { parse_until(false); }
+
+std::string Exchange::method() const { return std::string(messages_->parser.get().method_string()); }
+
+std::string Exchange::path() const {
+  const std::string target(messages_->parser.get().target());
+  return target.substr(0, target.find('?'));
+}
+
+std::string Exchange::query(std::string_view name) const {
+  std::istringstream pairs(std::string(messages_->parser.get().target().substr(path().size())));
+  pairs.ignore();
+  for (std::string pair; std::getline(pairs, pair, '&');) {
+    if (pair.starts_with(std::string(name) + '=')) return pair.substr(name.size() + 1);
+  }
+  return "";
+}
+
+std::string Exchange::header(std::string_view name) const {
+  return std::string(messages_->parser.get()[for_beast(name)]);
+}
+
+Json Exchange::read_json() {
+  if (boost::beast::iequals(header("Expect"), "100-continue")) send("HTTP/1.1 100 Continue\r\n\r\n");
+  parse_until(true);
+  Json body;
+  try {
+    body = parse_json(std::exchange(messages_->parser.get().body(), {}));
+  } catch (const Error& error) {
+    throw Refusal(kBadRequest, "cannot read the body: {}", error.what());
+  }
+  if (!body.is_object())
+    throw Refusal(kBadRequest, "the body is a JSON {}; send an object", body.type_name());
+  return body;
+}
+
+void Exchange::set_header(std::string_view name, std::string_view value) {
+  messages_->response.set(for_beast(name), for_beast(value));
+}
+
+void Exchange::send(std::string_view bytes) {
+  if (!send_all(socket_, bytes)) throw ClientGone();
+  silence_ = {};
+}
+
+void Exchange::send_head(HttpStatus status, std::string_view content_type, std::string_view start_of_body) {
+  auto& response = messages_->response;
+  const auto& parser = messages_->parser;
+  has_replied_ = true;
+  response.result(status);
+  response.keep_alive(parser.is_done() && parser.get().keep_alive() && parser.get().version() >= 11);
+  set_header("Content-Type", content_type);
+  set_header("X-Content-Type-Options", "nosniff");
+  set_header("Cache-Control", "no-cache");
+  std::ostringstream text;
+  text << response.base() << (method() == "HEAD" ? "" : start_of_body);
+  send(text.view());
+}
+
+void Exchange::reply(HttpStatus status, std::string_view content_type, std::string_view body) {
+  if (status != kNoContent) messages_->response.content_length(body.size());
+  send_head(status, content_type, body);
+}
+
+void Exchange::refuse(const Refusal& refusal, std::string_view event_name) {
+  const std::string body = to_text(error_body(refusal));
+  if (is_streaming_) {
+    send_event(event_name, body);
+    messages_->response.result(refusal.status);
+  } else {
+    reply(refusal.status, "application/json; charset=utf-8", body);
+  }
+}
+
+std::string Exchange::framed(std::string_view bytes) const {
+  return messages_->response.chunked() ? fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes)
+                                       : std::string(bytes);
+}
+
+void Exchange::send_event(std::string_view name, std::string_view data) {
+  if (!std::exchange(is_streaming_, true)) {
+    messages_->response.chunked(messages_->parser.get().version() >= 11);
+    set_header("X-Accel-Buffering", "no");  // For nginx.
+    send_head(kOk, "text/event-stream; charset=utf-8", "");
+  }
+  send(framed(fmt::format("{}data: {}\n\n", name.empty() ? "" : fmt::format("event: {}\n", name), data)));
+}
+
+bool Exchange::needs_keep_alive() const {
+  pollfd watched{socket_, POLLRDHUP, 0};
+  if (poll(&watched, 1, 0) > 0) throw ClientGone();
+  return is_streaming_ && silence_.seconds() > kKeepAliveSeconds;
+}
+
+unsigned Exchange::status() const { return has_replied_ ? messages_->response.result_int() : 0; }
+
+void Exchange::end_stream() {
+  if (is_streaming_) send(framed(""));
+}
+
+bool Exchange::keeps_connection() const { return messages_->response.keep_alive(); }
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+
+#include "base/units.h"
+#include "coordinator/server/refusal.h"
+
+namespace numoe::coordinator {
+
+inline constexpr size_t kMostBodyBytes = 32 * kMiB;
+
+/// Ends the handling of a request that nobody waits for.
+struct ClientGone : std::exception {};
+
+/// One HTTP request on a connection, and its reply. Anything that reads or writes may throw ClientGone.
+class Exchange {
+ public:
+  /// `input` has what was received and not yet parsed, and keeps it for the connection's next request.
+  Exchange(int socket, std::string& input);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange();
+
+  /// Throws a Refusal for one that is malformed or too large.
+  void read_head();
+  [[nodiscard]] std::string method() const;
+  [[nodiscard]] std::string path() const;
+  // Empty if there is none.
+  [[nodiscard]] std::string query(std::string_view name) const;
+  [[nodiscard]] std::string header(std::string_view name) const;
+  /// Only now is the client asked for it. Throws a Refusal unless it is a JSON object within the limits.
+  Json read_json();
+
+  void set_header(std::string_view name, std::string_view value);
+  void reply(HttpStatus status, std::string_view content_type, std::string_view body);
+  void reply(const Json& body) { reply(kOk, "application/json; charset=utf-8", to_text(body)); }
+  /// As the reply, or as the last event if a stream has begun.
+  void refuse(const Refusal& refusal, std::string_view event_name = "");
+
+  /// The first begins a stream of server-sent events.
+  void send_event(std::string_view name, std::string_view data);
+  /// Throws ClientGone if the client has hung up. True if a stream has been silent for long enough that some
+  /// client might.
+  [[nodiscard]] bool needs_keep_alive() const;
+
+  /// 0 before a reply.
+  [[nodiscard]] unsigned status() const;
+  /// Does nothing if no stream has begun.
+  void end_stream();
+  /// Whether the connection can carry another request after the reply.
+  [[nodiscard]] bool keeps_connection() const;
+
+ private:
+  struct Messages;
+
+  void parse_until(bool whole);
+  void send(std::string_view bytes);
+  void send_head(HttpStatus status, std::string_view content_type, std::string_view start_of_body);
+  [[nodiscard]] std::string framed(std::string_view bytes) const;
+
+  int socket_;
+  std::string& input_;
+  std::unique_ptr<Messages> messages_;
+  bool has_replied_ = false;
+  bool is_streaming_ = false;
+  Stopwatch silence_;
+};
+
+}  // namespace numoe::coordinator

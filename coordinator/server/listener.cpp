@@ -1,0 +1,118 @@
+#include "coordinator/server/listener.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <spdlog/spdlog.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+
+namespace numoe::coordinator {
+namespace {
+
+using boost::asio::ip::tcp;
+
+constexpr size_t kMostConnections = 512;
+/// For a client that neither sends nor reads. Clients drop their idle connections sooner.
+constexpr timeval kPatience{120, 0};
+
+void set_option(int socket, int level, int name, const auto& value) {
+  setsockopt(socket, level, name, &value, sizeof value);
+}
+
+/// Closing with a request unread would reset the connection, and the client might never see the reply.
+void drain(int connection) {
+  constexpr double kMostSeconds = 5;
+  shutdown(connection, SHUT_WR);
+  set_option(connection, SOL_SOCKET, SO_RCVTIMEO, timeval{1, 0});
+  std::array<char, 16 * kKiB> buffer{};
+  for (const Stopwatch clock;
+       clock.seconds() < kMostSeconds && recv(connection, buffer.data(), buffer.size(), 0) > 0;) {
+  }
+}
+
+void turn_away(int connection) {
+  std::string input;
+  try {
+    Exchange(connection, input)
+        .refuse(Refusal(kUnavailable, "{} connections are open, which is the limit; close some",
+                        kMostConnections));
+  } catch (const ClientGone&) {
+    spdlog::debug("a client left before it was turned away");
+  }
+  close(connection);
+}
+
+}  // namespace
+
+Listener::Listener(const std::string& host, uint16_t port, Handler handler) : handler_(std::move(handler)) {
+  try {
+    boost::asio::io_context context;
+    const auto found = tcp::resolver(context).resolve(host, std::to_string(port), tcp::resolver::passive);
+    // Clients that are given "localhost" try both kinds of address, but those given 127.0.0.1 only one.
+    const auto ipv4 = std::find_if(found.begin(), found.end(),
+                                   [](const auto& entry) { return entry.endpoint().address().is_v4(); });
+    tcp::acceptor acceptor(context, (ipv4 != found.end() ? ipv4 : found.begin())->endpoint());
+    url_ = (std::ostringstream() << "http://" << acceptor.local_endpoint()).str();
+    is_on_loopback_ = acceptor.local_endpoint().address().is_loopback();
+    socket_ = fcntl(acceptor.native_handle(), F_DUPFD_CLOEXEC, 0);
+  } catch (const boost::system::system_error& error) {
+    throw Error("cannot listen on {} port {}: {}; choose another --host or --port", host, port,
+                error.code().message());
+  }
+  acceptor_ = std::thread([this] { accept_connections(); });
+}
+
+Listener::~Listener() {
+  shutdown(socket_, SHUT_RDWR);
+  acceptor_.join();
+  close(socket_);
+  std::unique_lock lock(mutex_);
+  for (const int connection : connections_) shutdown(connection, SHUT_RDWR);
+  connection_closed_.wait(lock, [&] { return connections_.empty(); });
+}
+
+void Listener::accept_connections() {
+  while (true) {
+    const int connection = accept4(socket_, nullptr, nullptr, SOCK_CLOEXEC);
+    if (connection < 0 && errno == EINVAL) return;
+    if (connection < 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Until some descriptor is free.
+      continue;
+    }
+    const std::scoped_lock lock(mutex_);
+    try {
+      if (connections_.size() < kMostConnections) {
+        std::thread([this, connection] { serve(connection); }).detach();
+        connections_.insert(connection);
+        continue;
+      }
+    } catch (const std::system_error& error) {
+      spdlog::warn("cannot start a thread for a connection: {}; raise ulimit -u", error.what());
+    }
+    turn_away(connection);
+  }
+}
+
+void Listener::serve(int connection) {
+  set_option(connection, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(connection, SOL_SOCKET, SO_RCVTIMEO, kPatience);
+  set_option(connection, SOL_SOCKET, SO_SNDTIMEO, kPatience);
+  try {
+    std::string input;
+    for (bool is_open = true; is_open;) {
+      Exchange exchange(connection, input);
+      handler_(exchange);
+      is_open = exchange.keeps_connection();
+    }
+    drain(connection);
+  } catch (const std::exception& error) {
+    spdlog::debug("a connection ended: {}", error.what());
+  }
+  const std::scoped_lock lock(mutex_);
+  connections_.erase(connection);
+  close(connection);
+  connection_closed_.notify_all();
+}
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,71 @@
+#include "coordinator/server/routes/conversations.h"
+
+#include "coordinator/chat/values.h"
+
+namespace numoe::coordinator {
+
+std::string read_content(const Field& content, std::string_view separator) {
+  if (content && !content.json().is_array() && !content.json().is_string())
+    content.expected("a string or a list of parts");
+  if (!content.json().is_array()) return content.text_or("");
+  std::vector<std::string> texts;
+  for (const Field& part : content.items()) {
+    const std::string& type = part["type"].text();
+    if (!type.ends_with("text") && type != "refusal")
+      part["type"].expected("text, which is all that numoe reads");
+    texts.push_back(part.any_of({"text", "refusal"}).text());
+  }
+  return fmt::to_string(fmt::join(texts, separator));
+}
+
+std::string read_role(const Field& role) {
+  return role.one_of({"system", "developer", "user", "assistant", "tool"}) == "developer" ? "system"
+                                                                                          : role.text();
+}
+
+Json make_call(const Field& id, const std::string& name, const Field& arguments) {
+  const Json values = arguments.json().is_object() ? arguments.json() : salvage_object(arguments.text_or(""));
+  Json call{{"type", "function"}, {"function", {{"name", name}, {"arguments", values}}}};
+  if (id) call["id"] = id.text();
+  return call;
+}
+
+const std::string& read_tool_name(const Field& name) {
+  if (name.text().empty() || name.text().find_first_of(kEndsOfToolNames) != std::string::npos)
+    name.expected("a name with no spaces, quotes, commas or brackets");
+  return name.text();
+}
+
+Json make_tool(const std::string& name, const Field& source, const std::string& schema_key) {
+  Json function{{"name", name}, {"description", source["description"].text_or("")}};
+  function["parameters"] = source[schema_key] ? source[schema_key].object() : Json::object();
+  if (source["strict"].flag_or(false)) function["strict"] = true;
+  return {{"type", "function"}, {"function", function}};
+}
+
+void read_tool_choice(const Field& body, AnswerRules& rules) {
+  rules.allows_several_calls = body["parallel_tool_calls"].flag_or(true);
+  const Field choice = body["tool_choice"];
+  if (choice.json().is_object()) {
+    if (choice["type"].text() != "function") choice["type"].expected("function");
+    rules.calls = AnswerRules::Calls::kRequired;
+    rules.only_tool = read_tool_name((choice["function"] ? choice["function"] : choice)["name"]);
+  } else if (choice && choice.one_of({"auto", "none", "required"}) != "auto") {
+    rules.calls = choice.text() == "none" ? AnswerRules::Calls::kNone : AnswerRules::Calls::kRequired;
+  }
+}
+
+void read_effort(const Field& effort, Conversation& conversation) {
+  if (!effort) return;
+  conversation.reasons = effort.text() != "none";
+  conversation.variables["reasoning_effort"] = effort.text();
+}
+
+void finish_conversation(const Field& body, const Field& messages, Conversation& conversation) {
+  if (conversation.messages.empty()) messages.expected("a list of at least one message");
+  if (const Field variables = body["chat_template_kwargs"]) conversation.variables.update(variables.object());
+  body.any_of({"reasoning_budget", "thinking_budget_tokens"})
+      .read(conversation.reasoning_budget, -1, INT32_MAX);
+}
+
+}  // namespace numoe::coordinator

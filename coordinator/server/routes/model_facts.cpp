@@ -1,0 +1,88 @@
+// The routes that describe the model and its vocabulary.
+
+#include "coordinator/server/routes/routes.h"
+#include "coordinator/server/routes/tasks.h"
+#include "coordinator/tokenizer/unicode.h"
+#include "engine/load/keys.h"
+
+namespace numoe::coordinator {
+namespace {
+
+Json describe_model(const Service& service) {
+  const engine::Keys keys(service.file.metadata());
+  return {{"id", service.settings.model_name},
+          {"object", "model"},
+          {"created", std::time(nullptr)},
+          {"owned_by", "numoe"},
+          {"max_model_len", service.load.context()},
+          {"meta",
+           {{"n_ctx", service.load.context()},
+            {"n_ctx_train", keys.size("context_length")},
+            {"n_embd", keys.size("embedding_length")},
+            {"n_vocab", service.tokenizer.size()},
+            {"n_params", service.file.parameter_count()},
+            {"size", service.file.weight_bytes()}}}};
+}
+
+Json piece_of(const std::string& text) {
+  std::string rest = text;
+  if (take_characters(rest, true) == text) return text;
+  return std::vector<uint8_t>(text.begin(), text.end());
+}
+
+}  // namespace
+
+void routes::models(const Service& service, Exchange& exchange) {
+  exchange.reply({{"object", "list"}, {"data", Json::array({describe_model(service)})}});
+}
+
+void routes::model(const Service& service, Exchange& exchange) { exchange.reply(describe_model(service)); }
+
+void routes::props(const Service& service, Exchange& exchange) {
+  const AnswerDefaults& defaults = service.settings.defaults;
+  const SamplingOptions& sampling = defaults.sampling;
+  const Json parameters{{"n_predict", defaults.most_tokens},
+                        {"seed", defaults.seed},
+                        {"temperature", sampling.temperature},
+                        {"top_k", sampling.top_k},
+                        {"top_p", sampling.top_p},
+                        {"min_p", sampling.min_p},
+                        {"repeat_last_n", sampling.penalty_window},
+                        {"repeat_penalty", sampling.repeat_penalty},
+                        {"presence_penalty", sampling.presence_penalty},
+                        {"frequency_penalty", sampling.frequency_penalty}};
+  exchange.reply(
+      {{"default_generation_settings", {{"n_ctx", service.load.context()}, {"params", parameters}}},
+       {"n_ctx", service.load.context()},
+       {"total_slots", service.load.max_sequences()},
+       {"model_alias", service.settings.model_name},
+       {"model_path", service.file.name()},
+       {"modalities", {{"vision", false}, {"audio", false}}},
+       {"chat_template", service.chat.source()},
+       {"bos_token", member(service.chat.variables(), "bos_token")},
+       {"eos_token", member(service.chat.variables(), "eos_token")}});
+}
+
+void routes::tokenize(const Service& service, Exchange& exchange) {
+  const Json json = exchange.read_json();
+  const Field body(json);
+  const EncodeOptions options{body["add_special"].flag_or(false), body["parse_special"].flag_or(true)};
+  const bool has_pieces = body["with_pieces"].flag_or(false);
+  Json tokens = Json::array();
+  for (const Token token : read_tokens(service.tokenizer, body["content"], options))
+    tokens.push_back(has_pieces ? Json{{"id", token}, {"piece", piece_of(service.tokenizer.decode(token))}}
+                                : Json(token));
+  exchange.reply({{"tokens", std::move(tokens)}});
+}
+
+void routes::detokenize(const Service& service, Exchange& exchange) {
+  const Json json = exchange.read_json();
+  const Field tokens = Field(json)["tokens"];
+  if (!tokens.json().is_array()) tokens.expected("a list of token ids");
+  std::string text;
+  for (const Token token : read_tokens(service.tokenizer, tokens, {.add_bos = false}))
+    text += service.tokenizer.decode(token);
+  exchange.reply({{"content", text}});
+}
+
+}  // namespace numoe::coordinator

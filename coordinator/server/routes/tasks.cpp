@@ -1,0 +1,198 @@
+#include "coordinator/server/routes/tasks.h"
+
+#include <cmath>
+
+namespace numoe::coordinator {
+namespace {
+
+constexpr size_t kMostOpenJobs = 256;
+constexpr size_t kMostStopTexts = 64;
+constexpr size_t kMostStopBytes = 1024;
+constexpr double kMostCount = 0x1p53;
+
+void read_sampling(const Field& body, SamplingOptions& sampling) {
+  body["temperature"].read(sampling.temperature, 0, 100);
+  if (const Field top_k = body["top_k"])
+    sampling.top_k = static_cast<size_t>(std::max<int64_t>(0, top_k.number<int64_t>(-1, kMostCount)));
+  body["top_p"].read(sampling.top_p, 0, 1);
+  body["min_p"].read(sampling.min_p, 0, 1);
+  body.any_of({"repeat_penalty", "repetition_penalty"}).read(sampling.repeat_penalty, 0.01, 100);
+  body["frequency_penalty"].read(sampling.frequency_penalty, -100, 100);
+  body["presence_penalty"].read(sampling.presence_penalty, -100, 100);
+  body["repeat_last_n"].read(sampling.penalty_window, -1, kMostCount);
+  if (const Field seed = body["seed"]; seed && seed.json() != -1)
+    sampling.seed = static_cast<uint64_t>(seed.number<int64_t>(-0x1p63, 0x1p63));
+}
+
+/// OpenAI's object from ids to biases, or llama.cpp's list of pairs, which may have texts for ids.
+void read_biases(const Tokenizer& tokenizer, const Field& biases, Task& task) {
+  const auto add = [&](const Field& tokens, const Field& bias) {
+    const float amount = bias.json() == false ? -INFINITY : bias.number<float>(-1e9, 1e9);
+    if (tokens.json().is_string()) {
+      for (const Token token : tokenizer.encode(tokens.text(), {.add_bos = false}))
+        task.biases.emplace_back(token, amount);
+    } else {
+      task.biases.emplace_back(tokens.number<Token>(0, static_cast<double>(tokenizer.size() - 1)), amount);
+    }
+  };
+  if (biases.json().is_object()) {
+    for (const auto& [key, bias] : biases.json().items()) {
+      const Json id = Json::parse(key, nullptr, false);
+      add(Field(id.is_number() ? id : Json(key), "logit_bias"), biases[key]);
+    }
+    return;
+  }
+  for (const Field& pair : biases.items()) {
+    const std::vector<Field> both = pair.items();
+    if (both.size() != 2) pair.expected("a token and its bias");
+    add(both[0], both[1]);
+  }
+}
+
+void read_stop_texts(const Field& stop, Task& task) {
+  for (const Field& text : stop.json().is_string() ? std::vector{stop} : stop.items()) {
+    if (text.text().size() > kMostStopBytes) text.expected(fmt::format("at most {} bytes", kMostStopBytes));
+    if (!text.text().empty()) task.stop_texts.push_back(text.text());
+  }
+  if (task.stop_texts.size() > kMostStopTexts)
+    stop.expected(fmt::format("at most {} strings", kMostStopTexts));
+}
+
+void require_fitting(const Task& task, size_t context) {
+  if (task.prompt.empty()) throw Error("the prompt is empty; send some text");
+  if (task.prompt.size() <= context) return;
+  Refusal refusal(
+      kBadRequest,
+      "the request ({} tokens) exceeds the available context size ({} tokens); shorten it, or raise -c",
+      task.prompt.size(), context);
+  refusal.details = {
+      {"type", "exceed_context_size_error"}, {"n_prompt_tokens", task.prompt.size()}, {"n_ctx", context}};
+  throw Refusal(refusal);
+}
+
+Json odds_of(const Tokenizer& tokenizer, const Odds& odds) {
+  const std::string& text = tokenizer.decode(odds.token);
+  return {{"id", odds.token},
+          {"token", text},
+          {"bytes", std::vector<uint8_t>(text.begin(), text.end())},
+          {"logprob", odds.log_probability}};
+}
+
+}  // namespace
+
+Task read_task(const Service& service, const Field& body) {
+  AnswerDefaults defaults = service.settings.defaults;
+  defaults.ignores_stop_tokens = body["ignore_eos"].flag_or(defaults.ignores_stop_tokens);
+  Task task = usual_task(defaults, service.tokenizer.stop_tokens());
+  read_sampling(body, task.sampling);
+  int64_t most_tokens = -1;
+  body.any_of({"max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict"})
+      .read(most_tokens, -1, kMostCount);
+  task.most_tokens = std::min(task.most_tokens, static_cast<size_t>(most_tokens));
+  read_biases(service.tokenizer, body["logit_bias"], task);
+  read_stop_texts(body.any_of({"stop", "stop_sequences"}), task);
+  task.uses_cache = body["cache_prompt"].flag_or(true);
+  if (const Field slot = body["id_slot"]; slot && slot.json() != -1)
+    task.slot = slot.number<size_t>(0, service.load.max_sequences() - 1);
+  if (const Field grammar = body["grammar"]; !grammar.text_or("").empty())
+    grammar.reject("is in GBNF, which numoe does not enforce; give a JSON Schema in 'response_format'");
+  return task;
+}
+
+size_t read_answer_count(const Field& body) {
+  constexpr double kMostAnswers = 128;
+  size_t count = 1;
+  body.any_of({"n", "n_cmpl"}).read(count, 1, kMostAnswers);
+  return count;
+}
+
+std::optional<Json> read_format(const Field& format) {
+  if (!format || format["type"].one_of({"text", "json_object", "json_schema"}) == "text") return std::nullopt;
+  const Field schema = format["json_schema"] ? format["json_schema"]["schema"] : format["schema"];
+  if (!schema && format["type"].text() == "json_object") return Json{{"type", "object"}};
+  return schema.object();
+}
+
+std::optional<Json> read_schema(const Field& body) {
+  return body["json_schema"] ? body["json_schema"].object() : read_format(body["response_format"]);
+}
+
+std::vector<Token> read_tokens(const Tokenizer& tokenizer, const Field& field, EncodeOptions options) {
+  if (!field.json().is_array()) return tokenizer.encode(field.text(), options);
+  std::vector<Token> tokens;
+  for (const Field& item : field.items()) {
+    if (item.json().is_string())
+      std::ranges::copy(tokenizer.encode(item.text(), options), std::back_inserter(tokens));
+    else
+      tokens.push_back(item.number<Token>(0, static_cast<double>(tokenizer.size() - 1)));
+    options.add_bos = false;
+  }
+  return tokens;
+}
+
+std::vector<Ticket> submit(const Service& service, const std::vector<Task>& tasks, size_t copies) {
+  for (const Task& task : tasks) require_fitting(task, service.load.context());
+  static std::mutex counting;
+  const std::scoped_lock lock(counting);
+  if (const size_t open = service.scheduler.open_jobs(); open + tasks.size() * copies > kMostOpenJobs) {
+    throw Refusal(kTooManyRequests,
+                  "the queue holds {} answers, {} are in it and this request wants {}; try again later, or "
+                  "ask for fewer",
+                  kMostOpenJobs, open, tasks.size() * copies);
+  }
+  std::vector<Ticket> tickets;
+  for (Task task : tasks) {
+    for (size_t copy = 0; copy < copies; ++copy, ++task.sampling.seed)
+      tickets.push_back(service.scheduler.submit(task));
+  }
+  return tickets;
+}
+
+Outcome sum_outcomes(const std::vector<Ticket>& tickets, size_t copies) {
+  Outcome sum;
+  for (size_t index = 0; index < tickets.size(); ++index) {
+    const Outcome& outcome = tickets[index]->outcome();
+    sum.generated_tokens += outcome.generated_tokens;
+    sum.generation_seconds += outcome.generation_seconds;
+    if (index % copies != 0) continue;
+    sum.prompt_tokens += outcome.prompt_tokens;
+    sum.cached_tokens += outcome.cached_tokens;
+    sum.prompt_seconds += outcome.prompt_seconds;
+  }
+  return sum;
+}
+
+Json usage_of(const Outcome& outcome) {
+  return {{"prompt_tokens", outcome.prompt_tokens},
+          {"completion_tokens", outcome.generated_tokens},
+          {"total_tokens", outcome.prompt_tokens + outcome.generated_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", outcome.cached_tokens}}}};
+}
+
+Json timings_of(const Outcome& outcome) {
+  Json timings{{"cache_n", outcome.cached_tokens}};
+  const auto add = [&](const std::string& phase, size_t tokens, size_t timed_tokens, double seconds) {
+    const auto timed = static_cast<double>(timed_tokens);
+    timings[phase + "_n"] = tokens;
+    timings[phase + "_ms"] = seconds * 1e3;
+    timings[phase + "_per_token_ms"] = timed_tokens == 0 ? 0 : seconds * 1e3 / timed;
+    timings[phase + "_per_second"] = timed_tokens == 0 ? 0 : timed / seconds;
+  };
+  const size_t evaluated = outcome.prompt_tokens - outcome.cached_tokens;
+  add("prompt", evaluated, evaluated, outcome.prompt_seconds);
+  // The first token came with the prompt.
+  add("predicted", outcome.generated_tokens, std::max<size_t>(outcome.generated_tokens, 1) - 1,
+      outcome.generation_seconds);
+  return timings;
+}
+
+Json log_probabilities_of(const Tokenizer& tokenizer, std::span<const Piece> pieces) {
+  Json list = Json::array();
+  for (const Piece& piece : pieces) {
+    Json& likeliest = list.emplace_back(odds_of(tokenizer, piece.chosen))["top_logprobs"] = Json::array();
+    for (const Odds& odds : piece.likeliest) likeliest.push_back(odds_of(tokenizer, odds));
+  }
+  return list;
+}
+
+}  // namespace numoe::coordinator

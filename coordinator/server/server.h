@@ -1,0 +1,36 @@
+#pragma once
+
+#include "coordinator/server/access.h"
+#include "coordinator/server/listener.h"
+#include "coordinator/server/metrics.h"
+#include "coordinator/server/service.h"
+
+namespace numoe::coordinator {
+
+struct Route;
+
+/// Sends each HTTP request to its route. Until it has a service, it says that the model is loading.
+class Server {
+ public:
+  Server(const std::string& host, uint16_t port, Access access);
+
+  [[nodiscard]] const Listener& listener() const { return listener_; }
+  /// The service must outlive the server.
+  void open(const Service& service) { service_ = &service; }
+  /// Fails all requests, now and later, and gives the open ones a moment to tell their clients.
+  void close(const std::string& cause);
+
+ private:
+  void handle(Exchange& exchange);
+  void answer(Exchange& exchange, const Route* route);
+  void dispatch(Exchange& exchange, const Route* route);
+  [[nodiscard]] const Service& ready_service() const;
+
+  Access access_;
+  Metrics metrics_;
+  std::atomic<const Service*> service_ = nullptr;
+  std::atomic<size_t> open_requests_ = 0;
+  Listener listener_;
+};
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,24 @@
+#pragma once
+
+// What the command line decides about answers.
+
+#include "coordinator/sampler.h"
+
+namespace numoe::coordinator {
+
+/// For a request that does not say otherwise.
+struct AnswerDefaults {
+  SamplingOptions sampling;
+  int64_t seed = -1;         ///< -1 is a new one each time.
+  int64_t most_tokens = -1;  ///< -1 is no limit. A request can only lower it.
+  bool ignores_stop_tokens = false;
+};
+
+struct ChatSettings {
+  std::string chat_template;      ///< Empty is the model's own.
+  std::string variables = "{}";   ///< For the template, as a JSON object.
+  int64_t reasoning_budget = -1;  ///< -1 is no limit.
+  bool shows_control_tokens = false;
+};
+
+}  // namespace numoe::coordinator

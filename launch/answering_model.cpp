@@ -1,0 +1,63 @@
+#include "launch/answering_model.h"
+
+#include "coordinator/server/routes/tasks.h"
+#include "launch/inputs.h"
+#include "launch/rope_options.h"
+
+namespace numoe::launch {
+namespace {
+
+coordinator::ChatSettings chat_settings(const AnsweringOptions& options) {
+  coordinator::ChatSettings settings = options.chat;
+  if (!options.template_file.empty()) {
+    settings.chat_template = read_text_file(options.template_file, kMiB);
+    if (settings.chat_template.find('{') == std::string::npos)
+      throw Error("'{}' has no Jinja in it; name a chat template, or leave the option out",
+                  options.template_file);
+    if (const auto config = coordinator::try_parse_json(settings.chat_template)) {
+      const coordinator::Json& inner = coordinator::member(*config, "chat_template");
+      if (!inner.is_string())
+        throw Error("'{}' is JSON with no chat_template string; name a .jinja file", options.template_file);
+      settings.chat_template = inner;
+    }
+  }
+  return settings;
+}
+
+LoadSizes answering_sizes(const ChatModel& model, const AnsweringOptions& options, uint32_t slots) {
+  LoadSizes sizes{options.threads, options.step_tokens,
+                  choose_context(model.source.file, options.engine.rope, options.context), slots};
+  if (options.context == 0) sizes.least_context = std::min(sizes.context, kLeastAnswerTokens);
+  return sizes;
+}
+
+size_t choose_cache_bytes(const LoadedModel& model, const comm::Hosts& hosts, int64_t wanted_mebibytes) {
+  if (wanted_mebibytes >= 0) return static_cast<size_t>(wanted_mebibytes) * kMiB;
+  const size_t before_load = model.reports[0].resources().host_free_bytes();
+  size_t spare = before_load;
+  for (size_t rank = 0; rank < hosts[0].end; ++rank)
+    spare -= std::min<size_t>(spare, model.reports[rank].weight_bytes() + model.reports[rank].cache_bytes());
+  // A context that was cut to fit leaves nothing, but it is seldom full, and checkpoints need some room.
+  return std::max(spare / 4, before_load / 50);
+}
+
+}  // namespace
+
+ChatModel::ChatModel(const AnsweringOptions& options)
+    : source(options.model), format(source.file.metadata(), source.tokenizer, chat_settings(options)) {}
+
+AnsweringModel::AnsweringModel(engine::Rank& ranks, const ChatModel& model, const AnsweringOptions& options,
+                               uint32_t slots)
+    : loaded(load_model(ranks, model.source.file, options.engine, answering_sizes(model, options, slots))),
+      cache_bytes(choose_cache_bytes(loaded, ranks.hosts(), options.cache_mebibytes)),
+      scheduler(ranks, loaded.load, model.format.texts(), cache_bytes) {}
+
+std::string describe_outcome(const coordinator::Outcome& outcome) {
+  const coordinator::Json timings = coordinator::timings_of(outcome);
+  return fmt::format("{} tokens cached, {} evaluated at {:.1f} tokens/s, {} generated at {:.1f} tokens/s",
+                     outcome.cached_tokens, timings["prompt_n"].get<size_t>(),
+                     timings["prompt_per_second"].get<double>(), outcome.generated_tokens,
+                     timings["predicted_per_second"].get<double>());
+}
+
+}  // namespace numoe::launch

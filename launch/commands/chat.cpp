@@ -1,0 +1,180 @@
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <future>
+
+#include "base/environment.h"
+#include "comm/mpirun.h"
+#include "coordinator/chat/answer.h"
+#include "launch/answering_model.h"
+#include "launch/commands/commands.h"
+#include "launch/front/front.h"
+#include "launch/inputs.h"
+#include "launch/keyboard.h"
+#include "launch/output.h"
+
+namespace numoe::launch {
+namespace {
+
+using coordinator::Answer;
+using coordinator::Part;
+
+struct Interrupted : std::exception {};
+
+/// A model's escape sequences must not drive the terminal.
+std::string without_controls(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    const bool is_wide_control =
+        byte == 0xC2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xA0;
+    if (is_wide_control) ++i;
+    if (is_wide_control || (std::iscntrl(byte) != 0 && byte != '\n' && byte != '\t'))
+      plain += byte == '\r' ? "" : "\uFFFD";
+    else
+      plain += text[i];
+  }
+  return plain;
+}
+
+class Screen final : public coordinator::AnswerListener {
+ public:
+  Screen(const KeyboardLink& keyboard, const std::string& colour)
+      : keyboard_(keyboard),
+        is_terminal_(isatty(STDOUT_FILENO) != 0),
+        has_colour_(colour == "on" ||
+                    (colour == "auto" && is_terminal_ && environment_or("NO_COLOR", "").empty())) {}
+
+  void on_open(const Answer& answer) override {
+    if (is_reasoning(answer) && !has_colour_) print_result("[reasoning]\n");
+  }
+  void on_text(const Answer& answer, std::string_view text) override {
+    const std::string shown = is_terminal_ ? without_controls(text) : std::string(text);
+    print_result(has_colour_ ? fmt::format("\033[{}m{}\033[0m", is_reasoning(answer) ? kFaint : kGreen, shown)
+                             : shown);
+  }
+  void on_close(const Answer& answer) override {
+    if (is_reasoning(answer)) print_result(has_colour_ ? "\n\n" : "\n[answer]\n");
+  }
+  void on_wait() override {
+    if (keyboard_.was_interrupted()) throw Interrupted();
+  }
+
+ private:
+  static constexpr int kFaint = 2;
+  static constexpr int kGreen = 32;
+
+  static bool is_reasoning(const Answer& answer) {
+    return answer.parts.back().kind == Part::Kind::kReasoning;
+  }
+
+  const KeyboardLink& keyboard_;
+  bool is_terminal_;
+  bool has_colour_;
+};
+
+class TerminalChat {
+ public:
+  TerminalChat(const ChatOptions& options, ChatModel& chat, AnsweringModel& model, int socket)
+      : options_(options),
+        chat_(chat),
+        model_(model),
+        keyboard_(socket),
+        screen_(keyboard_, options.colour) {}
+
+  void run(const std::string& system_prompt, std::string first_message) {
+    coordinator::Json& messages = conversation_.messages;
+    if (!system_prompt.empty()) messages.push_back({{"role", "system"}, {"content", system_prompt}});
+    const coordinator::Json start = messages;
+    if (!options_.is_single_turn)
+      spdlog::info(
+          "Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves; end a line in \\ to add "
+          "another");
+    for (std::optional message = std::move(first_message); message && message != "/exit";
+         message = keyboard_.read_message()) {
+      if (message == "/clear") {
+        messages = start;
+      } else if (!coordinator::trimmed(*message).empty()) {
+        take_turn(*message);
+        if (options_.is_single_turn) return;
+      }
+    }
+  }
+
+ private:
+  void take_turn(const std::string& message) {
+    coordinator::Json& messages = conversation_.messages;
+    messages.push_back({{"role", "user"}, {"content", message}});
+    coordinator::Task task = usual_task(options_.defaults, chat_.source.tokenizer.stop_tokens());
+    coordinator::AnswerShape shape{};
+    const size_t context = model_.loaded.load.context();
+    try {
+      shape = chat_.format.prepare(conversation_, task);
+      if (task.prompt.empty())
+        throw Error("the chat template gave an empty prompt; name another with --chat-template-file");
+      if (task.prompt.size() > context)
+        throw Error("the chat would have {} tokens, but the context holds {}; type /clear, or raise -c",
+                    task.prompt.size(), context);
+    } catch (const Error& error) {
+      if (options_.is_single_turn) throw;
+      spdlog::error("{}", error.what());
+      messages.erase(messages.size() - 1);
+      return;
+    }
+    Answer answer;
+    try {
+      read_answer(*model_.scheduler.submit(std::move(task)), shape, screen_, answer);
+      print_result("\n");
+      if (answer.outcome.prompt_tokens + answer.outcome.generated_tokens > context)
+        spdlog::warn("the answer ends here because the context of {} is full; type /clear, or raise -c",
+                     context);
+      spdlog::info("{}", describe_outcome(answer.outcome));
+    } catch (const Interrupted&) {
+      print_result("\n");
+    }
+    messages.push_back(answer.as_message());
+  }
+
+  const ChatOptions& options_;
+  ChatModel& chat_;
+  AnsweringModel& model_;
+  KeyboardLink keyboard_;
+  Screen screen_;
+  coordinator::Conversation conversation_;
+};
+
+}  // namespace
+
+void execute(const ChatOptions& options, engine::Rank& ranks) {
+  const std::string system_prompt = prompt_text(options.system_prompt);
+  const std::string first_message = prompt_text(options.first_message);
+  ChatModel chat(options);
+  std::optional<Keyboard> own_keyboard;
+  if (!is_behind_front()) own_keyboard.emplace();
+  if (own_keyboard && comm::started_by_mpirun())
+    spdlog::info(
+        "mpirun keeps the terminal; start numoe without it for line editing, and for Ctrl-C to stop only the "
+        "answer");
+
+  // Started before the load pins this thread, which it would share a CPU with.
+  std::optional<AnsweringModel> model;
+  std::future<void> talk;
+  std::promise<void> loaded;
+  talk = std::async(std::launch::async, [&, is_loaded = loaded.get_future()]() mutable {
+    is_loaded.get();
+    const std::shared_ptr<void> stop_at_end(
+        nullptr, [&](void* /*nothing*/) { model->scheduler.stop("the chat has ended"); });
+    TerminalChat(options, chat, *model, own_keyboard ? own_keyboard->socket() : STDIN_FILENO)
+        .run(system_prompt, first_message);
+  });
+  model.emplace(ranks, chat, options, 1);
+  loaded.set_value();
+  try {
+    model->scheduler.run();
+  } catch (const std::exception& error) {
+    model->scheduler.stop(error.what());
+  }
+  talk.get();
+}
+
+}  // namespace numoe::launch

@@ -1,0 +1,89 @@
+#include <spdlog/spdlog.h>
+
+#include <sstream>
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "coordinator/server/server.h"
+#include "launch/answering_model.h"
+#include "launch/commands/commands.h"
+#include "launch/inputs.h"
+#include "launch/last_words.h"
+
+namespace numoe::launch {
+namespace {
+
+/// Of a list with commas or on lines.
+std::vector<std::string> words_of(const std::string& list) {
+  std::vector<std::string> words;
+  std::istringstream lines(replace_all(list, ",", "\n"));
+  for (std::string line; std::getline(lines, line);) {
+    const std::string_view word = coordinator::trimmed(line);
+    if (!word.empty() && !word.starts_with('#')) words.emplace_back(word);
+  }
+  return words;
+}
+
+coordinator::Access access_for(const ServeOptions& options) {
+  std::optional<std::string> keys = options.api_keys;
+  if (!options.api_key_file.empty())
+    keys = keys.value_or("") + '\n' + read_text_file(options.api_key_file, kMiB);
+  coordinator::Access access{words_of(keys.value_or(environment_or("LLAMA_API_KEY", ""))),
+                             words_of(ascii_lowercase(options.origins))};
+  if (keys && access.keys.empty())
+    throw Error("the API key is empty, which would let everyone in; give one, or leave the option out");
+  for (std::string& origin : access.origins) {
+    if (origin.ends_with('/')) origin.pop_back();
+    if (origin != "*" && origin.find("://") == std::string::npos)
+      throw Error("--cors-origins has '{}', which is no origin; write it as in http://localhost:3000",
+                  origin);
+  }
+  return access;
+}
+
+coordinator::ServiceSettings service_settings(const ServeOptions& options, const gguf::ModelFile& file) {
+  std::error_code failure;
+  if (!options.slot_folder.empty()) std::filesystem::create_directories(options.slot_folder, failure);
+  if (failure)
+    throw Error("cannot make the folder '{}': {}; choose another --slot-save-path", options.slot_folder,
+                failure.message());
+  const std::string own_name = options.model.hub_name.empty()
+                                   ? std::filesystem::path(file.name()).filename().string()
+                                   : options.model.hub_name;
+  return {options.alias.empty() ? own_name : options.alias, options.slot_folder, options.defaults};
+}
+
+}  // namespace
+
+void execute(const ServeOptions& options, engine::Rank& ranks) {
+  const coordinator::Access access = access_for(options);
+  ChatModel chat(options);
+  const coordinator::ServiceSettings settings = service_settings(options, chat.source.file);
+  std::optional<AnsweringModel> model;
+  std::optional<coordinator::Service> service;
+  // Before the load, which also pins this thread: the server's threads may then run on any CPU.
+  coordinator::Server server(options.host, options.port, access);
+  spdlog::info("listening on {}", server.listener().url());
+  if (!server.listener().is_on_loopback() && access.keys.empty())
+    spdlog::warn("anyone who can reach this host can use the model; add --api-key");
+
+  model.emplace(ranks, chat, options, options.slots);
+  model->scheduler.on_answer = [](const coordinator::Outcome& outcome) {
+    spdlog::info("slot {}: {}", outcome.slot, describe_outcome(outcome));
+  };
+  const LoadedModel& loaded = model->loaded;
+  const LastWords last_words(ranks, [&](const std::string& cause) { server.close(cause); });
+  server.open(service.emplace(settings, chat.source.file, chat.source.tokenizer, chat.format, loaded.load,
+                              loaded.reports, model->scheduler));
+  spdlog::info("ready at {}: {} slot{} in a context of {} tokens, and up to {} for earlier prompts",
+               server.listener().url(), options.slots, options.slots == 1 ? "" : "s", loaded.load.context(),
+               format_bytes(model->cache_bytes));
+  try {
+    model->scheduler.run();
+  } catch (const std::exception& error) {
+    server.close(error.what());
+    throw;
+  }
+}
+
+}  // namespace numoe::launch

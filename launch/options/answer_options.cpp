@@ -1,0 +1,113 @@
+#include "launch/options/answer_options.h"
+
+#include "coordinator/json.h"
+#include "launch/options/engine_options.h"
+
+namespace numoe::launch {
+namespace {
+
+void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
+  add_number(app, "--temp", sampling.temperature, 0, 100, "Temperature; 0 always takes the likeliest token");
+  add_number(app, "--top-k", sampling.top_k, 0, kMostPositions, "Keep this many tokens; 0 is all");
+  add_number(app, "--top-p", sampling.top_p, 0, 1,
+             "Keep the likeliest tokens that add up to this probability");
+  add_number(app, "--min-p", sampling.min_p, 0, 1,
+             "Drop tokens less likely than this share of the likeliest");
+  add_number(app, "--repeat-penalty", sampling.repeat_penalty, 0.01, 100,
+             "Scale the logits of recent tokens down by this");
+  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -100, 100,
+             "Subtract this for each recent use of a token");
+  add_number(app, "--presence-penalty", sampling.presence_penalty, -100, 100,
+             "Subtract this once from each recent token");
+  add_number(app, "--repeat-last-n", sampling.penalty_window, -1, kMostPositions,
+             "How many tokens count as recent; -1 is all");
+}
+
+void add_template(CLI::App& app, AnsweringOptions& options) {
+  const auto require_jinja = [](const std::string& text) {
+    return std::string(
+        text == "chatml" || text.find('{') != std::string::npos
+            ? ""
+            : "only chatml has a name here; give Jinja text, or leave it out for the model's own");
+  };
+  const auto require_object = [](const std::string& text) {
+    return std::string(coordinator::try_parse_json(text).value_or(nullptr).is_object()
+                           ? ""
+                           : R"(write a JSON object, as in '{"enable_thinking": false}')");
+  };
+  app.add_option("--chat-template", options.chat.chat_template,
+                 "Jinja text or chatml, in place of the model's template")
+      ->check(require_jinja);
+  app.add_option("--chat-template-file", options.template_file, "The same from a file")
+      ->type_name("FILE")
+      ->excludes("--chat-template");
+  app.add_option("--chat-template-kwargs", options.chat.variables, "Variables for the template")
+      ->type_name("JSON")
+      ->check(require_object);
+  add_number(app, "--reasoning-budget", options.chat.reasoning_budget, -1, kMostPositions,
+             "The most tokens of reasoning; 0 turns it off, and -1 is no limit");
+}
+
+void add_answering(CLI::App& app, AnsweringOptions& options) {
+  add_model(app, options.model);
+  add_number(app, "-c,--ctx-size", options.context, 0, kMostPositions,
+             "Tokens for all requests together; 0 is the model's, as far as memory allows");
+  add_answer(app, options.defaults);
+  add_template(app, options);
+  app.add_flag("--special", options.chat.shows_control_tokens, "(-sp) Show control tokens in answers");
+  add_number(app, "--cache-ram", options.cache_mebibytes, -1, INT32_MAX,
+             "(-cram) MiB for earlier prompts; -1 is a quarter of what the model leaves free");
+  add_threads_and_steps(app, options.threads, options.step_tokens);
+  add_engine(app, options.engine);
+  add_gpu(app, options.engine.gpu);
+}
+
+}  // namespace
+
+void add_answer(CLI::App& app, coordinator::AnswerDefaults& defaults) {
+  add_number(app, "-n,--n-predict,--predict", defaults.most_tokens, -1, kMostPositions,
+             "The most tokens to generate; -1 is no limit");
+  add_sampling(app, defaults.sampling);
+  add_number(app, "-s,--seed", defaults.seed, -1, 0x1p53, "-1 picks one at random");
+  app.add_flag("--ignore-eos", defaults.ignores_stop_tokens, "Never sample a token that ends the answer");
+}
+
+void describe(CLI::App& app, ServeOptions& serve) {
+  app.add_option("--host", serve.host, "The address to listen on; 0.0.0.0 is every one")
+      ->capture_default_str();
+  add_number(app, "--port", serve.port, 0, UINT16_MAX, "0 is any that is free");
+  app.add_option("-a,--alias", serve.alias, "The model's name in replies");
+  add_number(app, "--parallel", serve.slots, 1, 256, "(-np) Requests to answer at once");
+  app.add_option_function<std::string>(
+      "--api-key", [&](const std::string& keys) { serve.api_keys = keys; },
+      "Keys that clients must send; a list with commas");
+  app.add_option("--api-key-file", serve.api_key_file, "The same from a file, a key on each line")
+      ->type_name("FILE")
+      ->check([](const std::string& path) { return std::string(path.empty() ? "it names no file" : ""); });
+  app.add_option("--cors-origins", serve.origins,
+                 "Sites whose pages may call the server, or *; a list with commas");
+  app.add_option("--slot-save-path", serve.slot_folder, "The folder to which requests may save slots")
+      ->type_name("FOLDER");
+  add_answering(app, serve);
+}
+
+void describe(CLI::App& app, ChatOptions& chat) {
+  app.add_option("--system-prompt", chat.system_prompt.text, "(-sys) What the model is told first");
+  app.add_option("--system-prompt-file", chat.system_prompt.file, "(-sysf) The same from a file")
+      ->type_name("FILE")
+      ->check(CLI::ExistingFile)
+      ->excludes("--system-prompt");
+  app.add_option("-p,--prompt", chat.first_message.text, "Your first message");
+  app.add_option("-f,--file", chat.first_message.file, "The same from a file")
+      ->type_name("FILE")
+      ->check(CLI::ExistingFile)
+      ->excludes("--prompt");
+  app.add_flag("--single-turn", chat.is_single_turn, "(-st) Leave after one answer");
+  app.add_option("--color", chat.colour, "(-co) on, off, or auto for on a terminal")
+      ->transform(CLI::IsMember({"on", "off", "auto"}, CLI::ignore_case))
+      ->expected(0, 1)
+      ->default_str("on");
+  add_answering(app, chat);
+}
+
+}  // namespace numoe::launch

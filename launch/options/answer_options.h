@@ -1,0 +1,14 @@
+#pragma once
+
+#include "launch/options/kinds.h"
+#include "launch/options/options.h"
+
+namespace numoe::launch {
+
+/// Length, sampling and seed.
+void add_answer(CLI::App& app, coordinator::AnswerDefaults& defaults);
+
+void describe(CLI::App& app, ServeOptions& serve);
+void describe(CLI::App& app, ChatOptions& chat);
+
+}  // namespace numoe::launch

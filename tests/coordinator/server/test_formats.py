@@ -1,0 +1,180 @@
+"""Whatever a model with random weights writes under a schema must fit it, as the jsonschema package sees it."""
+
+import json
+
+import jsonschema
+import pytest
+
+from support.chat_models import chatting
+from support.server import serving
+
+WORD = {"type": "string", "maxLength": 6}
+TREE = {
+    "$defs": {
+        "node": {
+            "type": "object",
+            "properties": {
+                "left": {"anyOf": [{"$ref": "#/$defs/node"}, {"type": "null"}]},
+                "leaf": {"type": "boolean"},
+            },
+            "required": ["left"],
+        }
+    },
+    "$ref": "#/$defs/node",
+}
+RECORD = {
+    "type": "object",
+    "properties": {
+        "port": WORD,
+        "days": {"type": "integer", "minimum": -3, "exclusiveMaximum": 140},
+        "unit": {"enum": ["m", "ft", None]},
+        "hours": {"type": "array", "items": {"type": "object", "properties": {"at": WORD}}, "maxItems": 2},
+        "note": {"type": ["string", "null"], "maxLength": 3},
+    },
+    "required": ["days", "port"],
+    "additionalProperties": False,
+}
+SCHEMAS = [
+    RECORD,
+    TREE,
+    {"type": "string", "minLength": 2, "maxLength": 5},
+    {"type": "string", "pattern": r"^[A-Z]{2}-\d{2,3}(é|\"|\\)?$"},
+    {"type": "string", "format": "date"},
+    {"type": "string", "format": "uuid"},
+    {"type": "number", "minimum": -1.5, "maximum": 2.25},
+    {
+        "type": "array",
+        "prefixItems": [{"const": {"a": [1]}}, {"type": "boolean"}],
+        "items": False,
+        "minItems": 2,
+    },
+    {"type": "array", "items": {"enum": [1, "x"]}, "minItems": 1, "maxItems": 3},
+    {"oneOf": [WORD, {"type": "integer", "minimum": 0, "maximum": 9}]},
+    {"allOf": [RECORD, {"required": ["unit"]}]},
+]
+# A template needs only the sign of its dialect.
+SIGNS = {
+    "glm": "<arg_key> </think>",
+    "glm-4.5": "</arg_key>\n<arg_value>{{ 1 }}",
+    "qwen3-coder": "<function=",
+    "gemma": "<|tool_call>",
+    "granite": "<|tool_call|>",
+    "qwen3": "<tool_call>",
+}
+REQUEST = {
+    "messages": [{"role": "user", "content": "Tide?"}],
+    "n": 12,
+    "seed": 1,
+    "temperature": 1.5,
+    "top_k": 0,
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return chatting().write(tmp_path_factory.mktemp("formats") / "m.gguf", "Q8_0")
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serving(model, "--reasoning-budget", 3, "-np", 12, "-n", 400) as server:
+        yield server
+
+
+def finished(server, **fields):
+    choices = server.json("/v1/chat/completions", REQUEST | fields)["choices"]
+    messages = [choice["message"] for choice in choices if choice["finish_reason"] != "length"]
+    assert len(messages) >= 6, choices
+    return messages
+
+
+def as_format(schema):
+    return {"type": "json_schema", "json_schema": {"name": "any", "schema": schema}}
+
+
+@pytest.mark.parametrize("schema", SCHEMAS, ids=range(len(SCHEMAS)))
+def test_an_answer_fits_its_schema_after_the_reasoning(server, schema):
+    messages = finished(server, response_format=as_format(schema))
+    for message in messages:
+        jsonschema.validate(json.loads(message["content"]), schema, format_checker=jsonschema.FormatChecker())
+    assert any("reasoning_content" in message for message in messages)
+    assert len({message["content"] for message in messages}) > 1
+
+
+def test_json_mode_gives_an_object(server):
+    closers = [[text, 6] for text in '"}]']
+    for message in finished(server, response_format={"type": "json_object"}, logit_bias=closers):
+        assert isinstance(json.loads(message["content"]), dict)
+
+
+def test_the_other_routes_take_a_schema(server):
+    schema, question = {"const": {"a": 1}}, REQUEST["messages"]
+    plain = {"type": "json_schema", "schema": schema}
+    texts = [
+        server.json("/completion", {"prompt": "a", "json_schema": schema})["content"],
+        server.json("/v1/messages", {"messages": question, "output_config": {"format": plain}})["content"][
+            -1
+        ]["text"],
+        server.json("/v1/responses", {"input": "a", "text": {"format": plain}})["output"][-1]["content"][0][
+            "text"
+        ],
+    ]
+    assert [json.loads(text) for text in texts] == [{"a": 1}] * 3
+
+
+@pytest.mark.parametrize("dialect", SIGNS)
+def test_a_demanded_call_fits_its_tool(model, dialect):
+    schemas = {"tide": RECORD, "now": {"type": "object", "properties": {}}}
+    tools = [
+        {"type": "function", "function": {"name": name, "parameters": schema}}
+        for name, schema in schemas.items()
+    ]
+    template = "{# " + SIGNS[dialect] + " #}{{ messages[0].content }}"
+    with serving(
+        model, "--chat-template", template, "--reasoning-budget", 3, "-np", 12, "-n", 600, ranks=1
+    ) as server:
+        named = finished(server, tools=tools, tool_choice={"type": "function", "function": {"name": "tide"}})
+        single = finished(server, tools=tools, tool_choice="required", parallel_tool_calls=False)
+    assert {message["tool_calls"][0]["function"]["name"] for message in named} == {"tide"}
+    for message in named + single:
+        [call] = message["tool_calls"]
+        assert message["content"] is None
+        jsonschema.validate(json.loads(call["function"]["arguments"]), schemas[call["function"]["name"]])
+
+
+def test_tool_choice_none_forbids_the_marker(server):
+    request = REQUEST | {
+        "tools": [{"function": {"name": "now"}}],
+        "logit_bias": [["<tool_call>", 100]],
+        "max_tokens": 9,
+    }
+    assert "<tool_call>" in json.dumps(server.json("/v1/chat/completions", request))
+    assert "<tool_call>" not in json.dumps(
+        server.json("/v1/chat/completions", request | {"tool_choice": "none"})
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"properties": {"a": {"not": {"type": "string"}}}}, "not"),
+        ({"type": "integer", "multipleOf": 3}, "multipleOf"),
+        ({"if": {}, "then": {}}, "if"),
+        ({"type": "object", "patternProperties": {"a": {}}}, "patternProperties"),
+        ({"type": "string", "pattern": "(?=a)b"}, "pattern"),
+        ({"type": "string", "format": "colour"}, "format"),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
+        ({"$ref": "other.json"}, "$ref"),
+        ({"$ref": "#"}, "$ref"),
+        ({"type": "text"}, "type"),
+        ({"type": "string", "maxLength": "3"}, "maxLength"),
+    ],
+)
+def test_what_cannot_be_enforced_is_refused_by_name(server, schema, named):
+    assert (
+        named
+        in server.error(400, "/v1/chat/completions", REQUEST | {"response_format": as_format(schema)})[
+            "message"
+        ]
+    )

@@ -1,0 +1,106 @@
+import os
+import re
+
+import pexpect
+import pytest
+
+from support import numoe, processes
+from support.chat_models import chatting, scripted
+
+SCRIPT = ["Hm.", "</think>", "High \033]0;tide.", "<|user|>"]
+UP, LEFT = "\033[A", "\033[D"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return scripted(SCRIPT).write(tmp_path_factory.mktemp("chat") / "m.gguf")
+
+
+def on_terminal(model, folder, *options):
+    program, *arguments = numoe.command_line("chat", "-m", model, *options)
+    environment = os.environ | {"XDG_STATE_HOME": str(folder), "TERM": "xterm", "NO_COLOR": "", "LANG": "C"}
+    terminal = pexpect.spawn(
+        program, arguments, env=environment, encoding="utf-8", timeout=numoe.HANG_SECONDS
+    )
+    terminal.expect_exact("> ")
+    return terminal
+
+
+def leave(terminal):
+    family = processes.descendants(terminal.pid)
+    terminal.sendeof()
+    terminal.expect(pexpect.EOF)
+    assert terminal.wait() == 0
+    processes.expect_all_to_end(family)
+
+
+@pytest.mark.parametrize("launch", [{}, {"mpirun": 2}])
+def test_each_line_of_a_pipe_is_a_turn(model, launch):
+    lines = "\ufeffTide?\r\n\nAnd?\n/clear\nTide?\n/exit\nNever\n".encode()
+    result = numoe.succeed("chat", "-m", model, "--temp", 0, "-sys", "Be brief.", stdin=lines, **launch)
+    assert result.stdout.decode() == f"[reasoning]\nHm.\n[answer]\n{SCRIPT[2]}\n" * 3
+    first, second, again = [
+        tuple(map(int, turn)) for turn in re.findall(r"(\d+) tokens cached, (\d+)", result.stderr)
+    ]
+    assert (first[0], second[0], again) == (0, first[1] - 1, (first[1] - 1, 1))
+
+
+def test_a_single_turn_prints_only_the_answer(model):
+    options = ("--temp", 0, "-p", "Tide?", "-st", "--reasoning-budget", 0, "--ranks", 2, "-q")
+    result = numoe.succeed("chat", "-m", model, *options)
+    assert (result.stdout.decode(), result.stderr) == (SCRIPT[2] + "\n", "")
+
+
+def test_a_message_that_is_too_long_leaves_the_chat_going(model):
+    result = numoe.succeed("chat", "-m", model, "--temp", 0, "-c", 64, stdin=b"7 " * 99 + b"\nTide?")
+    assert "/clear, or raise -c" in result.stderr
+    assert result.stdout.count(b"High") == 1
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_editing_history_and_colour(model, tmp_path, ranks):
+    options = (
+        "--temp",
+        0,
+        "--ranks",
+        ranks,
+        "--chat-template",
+        "{{ raise_exception('<' ~ messages[-1].content ~ '>') if '!' in messages[-1].content }}<think>",
+    )
+    terminal = on_terminal(model, tmp_path, *options)
+    terminal.send("Tide?\n")
+    terminal.expect_exact("\033[2mHm.\033[0m")
+    terminal.expect_exact("\033[32mHigh \ufffd]0;tide.\033[0m")
+    for keys, message in [
+        (f"mare!{LEFT}{LEFT}é\n", "marée!"),
+        ("one\\\ntwo!\n", "one\r\ntwo!"),
+        ("a\n\tb!\n", "a\r\n\tb!"),
+    ]:
+        terminal.expect_exact("\n> ")
+        terminal.send(keys)
+        terminal.expect_exact(f"<{message}>")
+    terminal.expect_exact("\n> ")
+    terminal.send("dropped")
+    terminal.expect_exact("dropped")
+    terminal.sendintr()
+    terminal.expect_exact("\n> ")
+    leave(terminal)
+
+    terminal = on_terminal(model, tmp_path, *options)
+    terminal.send(UP * 3 + "\n")
+    terminal.expect_exact("<marée!>")
+    terminal.expect_exact("\n> ")
+    leave(terminal)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_ctrl_c_stops_the_answer_and_not_the_program(tmp_path, ranks):
+    terminal = on_terminal(
+        chatting().write(tmp_path / "m.gguf"), tmp_path, "--ignore-eos", "-c", 100000, "--ranks", ranks
+    )
+    for _ in range(2):
+        terminal.send("Tide?\n")
+        terminal.expect_exact("\033[2m")
+        terminal.sendintr()
+        terminal.expect_exact("\r\n> ")
+    leave(terminal)

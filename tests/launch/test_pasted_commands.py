@@ -1,0 +1,75 @@
+"""Command lines of llama.cpp and ik_llama.cpp, with only the program's name replaced."""
+
+import re
+
+import pytest
+
+from support import numoe
+from support.chat_models import chatting
+from support.server import serving
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return chatting().write(tmp_path_factory.mktemp("pasted") / "m.gguf", "Q8_0")
+
+
+def without_effect(log):
+    return " ".join(re.findall(r"^warning: (\S+) does nothing here: ", log, re.MULTILINE))
+
+
+def test_bench(model):
+    line = (
+        "-t 64 --numa distribute -fmoe 1 -gr 1 -rtr 0 -w 0 -r 3 -b 512 -ub 512 -p 512,2048 -n 256 "
+        "-pg 512,128 -pg 0,128"
+    )
+    # Fewer threads and repetitions, for the small machines that run tests.
+    result = numoe.succeed("bench", "-m", model, *line.replace("-t 64", "-t 2").split(), "-r", 1)
+    assert without_effect(result.stderr) == "--numa -fmoe -gr -rtr"
+    assert b"pp512+tg128" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "unused"),
+    [
+        (
+            "--threads 64 --numa distribute --ctx-size 131072 --batch-size 2048 --ubatch-size 2048 --mlock "
+            "--host localhost --port 8000",
+            "--numa",
+        ),
+        (
+            "--no-mmap --jinja -c 131072 -n 8192 --threads 13 --threads-batch 23 -b 2048 -ub 2048 -ctk f16 "
+            "-ctv f16 -ot exps=CPU",
+            "--no-mmap --jinja --threads-batch",
+        ),
+        (
+            "--merge-qkv --ctx-size 32768 -ctk q8_0 -ctv q8_0 --parallel 1 -b 8192 -ub 8192 -ngl 999 --cpu-moe "
+            "--n-cpu-moe 64 -ger -muge -mla 3 -amb 512 -sm graph --jinja --warmup-batch --alias GLM-5.1 "
+            "--temp 0.7 --top-k 45 --top-p 0.95 --min-p 0.01 --reasoning-budget 0 --metrics",
+            "--merge-qkv -ger -muge -mla -amb --jinja --warmup-batch --metrics",
+        ),
+    ],
+)
+def test_server(model, line, unused):
+    with serving(model, *line.split()) as server:
+        request = {"messages": [{"role": "user", "content": "Tide?"}], "max_tokens": 1}
+        assert server.json("/v1/chat/completions", request)["usage"]["completion_tokens"] == 1
+        assert without_effect(server.log) == unused
+
+
+def test_chat(model):
+    line = (
+        "--spec-type mtp --draft-max 3 --draft-p-min 0.0 --spec-autotune -cnv --color --jinja --special -sm graph "
+        "-smgs -sas -mea 256 --split-mode-f32 --temp 0.7 -t 8 --parallel 8 --cpu-moe --merge-up-gate-experts "
+        "--flash-attn on --mla-use 3 --mlock --run-time-repack --no-kv-offload"
+    )
+    result = numoe.succeed(
+        "chat", "--model", model, "--model-draft", model, *line.split(), "-n", 9, stdin=b"Tide?\n"
+    )
+    assert b"\033[2m" in result.stdout
+    assert len(without_effect(result.stderr).split()) == 17
+
+
+@pytest.mark.parametrize("option", ["--lora", "--mmproj", "--ssl-key-file", "--grammar"])
+def test_an_option_that_would_matter_is_refused(model, option):
+    assert option in numoe.refusal("serve", "-m", model, option, "file")
