@@ -6,6 +6,8 @@
 namespace numoe::coordinator {
 namespace {
 
+constexpr Notation kBetweenTags{.quote = "", .escapes = false, .structured = &kJsonNotation};
+
 constexpr Notation tags(std::string_view before_key, std::string_view after_key, std::string_view after_value,
                         std::string_view end_tag, std::string_view close) {
   return {.open = "",
@@ -18,7 +20,7 @@ constexpr Notation tags(std::string_view before_key, std::string_view after_key,
           .quote = "",
           .escapes = false,
           .never_in_value = end_tag,
-          .inner = &kJsonNotation};
+          .inner = &kBetweenTags};
 }
 
 constexpr std::array kDialects{

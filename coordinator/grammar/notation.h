@@ -17,7 +17,8 @@ struct Notation {
   std::string_view quote = "\"";
   bool escapes = true;                   ///< In strings and keys.
   std::string_view never_in_value = {};  ///< Since it would end a member's value.
-  const Notation* inner = nullptr;       ///< Of members and items, if it is another.
+  const Notation* inner = nullptr;       ///< Of an object's values, if it is another.
+  const Notation* structured = nullptr;  ///< Of objects and arrays, likewise.
 };
 
 inline constexpr Notation kJsonNotation;

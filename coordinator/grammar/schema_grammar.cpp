@@ -161,8 +161,9 @@ class SchemaCompiler {
     if ((types & kNumberType) != 0)
       options.push_back(add_number(grammar_, schema, (types & kFractionType) == 0));
     if ((types & kStringType) != 0) options.push_back(string(schema, notation));
-    if ((types & kArrayType) != 0) options.push_back(array(schema, notation, depth));
-    if ((types & kObjectType) != 0) options.push_back(object(schema, notation, depth));
+    const Notation& structured = notation.structured != nullptr ? *notation.structured : notation;
+    if ((types & kArrayType) != 0) options.push_back(array(schema, structured, depth));
+    if ((types & kObjectType) != 0) options.push_back(object(schema, structured, depth));
     return any_of(options);
   }
 
@@ -191,7 +192,6 @@ class SchemaCompiler {
   }
 
   Fitting array(const Json& schema, const Notation& notation, size_t depth) {
-    const Notation& inner = notation.inner != nullptr ? *notation.inner : notation;
     const Json& prefix = member(schema, "prefixItems");
     const uint32_t least = count_in(schema, "minItems", 0);
     uint32_t most = count_in(schema, "maxItems", Grammar::kUnbounded);
@@ -200,7 +200,7 @@ class SchemaCompiler {
     while (items.size() < std::min<size_t>(most, prefix.size() + 1)) {
       const size_t index = items.size();
       const Fitting item =
-          value(index < prefix.size() ? prefix[index] : schema.value("items", Json(true)), inner, depth);
+          value(index < prefix.size() ? prefix[index] : schema.value("items", Json(true)), notation, depth);
       if (item) items.push_back(*item);
       if (!item) most = static_cast<uint32_t>(index);
     }

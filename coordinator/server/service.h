@@ -11,6 +11,7 @@ namespace numoe::coordinator {
 struct ServiceSettings {
   std::string model_name;
   std::filesystem::path slot_folder;  ///< Empty if slots may not be saved.
+  uint64_t model_fingerprint;
   AnswerDefaults defaults;
 };
 

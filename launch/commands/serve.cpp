@@ -50,7 +50,8 @@ coordinator::ServiceSettings service_settings(const ServeOptions& options, const
   const std::string own_name = options.model.hub_name.empty()
                                    ? std::filesystem::path(file.name()).filename().string()
                                    : options.model.hub_name;
-  return {options.alias.empty() ? own_name : options.alias, options.slot_folder, options.defaults};
+  return {options.alias.empty() ? own_name : options.alias, options.slot_folder, file.fingerprint(),
+          options.defaults};
 }
 
 }  // namespace

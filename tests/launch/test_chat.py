@@ -37,8 +37,12 @@ def leave(terminal):
 @pytest.mark.parametrize("launch", [{}, {"mpirun": 2}])
 def test_each_line_of_a_pipe_is_a_turn(model, launch):
     lines = "\ufeffTide?\r\n\nAnd?\n/clear\nTide?\n/exit\nNever\n".encode()
-    result = numoe.succeed("chat", "-m", model, "--temp", 0, "-sys", "Be brief.", stdin=lines, **launch)
-    assert result.stdout.decode() == f"[reasoning]\nHm.\n[answer]\n{SCRIPT[2]}\n" * 3
+    result = numoe.succeed(
+        "chat", "-m", model, "--temp", 0, "-sys", "Be brief.", "--color", "off", stdin=lines, **launch
+    )
+    # mpirun gives its ranks a terminal.
+    answer = SCRIPT[2].replace("\033", "\ufffd") if launch else SCRIPT[2]
+    assert result.stdout.decode() == f"[reasoning]\nHm.\n[answer]\n{answer}\n" * 3
     first, second, again = [
         tuple(map(int, turn)) for turn in re.findall(r"(\d+) tokens cached, (\d+)", result.stderr)
     ]

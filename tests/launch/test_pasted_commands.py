@@ -43,9 +43,9 @@ def test_bench(model):
             "--no-mmap --jinja --threads-batch",
         ),
         (
-            "--merge-qkv --ctx-size 32768 -ctk q8_0 -ctv q8_0 --parallel 1 -b 8192 -ub 8192 -ngl 999 --cpu-moe "
-            "--n-cpu-moe 64 -ger -muge -mla 3 -amb 512 -sm graph --jinja --warmup-batch --alias GLM-5.1 "
-            "--temp 0.7 --top-k 45 --top-p 0.95 --min-p 0.01 --reasoning-budget 0 --metrics",
+            "--merge-qkv --ctx-size 32768 -ctk q8_0 -ctv q8_0 --parallel 1 -b 8192 -ub 8192 -ngl 999 "
+            "--cpu-moe --n-cpu-moe 64 -ger -muge -mla 3 -amb 512 -sm graph --jinja --warmup-batch "
+            "--alias GLM-5.1 --temp 0.7 --top-k 45 --top-p 0.95 --min-p 0.01 --reasoning-budget 0 --metrics",
             "--merge-qkv -ger -muge -mla -amb --jinja --warmup-batch --metrics",
         ),
     ],
@@ -59,9 +59,9 @@ def test_server(model, line, unused):
 
 def test_chat(model):
     line = (
-        "--spec-type mtp --draft-max 3 --draft-p-min 0.0 --spec-autotune -cnv --color --jinja --special -sm graph "
-        "-smgs -sas -mea 256 --split-mode-f32 --temp 0.7 -t 8 --parallel 8 --cpu-moe --merge-up-gate-experts "
-        "--flash-attn on --mla-use 3 --mlock --run-time-repack --no-kv-offload"
+        "--spec-type mtp --draft-max 3 --draft-p-min 0.0 --spec-autotune -cnv --color --jinja --special "
+        "-sm graph -smgs -sas -mea 256 --split-mode-f32 --temp 0.7 -t 8 --parallel 8 --cpu-moe "
+        "--merge-up-gate-experts --flash-attn on --mla-use 3 --mlock --run-time-repack --no-kv-offload"
     )
     result = numoe.succeed(
         "chat", "--model", model, "--model-draft", model, *line.split(), "-n", 9, stdin=b"Tide?\n"

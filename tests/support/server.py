@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from support import numoe
 
 
@@ -72,6 +74,11 @@ class Server:
         """Greedily, with the 100 likeliest tokens of each step."""
         usual = {"temperature": 0, "n_predict": 4, "n_probs": 100, "ignore_eos": True}
         return self.json("/completion", {"prompt": prompt} | usual | fields)
+
+    def figures(self):
+        """From /metrics, by name and labels."""
+        families = text_string_to_metric_families(self.ask("/metrics").body.decode())
+        return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
     def busy_slots(self):
         return [slot for slot in self.json("/slots") if slot["is_processing"]]

@@ -66,7 +66,7 @@ void routes::slot_action(const Service& service, Exchange& exchange) {
   } else {
     const Json body = exchange.read_json();
     const std::filesystem::path path = slot_file(service, Field(body)["filename"]);
-    const CacheOrigin origin(service.load, service.reports[0].model_fingerprint());
+    const CacheOrigin origin(service.load, service.settings.model_fingerprint);
     const bool saves = action == "save";
     service.scheduler.with_idle_slot(slot, [&](Slots& all) {
       const Stopwatch clock;

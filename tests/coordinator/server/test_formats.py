@@ -1,4 +1,4 @@
-"""Whatever a model with random weights writes under a schema must fit it, as the jsonschema package sees it."""
+"""Whatever random weights write under a schema must fit it, as the jsonschema package sees it."""
 
 import json
 

@@ -6,7 +6,6 @@ import signal
 import socket
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from support import numoe, processes
 from support.chat_models import chatting
@@ -25,15 +24,6 @@ def model(tmp_path_factory):
 def server(model):
     with serving(model, "-c", 100000, "--ignore-eos") as server:
         yield server
-
-
-def figures(server):
-    families = text_string_to_metric_families(server.ask("/metrics").body.decode())
-    return {
-        (sample.name, *sample.labels.values()): sample.value
-        for family in families
-        for sample in family.samples
-    }
 
 
 def raw(server, request):
@@ -62,17 +52,17 @@ def test_the_model_is_described(server, model):
 
 
 def test_metrics_count_requests_tokens_and_each_ranks_work(server):
-    before = figures(server)
+    before = server.figures()
     for _ in range(2):
         server.complete(list(range(300, 340)), n_predict=5)
     server.error(400, "/completion", {})
-    wait_for(lambda: figures(server).get(("numoe_requests_total", "/completion", "400")))
+    wait_for(lambda: server.figures().get(("numoe_requests_total", "/completion", "400")))
     wait_for(
         lambda: (
-            figures(server)["numoe_rank_sent_bytes_total", "1"] > before["numoe_rank_sent_bytes_total", "1"]
+            server.figures()["numoe_rank_sent_bytes_total", "1"] > before["numoe_rank_sent_bytes_total", "1"]
         )
     )
-    gained = {key: value - before.get(key, 0) for key, value in figures(server).items()}
+    gained = {key: value - before.get(key, 0) for key, value in server.figures().items()}
     assert gained["numoe_requests_total", "/completion", "200"] == 2
     assert (gained["llamacpp:prompt_tokens_total",], gained["llamacpp:tokens_predicted_total",]) == (41, 10)
     assert (gained["numoe_cache_hits_total",], gained["numoe_cached_tokens_total",]) == (1, 39)

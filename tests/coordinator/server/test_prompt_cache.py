@@ -53,7 +53,7 @@ def test_every_family_batches_and_resumes(model_file, name):
         prompts = [tokens(seed, 20 + 25 * seed) for seed in range(8)]
         with ThreadPoolExecutor(8) as pool:
             together = list(pool.map(lambda prompt: server.complete(prompt, n_predict=24), prompts))
-        assert "decode 1\n" not in server.ask("/metrics").body.decode().split("busy_slots")[-1][:20]
+        assert server.figures()["llamacpp:n_busy_slots_per_decode",] > 1
 
         first, answer = prompts[-1], together[-1]["tokens"]
         follow_up = first + answer + tokens(20, 30)
@@ -126,7 +126,7 @@ def test_answers_that_outgrow_the_context_take_turns(model_file):
         prompts = [tokens(seed, 50) for seed in range(3)]
         replies = server.complete(prompts, n_predict=1000)
         assert [(reply["tokens_predicted"], reply["stop_type"]) for reply in replies] == [(251, "limit")] * 3
-        assert b"numoe_preemptions_total 0" not in server.ask("/metrics").body
+        assert server.figures()["numoe_preemptions_total",] > 0
         assert_as_from_cold(server, prompts[2], replies[2])
 
 

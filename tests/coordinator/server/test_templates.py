@@ -12,7 +12,8 @@ from support.server import serving
 FEATURES = """\
 {%- macro show(value, depth=0) -%}
   {%- if value is mapping -%}
-    { {%- for key, inner in value | dictsort %}{{ key | upper }}:{{ show(inner, depth=depth + 1) }}{% endfor -%} }
+    { {%- for key, inner in value | dictsort %}
+    {{ key | upper }}:{{ show(inner, depth=depth + 1) }}{% endfor -%} }
   {%- else %}{{ value }}{% endif -%}
 {%- endmacro %}
 {% set state = namespace(last=-1) %}
@@ -22,10 +23,12 @@ FEATURES = """\
         {% break %}
     {% endif %}
 {% endfor %}
-{{ strftime_now('%Y') }} {{ state.last }} {{ mood | default('calm') }} {{ documents }} {{ eos_token is defined }}
+{{ strftime_now('%Y') }} {{ state.last }} {{ mood | default('calm') }} {{ documents }}
+{{ eos_token is defined }}
 {{ tools | tojson }}{{ tools | tojson(indent=2, ensure_ascii=true) }}{{ tools | tojson(sort_keys=true) }}
 {% for message in messages %}
-  {% generation %}{{ message.content.split('\\n', 1)[0].strip() ~ message.reasoning_content }}{% endgeneration %}
+  {% generation %}
+  {{ message.content.split('\\n', 1)[0].strip() ~ message.reasoning_content }}{% endgeneration %}
   {% for call in message.tool_calls %}{{ call.id }}{{ show(call.function.arguments) }}{% endfor %}
 {% endfor %}
 {% if add_generation_prompt %}Go:{% endif %}
