@@ -38,7 +38,7 @@ def server_speed(command: list[str], arguments: argparse.Namespace) -> float:
             streams = list(pool.map(partial(arrival_times, server, arguments.n_gen + 1), seeds))
             seconds = max(times[-1] for times in streams) - min(times[0] for times in streams)
             speeds.append(arguments.streams * arguments.n_gen / seconds)
-    return statistics.mean(speeds)
+    return statistics.fmean(speeds)
 
 
 def bench_speed(arguments: argparse.Namespace) -> float:
