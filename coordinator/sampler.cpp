@@ -9,6 +9,19 @@ namespace numoe::coordinator {
 
 using kernels::exponential;
 
+namespace {
+
+constexpr size_t kBlockLogits = 64;
+
+/// With no early exit, so that it is vectorised.
+bool any_above(std::span<const float> logits, float bar) {
+  int found = 0;
+  for (const float logit : logits) found |= logit > bar ? -1 : 0;
+  return found != 0;
+}
+
+}  // namespace
+
 Sampler::Sampler(const SamplingOptions& options, size_t vocabulary_size)
     : options_(options), random_(options.seed), occurrences_(vocabulary_size) {
   candidates_.reserve(vocabulary_size);
@@ -45,11 +58,20 @@ void Sampler::keep_top_k(std::span<const float> logits, size_t count) {
   if (count == logits.size()) return;
   // The heap's top is the worst candidate, which most of a large vocabulary fails to beat.
   std::make_heap(candidates_.begin(), candidates_.end());
-  for (; token < logits.size(); ++token) {
-    if (logits[token] <= candidates_.front().logit) continue;
-    std::pop_heap(candidates_.begin(), candidates_.end());
-    candidates_.back() = {logits[token], token};
-    std::push_heap(candidates_.begin(), candidates_.end());
+  while (token < logits.size()) {
+    const std::span<const float> block = logits.subspan(token, std::min(kBlockLogits, logits.size() - token));
+    if (!any_above(block, candidates_.front().logit)) {
+      token += static_cast<Token>(block.size());
+      continue;
+    }
+    for (const float logit : block) {
+      if (logit > candidates_.front().logit) {
+        std::pop_heap(candidates_.begin(), candidates_.end());
+        candidates_.back() = {logit, token};
+        std::push_heap(candidates_.begin(), candidates_.end());
+      }
+      ++token;
+    }
   }
 }
 

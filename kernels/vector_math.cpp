@@ -55,7 +55,12 @@ float largest_magnitude(std::span<const float> values) noexcept {
   return std::bit_cast<float>(bits);
 }
 
-bool all_finite(std::span<const float> values) noexcept { return std::isfinite(largest_magnitude(values)); }
+bool all_finite(std::span<const float> values) noexcept {
+  // Only an exponent of all ones carries into the sign bit.
+  uint32_t carries = 0;
+  for (const float value : values) carries |= (std::bit_cast<uint32_t>(value) & 0x7F80'0000U) + 0x0080'0000U;
+  return carries >> 31 == 0;
+}
 
 void rms_norm(std::span<const float> x, std::span<const float> weight, float epsilon, float* out) noexcept {
   const float mean_square = dot(x, x.data()) / static_cast<float>(x.size());
