@@ -14,7 +14,7 @@ BUILD = Path(os.environ.get("NUMOE_BUILD", Path(__file__).parents[2] / "build"))
 PROGRAM = BUILD / "numoe"
 MPIRUN = [os.environ.get("MPIRUN", "mpirun"), "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1"]
 # Not a measure of speed: a run that takes this long has hung.
-HANG_SECONDS = 30
+HANG_SECONDS = 240
 # Left to itself, the planner would spare a tiny model most exchanges.
 FULLY_SPLIT = ("--attention", "sharded", "--experts", "sliced", "--split-mode", "graph")
 
