@@ -3,6 +3,7 @@ project(numoe LANGUAGES C CXX)
 
 option(NUMOE_TESTS "Build the tests and the benchmarks" OFF)
 option(NUMOE_CUDA "Build the GPU back end if there is a CUDA toolkit" ON)
+option(NUMOE_UNITY "Compile several files of a folder as one, which halves the time of a whole build" ON)
 option(NUMOE_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 
 include(cmake/compiler.cmake)
@@ -31,6 +32,11 @@ numoe_folder(coordinator PUBLIC numoe_engine nlohmann_json::nlohmann_json
                      OpenSSL::Crypto)
 numoe_folder(launch PUBLIC numoe_coordinator PRIVATE CLI11::CLI11 CURL::libcurl OpenSSL::Crypto PkgConfig::libedit)
 
+set_target_properties(numoe_base numoe_comm numoe_node numoe_engine numoe_coordinator numoe_launch
+                      PROPERTIES UNITY_BUILD ${NUMOE_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+# To GCC, a source that a unity file includes looks like a header.
+target_compile_options(numoe_comm PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
 # The headers are MPI's C interface; the mpirun is the one that belongs to them.
 target_compile_definitions(numoe_comm PRIVATE OMPI_SKIP_MPICXX NUMOE_MPIRUN="${MPIEXEC_EXECUTABLE}")
 
@@ -46,6 +52,7 @@ add_custom_command(
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   VERBATIM)
 target_sources(numoe_comm PRIVATE ${generated}/source_digest.cpp)
+set_source_files_properties(${generated}/source_digest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The binary carries the page and the helper that renders templates. Each becomes a string literal to include.
 foreach(file coordinator/chat/render_template.py coordinator/server/page.html)

@@ -102,7 +102,8 @@ def main() -> None:
             stats = server.json("/stats")
             left_open = stats["waiting"] + sum(slot["is_processing"] for slot in stats["slots"])
             descriptors, memory = descriptors_and_bytes(server.process.pid)
-            usage = f"{memory / 2**20:.1f} MiB, {descriptors} descriptors"
+            beside_cache = (memory - stats["saved_bytes"]) / 2**20
+            usage = f"{beside_cache:.1f} MiB beside the prompt cache, {descriptors} descriptors"
             print(f"{results.total()} requests: {usage}, {left_open} open", flush=True)
     failures = {kind: count for (kind, is_right), count in results.items() if not is_right}
     print(f"failed: {failures or 'none'}")

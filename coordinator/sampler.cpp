@@ -29,6 +29,10 @@ Sampler::Sampler(const SamplingOptions& options, size_t vocabulary_size)
 
 Token Sampler::sample(std::span<float> logits, std::span<const Token> history) {
   penalize(logits, history);
+  return sample_again(logits);
+}
+
+Token Sampler::sample_again(std::span<const float> logits) {
   if (options_.temperature == 0) {
     keep_top_k(logits, 1);
     return candidates_.front().token;

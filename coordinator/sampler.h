@@ -28,6 +28,8 @@ class Sampler {
 
   /// Changes `logits`, which must not hold NaN. `history` is the prompt and what followed. Does not allocate.
   Token sample(std::span<float> logits, std::span<const Token> history);
+  /// Picks anew from the logits that `sample` has penalised, after some were ruled out.
+  Token sample_again(std::span<const float> logits);
 
  private:
   struct Candidate {

@@ -18,8 +18,7 @@ class AnswerGrammar {
     std::vector<Id> endings;
     if (!shape_.tools.empty() && rules_.calls != Calls::kNone) endings.push_back(calls());
     if (!rules_.schema && rules_.calls != Calls::kRequired)
-      return grammar_.sequence(
-          {grammar_.without(dialect_.open_call), grammar_.optional(grammar_.choice(endings))});
+      return grammar_.sequence({without_calls(), grammar_.optional(grammar_.choice(endings))});
     if (rules_.schema && rules_.calls != Calls::kRequired)
       endings.push_back(add_schema(grammar_, *rules_.schema));
     return grammar_.sequence({reasoning(), gap(), grammar_.choice(endings)});
@@ -30,9 +29,15 @@ class AnswerGrammar {
   /// It is short, since a model that may not say what it wants fills in white space.
   Id gap() { return grammar_.repeat(grammar_.choice({text(" "), text("\n")}), 0, 2); }
 
+  Id without_calls() {
+    const Id text = grammar_.without(dialect_.open_call);
+    return dialect_.other_open_call.empty() ? text
+                                            : grammar_.both(text, grammar_.without(dialect_.other_open_call));
+  }
+
   Id reasoning() {
     Id thought = grammar_.without(dialect_.close_reasoning);
-    if (!shape_.tools.empty()) thought = grammar_.both(thought, grammar_.without(dialect_.open_call));
+    if (!shape_.tools.empty()) thought = grammar_.both(thought, without_calls());
     const Id rest = grammar_.sequence({thought, text(dialect_.close_reasoning)});
     if (shape_.start == AnswerShape::Start::kInReasoning) return rest;
     if (shape_.start != AnswerShape::Start::kFresh) return grammar_.sequence({});
@@ -65,6 +70,8 @@ class AnswerGrammar {
 
   Id arguments(const Tool& tool) {
     const bool is_enforced = tool.is_strict || rules_.calls == Calls::kRequired;
+    if (!is_enforced && !dialect_.arguments.escapes)
+      return grammar_.both(grammar_.without(dialect_.close_call), without_calls());
     Json schema = is_enforced && tool.parameters.is_object() ? tool.parameters : Json::object();
     schema["type"] = "object";
     if (is_enforced && tool.parameters.empty()) schema["additionalProperties"] = false;

@@ -1,7 +1,6 @@
 #include "coordinator/chat/answer_parser.h"
 
 #include "coordinator/chat/values.h"
-#include "coordinator/grammar/schema.h"
 
 namespace numoe::coordinator {
 namespace {
@@ -77,7 +76,7 @@ class CallParser {
     for (bool is_first = true;; is_first = false) {
       const size_t start = reader_.position();
       const bool has_key = reader_.skip_loosely(tags.before_key);
-      const std::string key = has_key ? reader_.read_until("<>\n") : "";
+      const std::string key = has_key ? reader_.read_until(tags.never_in_key) : "";
       if (has_key ? !reader_.skip_loosely(tags.after_key) : !is_at_end_of_tags()) {
         reader_.go_back_to(start);
         return false;
@@ -88,7 +87,7 @@ class CallParser {
         return true;
       }
       add((is_first ? "{" : ",") + to_text(trimmed(key)) + ":");
-      if (!copy_tagged_value(reader_, tags, types_of(name, std::string(trimmed(key))),
+      if (!copy_tagged_value(reader_, tags, parameter_of(name, std::string(trimmed(key))),
                              [&](std::string_view json) { add(json); }))
         return false;
     }
@@ -101,13 +100,10 @@ class CallParser {
     return reader_.is_at(dialect_.close_call);
   }
 
-  [[nodiscard]] unsigned types_of(const std::string& name, const std::string& key) const {
+  [[nodiscard]] Parameter parameter_of(const std::string& name, const std::string& key) const {
+    static const Json unknown;
     const auto tool = std::ranges::find(shape_.tools, name, &Tool::name);
-    if (tool == shape_.tools.end()) return kAnyType;
-    const SchemaDocument document(tool->parameters);
-    const Json& schema = document.resolve(tool->parameters);
-    const Json& property = member(member(schema, "properties"), key);
-    return document.possible_types(property.is_null() ? member(schema, "additionalProperties") : property);
+    return {tool != shape_.tools.end() ? tool->parameters : unknown, key};
   }
 
   void begin(const std::string& name) {
@@ -155,10 +151,11 @@ class Prose {
 bool read_prose(Reader& reader, const AnswerShape& shape, std::string_view end, Prose& prose,
                 DeltaSink sink) {
   const std::string_view open_call = shape.tools.empty() ? "" : shape.dialect->open_call;
+  const std::string_view other_open_call = shape.tools.empty() ? "" : shape.dialect->other_open_call;
   bool has_calls = false;
   while (true) {
     const std::string_view marker =
-        reader.pass_until({end, open_call}, [&](std::string_view text) { prose.add(text); });
+        reader.pass_until({end, open_call, other_open_call}, [&](std::string_view text) { prose.add(text); });
     if (marker.empty() || marker == end) return has_calls;
     const size_t start = reader.position();
     if (CallParser(reader, shape, sink).parse()) {
@@ -183,7 +180,10 @@ void parse_answer(Reader::Source source, const AnswerShape& shape, DeltaSink sin
     has_calls = read_prose(reader, shape, shape.dialect->close_reasoning, reasoning, sink);
   }
   Prose content(DeltaKind::kContent, sink, shape.start == Start::kInContent);
-  has_calls |= read_prose(reader, shape, "", content, sink);
+  if (shape.is_json_or_calls) reader.skip_spaces();
+  // A marker within JSON is part of a string.
+  const bool is_json = shape.is_json_or_calls && reader.peek() != '<';
+  has_calls |= read_prose(reader, is_json ? AnswerShape{shape.dialect} : shape, "", content, sink);
   if (!has_calls) content.keep_last_spaces();
 }
 

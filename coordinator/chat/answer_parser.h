@@ -21,6 +21,7 @@ struct AnswerShape {
   const Dialect* dialect;
   Start start = Start::kFresh;
   std::vector<Tool> tools = {};  ///< With none, a call is only text.
+  bool is_json_or_calls = false;
 };
 
 enum class DeltaKind {

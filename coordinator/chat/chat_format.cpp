@@ -127,13 +127,15 @@ AnswerShape ChatFormat::prepare(const Conversation& conversation, Task& task) {
   if (!reasons && shape.start == Start::kFresh) enforced.start = Start::kAfterReasoning;
   task.grammar = answer_grammar(enforced, conversation.rules);
   if (conversation.rules.calls == AnswerRules::Calls::kNone) shape.tools.clear();
+  shape.is_json_or_calls = conversation.rules.schema.has_value();
 
   const std::optional<size_t> budget = budget_for(conversation);
   if (budget && (shape.start == Start::kFresh || shape.start == Start::kInReasoning)) {
     task.reasoning_budget = {*budget,
                              std::string(shape.start == Start::kFresh ? dialect_.open_reasoning : ""),
-                             {std::string(dialect_.close_reasoning), std::string(dialect_.open_call)},
+                             {std::string(dialect_.close_reasoning)},
                              tokenizer_.encode(dialect_.close_reasoning, {.add_bos = false})};
+    if (!shape.tools.empty()) task.reasoning_budget->ends.emplace_back(dialect_.open_call);
   }
   return shape;
 }

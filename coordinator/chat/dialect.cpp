@@ -20,6 +20,7 @@ constexpr Notation tags(std::string_view before_key, std::string_view after_key,
           .quote = "",
           .escapes = false,
           .never_in_value = end_tag,
+          .never_in_key = "<>\n",
           .inner = &kBetweenTags};
 }
 
@@ -51,12 +52,14 @@ constexpr std::array kDialects{
                           .sorts_keys = true,
                           .has_spaces = false,
                           .quote = "<|\"|>",
-                          .escapes = false},
+                          .escapes = false,
+                          .never_in_key = ":,{}<\n"},
             .close_call = "<tool_call|>"},
     Dialect{.name = "Granite",
             .sign = "<|tool_call|>",
             .calls = Dialect::Calls::kList,
             .open_call = "<|tool_call|>",
+            .other_open_call = "<tool_call>",
             .close_call = ""},
     Dialect{.name = "Qwen", .sign = "", .calls = Dialect::Calls::kObject},
 };
@@ -64,9 +67,9 @@ constexpr std::array kDialects{
 }  // namespace
 
 bool Dialect::uses(std::string_view spelling) const {
-  const std::array markers{
-      open_reasoning,      close_reasoning,       open_call,      close_call, arguments.before_key,
-      arguments.after_key, arguments.after_value, arguments.quote};
+  const std::array markers{other_open_call, open_reasoning,       close_reasoning,     open_call,
+                           close_call,      arguments.before_key, arguments.after_key, arguments.after_value,
+                           arguments.quote};
   return std::ranges::any_of(
       markers, [&](std::string_view marker) { return marker.find(spelling) != std::string_view::npos; });
 }

@@ -20,6 +20,7 @@ struct Dialect {
   std::string_view close_reasoning = "</think>";
   Calls calls;
   std::string_view open_call = "<tool_call>";
+  std::string_view other_open_call = {};  ///< That its models write too.
   std::string_view before_name = {};
   std::string_view after_name = {};
   Notation arguments = kJsonNotation;

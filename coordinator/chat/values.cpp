@@ -1,16 +1,7 @@
 #include "coordinator/chat/values.h"
 
-#include "coordinator/grammar/schema.h"
-
 namespace numoe::coordinator {
 namespace {
-
-/// Templates print a call's earlier values as Python does, and models copy that.
-std::string_view from_python(std::string_view word) {
-  if (word == "True") return "true";
-  if (word == "False") return "false";
-  return word == "None" ? "null" : word;
-}
 
 class ValueCopier {
  public:
@@ -47,8 +38,9 @@ class ValueCopier {
     if (reader_.skip(notation_.quote)) {
       if (!string()) return false;
     } else {
-      const std::string bare = reader_.read_until(":,{}<\n");
-      if (!notation_.before_key.empty() || bare.empty() || !reader_.is_at(":")) return false;
+      if (!notation_.before_key.empty()) return false;
+      const std::string bare = reader_.read_until(notation_.never_in_key);
+      if (bare.empty() || !reader_.is_at(":")) return false;
       json_(to_text(trimmed(bare)));
     }
     if (!reader_.skip_loosely(":")) return false;
@@ -91,29 +83,41 @@ class ValueCopier {
   Reader::Sink json_;
 };
 
-unsigned types_that_start_with(char byte) {
-  const auto is_in = [&](std::string_view bytes) { return bytes.find(byte) != std::string_view::npos; };
-  if (is_in(kSpaces)) return kAnyType;
-  return (is_in("nN") ? kNullType : 0U) | (is_in("tTfF") ? kBooleanType : 0U) |
-         (is_in("-0123456789") ? kNumberType : 0U) | (byte == '[' ? kArrayType : 0U) |
-         (byte == '{' ? kObjectType : 0U) | kStringType;
-}
-
-std::string typed_json(const std::string& raw, unsigned types) {
-  std::string word(from_python(trimmed(raw)));
-  const Json value = Json::parse(word, nullptr, false);
-  if (value.is_discarded()) return to_text(raw);
-  const bool is_string = (types & kStringType) != 0 && (value.is_string() || (type_of(value) & types) == 0);
-  return is_string ? to_text(raw) : word;
+/// What closes all that is open at the end of a JSON text, and where it could be cut short instead.
+std::pair<std::string, size_t> ways_to_end(std::string_view text) {
+  std::string closers;
+  size_t last_cut = 0;  // Before a comma, or after a bracket that is not the last byte.
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char byte = text[i];
+    if (closers.starts_with('"')) {
+      if (byte == '\\') ++i;
+      if (byte == '"') closers.erase(0, 1);
+    } else if (const size_t kind = std::string_view("\"[{").find(byte); kind != std::string_view::npos) {
+      if (closers.size() < kMostJsonDepth) closers.insert(0, 1, "\"]}"[kind]);
+      if (byte != '"' && i + 1 < text.size()) last_cut = i + 1;
+    } else if (closers.starts_with(byte)) {
+      closers.erase(0, 1);
+    } else if (byte == ',') {
+      last_cut = i;
+    }
+  }
+  return {closers, last_cut};
 }
 
 }  // namespace
+
+std::string_view from_python(std::string_view word) {
+  if (word == "True") return "true";
+  if (word == "False") return "false";
+  return word == "None" ? "null" : word;
+}
 
 bool copy_value(Reader& reader, const Notation& notation, Reader::Sink json) {
   return ValueCopier(reader, notation, json).value(0);
 }
 
-bool copy_tagged_value(Reader& reader, const Notation& notation, unsigned types, Reader::Sink json) {
+bool copy_tagged_value(Reader& reader, const Notation& notation, const Parameter& parameter,
+                       Reader::Sink json) {
   // A newline may frame the value on each side.
   if (notation.after_key.ends_with('\n')) reader.skip("\n");
   const std::string_view end = notation.after_value.substr(0, notation.after_value.rfind('>') + 1);
@@ -121,7 +125,7 @@ bool copy_tagged_value(Reader& reader, const Notation& notation, unsigned types,
     return !reader.pass_until({end, notation.never_in_value}, sink).empty();
   };
 
-  if ((types & types_that_start_with(reader.peek().value_or(' '))) == kStringType) {
+  if (parameter.is_surely_string(reader.peek().value_or(' '))) {
     json("\"");
     if (!pass_value([&](std::string_view text) { json(json_escaped(text)); })) return false;
     json("\"");
@@ -133,33 +137,17 @@ bool copy_tagged_value(Reader& reader, const Notation& notation, unsigned types,
     reader.go_back_to(start);
     return false;
   }
-  json(typed_json(raw, types));
+  json(parameter.to_json(raw));
   return true;
 }
 
 Json salvage_object(std::string_view text) {
   constexpr size_t kMostTries = 4;
-  std::string start(text);
-  for (size_t tries = 0; tries < kMostTries && !start.empty(); ++tries) {
-    std::string closers;
-    size_t last_cut = 0;  // Before a comma, or after a bracket that is not the last byte.
-    for (size_t i = 0; i < start.size(); ++i) {
-      const char byte = start[i];
-      if (closers.ends_with('"')) {
-        if (byte == '\\') ++i;
-        if (byte == '"') closers.pop_back();
-      } else if (const size_t kind = std::string_view("\"[{").find(byte); kind != std::string_view::npos) {
-        closers += "\"]}"[kind];
-        if (byte != '"' && i + 1 < start.size()) last_cut = i + 1;
-      } else if (closers.ends_with(byte)) {
-        closers.pop_back();
-      } else if (byte == ',') {
-        last_cut = i;
-      }
-    }
-    const std::optional<Json> whole = try_parse_json(start + std::string(closers.rbegin(), closers.rend()));
+  for (size_t tries = 0; tries < kMostTries && !text.empty(); ++tries) {
+    const auto [closers, last_cut] = ways_to_end(text);
+    const std::optional<Json> whole = try_parse_json(std::string(text) + closers);
     if (whole && whole->is_object()) return *whole;
-    start.resize(last_cut);
+    text = text.substr(0, last_cut);
   }
   return Json::object();
 }

@@ -1,7 +1,6 @@
 #include "coordinator/grammar/automaton.h"
 
 #include <algorithm>
-
 #include <set>
 
 #include "base/error.h"
@@ -10,6 +9,7 @@ namespace numoe::coordinator {
 namespace {
 
 constexpr size_t kMostPlacesInState = 20'000;
+constexpr size_t kBytesPerPlace = 80;
 
 /// How much of `text` has been seen after `byte`, if `seen` bytes of it had.
 uint32_t overlap_after(std::string_view text, uint32_t seen, uint8_t byte) {
@@ -34,6 +34,7 @@ Automaton::State Automaton::walk_once(State state, std::string_view text) {
 Automaton::State Automaton::learn(State state, uint8_t byte) {
   const State next = step(state, byte);
   if (!moves_[state]) (moves_[state] = std::make_unique<Moves>())->fill(kUnknown);
+  bytes_ += sizeof(State);
   return (*moves_[state])[byte] = next;
 }
 
@@ -71,7 +72,10 @@ Automaton::PlaceId Automaton::enter(Grammar::Id rule, PlaceId then) {
 
 Automaton::PlaceId Automaton::number(Place place) {
   const auto [entry, is_new] = place_ids_.try_emplace(place, places_.size());
-  if (is_new) places_.push_back(place);
+  if (is_new) {
+    places_.push_back(place);
+    bytes_ += kBytesPerPlace;
+  }
   return entry->second;
 }
 
@@ -125,6 +129,7 @@ Automaton::State Automaton::settle(std::vector<PlaceId> reached) {
   if (is_new) {
     states_.push_back(&entry->first);
     moves_.emplace_back();
+    bytes_ += sizeof(Moves) + entry->first.size() * sizeof(PlaceId);
   }
   return entry->second;
 }

@@ -30,7 +30,10 @@ class Automaton {
   /// The same, but it remembers no move, which saves a kibibyte for each state.
   State walk_once(State state, std::string_view text);
   [[nodiscard]] bool accepts(State state) const { return state != kDead && states_[state]->front() == kEnd; }
-  [[nodiscard]] size_t state_count() const { return states_.size(); }
+  /// In how many places a parse may be.
+  [[nodiscard]] size_t breadth(State state) const { return states_[state]->size(); }
+  /// Roughly, of what it has learnt.
+  [[nodiscard]] size_t bytes() const { return bytes_; }
 
  private:
   using PlaceId = uint32_t;
@@ -44,7 +47,10 @@ class Automaton {
     uint32_t progress = 0;  ///< Parts, bytes or repeats so far; or the state of the first of both.
     State second = kDead;
 
-    auto operator<=>(const Place&) const = default;
+    bool operator<(const Place& other) const {
+      return std::tie(rule, then, progress, second) <
+             std::tie(other.rule, other.then, other.progress, other.second);
+    }
   };
 
   State learn(State state, uint8_t byte);
@@ -62,6 +68,7 @@ class Automaton {
   std::vector<const std::vector<PlaceId>*> states_;
   std::map<std::vector<PlaceId>, State> state_ids_;
   std::vector<std::unique_ptr<Moves>> moves_;
+  size_t bytes_ = 0;
   State start_;
 };
 

@@ -1,32 +1,33 @@
 #pragma once
 
 #include <span>
-#include <unordered_map>
 
 #include "coordinator/grammar/automaton.h"
 #include "coordinator/token_texts.h"
 
 namespace numoe::coordinator {
 
-/// Holds a generation to a grammar.
+/// Holds a generation to a grammar. Anything may throw an Error if the grammar is too much work to follow.
 class Constraint {
  public:
   Constraint(std::shared_ptr<const Grammar> grammar, const TokenTexts& texts);
 
-  /// Rules out the tokens that would leave the grammar, and stop tokens until the text is whole.
+  /// A stop token only once the text is whole.
+  bool allows(Token token);
+  /// Rules out the tokens that it does not allow. So that other answers need not wait, it also rules out the
+  /// unlikely ones once it has found plenty, or has run out of time.
   void mask(std::span<float> logits);
   void accept(Token token);
 
  private:
-  void start_afresh();
+  Automaton& automaton();
 
   std::shared_ptr<const Grammar> grammar_;
   const TokenTexts& texts_;
   std::string text_;
   std::optional<Automaton> automaton_;
   Automaton::State state_ = Automaton::kDead;
-  size_t states_at_start_ = 0;
-  std::unordered_map<Automaton::State, std::vector<bool>> allowed_;
+  size_t size_at_start_ = 0;
 };
 
 }  // namespace numoe::coordinator

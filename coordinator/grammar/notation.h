@@ -17,6 +17,7 @@ struct Notation {
   std::string_view quote = "\"";
   bool escapes = true;                   ///< In strings and keys.
   std::string_view never_in_value = {};  ///< Since it would end a member's value.
+  std::string_view never_in_key = {};    ///< Bytes.
   const Notation* inner = nullptr;       ///< Of an object's values, if it is another.
   const Notation* structured = nullptr;  ///< Of objects and arrays, likewise.
 };

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "coordinator/grammar/automaton.h"
 #include "coordinator/grammar/characters.h"
 #include "coordinator/tokenizer/unicode.h"
 
@@ -39,10 +40,29 @@ class PatternReader {
       branches.push_back(grammar_.sequence(parts));
     } while (skip("|"));
     if (!rest_.empty()) refuse("a stray ) or an anchor inside it");
-    return grammar_.choice(branches);
+    const Grammar::Id rule = grammar_.choice(branches);
+    if (pattern_.find("){") != std::string_view::npos) rehearse(rule);
+    return rule;
   }
 
  private:
+  /// Counted repeats within counted repeats may match one text in thousands of ways. A long word shows that.
+  void rehearse(Grammar::Id rule) {
+    constexpr size_t kMostBreadth = 2000;
+    constexpr size_t kLetters = 500;
+    grammar_.root = rule;
+    Automaton automaton(grammar_);
+    Automaton::State state = automaton.start();
+    for (size_t length = 0; length < kLetters && state != Automaton::kDead; ++length) {
+      if (automaton.breadth(state) > kMostBreadth)
+        refuse("nested repeats that match a text in too many ways");
+      Automaton::State next = Automaton::kDead;
+      for (const char* letter : {"a", "A", "1", " "})
+        next = next != Automaton::kDead ? next : automaton.walk(state, letter);
+      state = next;
+    }
+  }
+
   [[noreturn]] void refuse(std::string_view feature) const {
     throw Error("'pattern' {:.200} has {}, which cannot be enforced; rewrite it or leave it out", pattern_,
                 feature);

@@ -1,5 +1,7 @@
 #include "coordinator/grammar/scalars.h"
 
+#include <set>
+
 #include "base/error.h"
 #include "coordinator/grammar/characters.h"
 #include "coordinator/grammar/pattern.h"
@@ -16,19 +18,24 @@ std::string pattern_of_format(const std::string& format) {
   const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
   const std::string host = R"(([a-zA-Z0-9]{1,30}(-[a-zA-Z0-9]{1,9}){0,3}\.){1,3}[a-z]{2,12})";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+  const std::string uri_part = R"(([\w./?:@!$&'()*+,;=~-]|%[0-9A-F]{2})*)";
   const std::map<std::string, std::string> patterns{
       {"date", date},
       {"time", time},
       {"date-time", date + "T" + time},
       {"uuid", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"},
-      {"hostname", host},
+      {"uuid4", "[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"},
+      {"duration",
+       R"(P(\d{1,6}[YMWD]|(\d{1,6}D)?T(\d{1,6}H(\d{1,6}M(\d{1,6}S)?)?|\d{1,6}M(\d{1,6}S)?|\d{1,6}S)))"},
+      {"hostname", host + "|[a-zA-Z][a-zA-Z0-9]{0,29}"},
       {"email", R"([\w+-]{1,20}(\.[\w+-]{1,20}){0,2}@)" + host},
       {"ipv4", octet + R"((\.)" + octet + "){3}"},
-      {"uri", R"([a-z]{1,12}://[\w.-]+(:\d{1,4})?([/?]([\w./?:@!$&'()*+,;=~-]|%[0-9A-F]{2})*)?(#[\w.-]*)?)"}};
+      {"uri", R"([a-z][a-z0-9+.-]{0,19}:(//[\w.-]+(:\d{1,5})?([/?])" + uri_part + R"()?|(/|///)?\w)" +
+                  uri_part + ")(#" + uri_part + ")?"}};
   const auto found = patterns.find(format);
   if (found == patterns.end())
     throw Error("the 'format' {:.100} cannot be enforced; leave it out, or give a pattern", format);
-  return "^" + found->second + "$";
+  return "^(" + found->second + ")$";
 }
 
 Grammar::Id any_character(Grammar& grammar, bool escapes) {
@@ -88,6 +95,25 @@ struct FixedPoint {
   }
 };
 
+/// Numbers such as 6.022e23, for each power of ten whose numbers are all within the bounds.
+void add_scientific(Grammar& grammar, const Json& schema, std::vector<Grammar::Id>& parts) {
+  constexpr int kMostExponent = 99;
+  for (const double sign : {1, -1}) {
+    std::vector<Grammar::Id> exponents;
+    for (int exponent = -kMostExponent; exponent <= kMostExponent; ++exponent) {
+      const double first = sign * std::stod(fmt::format("1e{}", exponent));
+      if (!is_within_bounds(schema, first) || !is_within_bounds(schema, first * (10 - 1e-13))) continue;
+      const std::set spellings{fmt::to_string(exponent), fmt::format("{:+}", exponent),
+                               fmt::format("{:+03}", exponent)};
+      for (const std::string& spelling : spellings) exponents.push_back(grammar.literal(spelling));
+    }
+    if (exponents.empty()) continue;
+    const Grammar::Id digits = add_pattern(grammar, R"(^[1-9](\.\d{1,12})?[eE]$)", false);
+    parts.push_back(
+        grammar.sequence({grammar.literal(sign < 0 ? "-" : ""), digits, grammar.choice(exponents)}));
+  }
+}
+
 }  // namespace
 
 uint32_t count_in(const Json& schema, const char* keyword, uint32_t fallback) {
@@ -103,25 +129,36 @@ std::optional<Grammar::Id> add_string(Grammar& grammar, const Json& schema, bool
   if (!has_format && !schema.contains("pattern"))
     return least <= most ? std::optional(grammar.repeat(any_character(grammar, escapes), least, most))
                          : std::nullopt;
-  // No format is empty.
-  if (has_format ? schema.contains("pattern") || least > 1 || most != Grammar::kUnbounded : has_length) {
+  // No format is empty. A cap as tight as its usual length could leave a string with no way to end.
+  constexpr uint32_t kLeastCapOnFormat = 250;
+  if (has_format ? schema.contains("pattern") || least > 1 || most < kLeastCapOnFormat : has_length) {
     throw Error(
         "'pattern', 'format' and 'minLength' or 'maxLength' cannot be enforced together; say it all in the "
         "pattern");
   }
-  return add_pattern(grammar,
-                     has_format ? pattern_of_format(schema["format"]) : schema["pattern"].get<std::string>(),
-                     escapes);
+  const Grammar::Id text = add_pattern(
+      grammar, has_format ? pattern_of_format(schema["format"]) : schema["pattern"].get<std::string>(),
+      escapes);
+  return most == Grammar::kUnbounded
+             ? text
+             : grammar.both(text, grammar.repeat(grammar.byte(0, UINT8_MAX), 0, most));
+}
+
+bool is_within_bounds(const Json& schema, double value) {
+  const double infinity = INFINITY;
+  return value >= schema.value("minimum", -infinity) && value > schema.value("exclusiveMinimum", -infinity) &&
+         value <= schema.value("maximum", infinity) && value < schema.value("exclusiveMaximum", infinity);
 }
 
 std::optional<Grammar::Id> add_number(Grammar& grammar, const Json& schema, bool whole) {
-  constexpr int kMostDecimals = 9;
+  constexpr int kMostDecimals = 14;
   constexpr std::array kBounds{"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"};
   if (!whole && std::ranges::none_of(kBounds, [&](const char* keyword) { return schema.contains(keyword); }))
     return add_pattern(grammar, R"(^-?(0|[1-9]\d{0,17})(\.\d{1,17})?([eE][+-]?\d{1,2})?$)", false);
   std::vector<Grammar::Id> parts;
   for (int decimals = 0; decimals <= (whole ? 0 : kMostDecimals); ++decimals)
     FixedPoint{decimals}.add_range(grammar, schema, parts);
+  if (!whole) add_scientific(grammar, schema, parts);
   return parts.empty() ? std::nullopt : std::optional(grammar.choice(parts));
 }
 

@@ -16,4 +16,6 @@ std::optional<Grammar::Id> add_number(Grammar& grammar, const Json& schema, bool
 /// Of a keyword such as "minItems".
 uint32_t count_in(const Json& schema, const char* keyword, uint32_t fallback);
 
+bool is_within_bounds(const Json& schema, double value);
+
 }  // namespace numoe::coordinator

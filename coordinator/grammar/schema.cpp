@@ -197,8 +197,11 @@ Json intersect(const Json& first_schema, const Json& second_schema) {
 
 const Json* SchemaDocument::find(const Json& reference) const {
   if (!reference.is_string() || !reference.get<std::string>().starts_with('#')) return nullptr;
+  std::string path = reference.get<std::string>().substr(1);
+  for (size_t at = path.find('%'); at < path.size(); at = path.find('%', at + 1))
+    path.replace(at, 3, 1, static_cast<char>(std::strtol(path.substr(at + 1, 2).c_str(), nullptr, 16)));
   try {
-    return &root_.at(Json::json_pointer(reference.get<std::string>().substr(1)));
+    return &root_.at(Json::json_pointer(path));
   } catch (const Json::exception&) {
     return nullptr;
   }

@@ -138,14 +138,13 @@ class SchemaCompiler {
 
   [[nodiscard]] bool fits(const Json& scalar, const Json& schema) const {
     require_time();
+    if (scalar.is_number()) return is_within_bounds(schema, scalar);
     Grammar trial;
-    const Fitting rule =
-        scalar.is_string() ? add_string(trial, schema, false) : add_number(trial, schema, false);
+    const Fitting rule = add_string(trial, schema, false);
     if (!rule) return false;
     trial.root = *rule;
     Automaton automaton(trial);
-    const std::string text = scalar.is_string() ? scalar.get<std::string>() : to_text(scalar);
-    return automaton.accepts(automaton.walk_once(automaton.start(), text));
+    return automaton.accepts(automaton.walk_once(automaton.start(), scalar.get<std::string>()));
   }
 
   static std::string spelt(const std::string& text, const Notation& notation) {
@@ -253,15 +252,18 @@ class SchemaCompiler {
     // From the last key back: all that may follow a property, and all that may come first.
     Grammar::Id later = grammar_.sequence({});
     std::vector<Fitting> firsts;
-    for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
+    std::ranges::reverse(keys);
+    for (const std::string& key : keys) {
+      if (key.find_first_of(notation.never_in_key) != std::string::npos)
+        throw Error("this model has no way to write the name of the property '{:.100}'; rename it", key);
       const Fitting entry =
-          property(grammar_.literal(spelt(*key, notation)), properties[*key], notation, depth);
-      if (!entry && required.contains(*key)) return std::nullopt;
+          property(grammar_.literal(spelt(key, notation)), properties[key], notation, depth);
+      if (!entry && required.contains(key)) return std::nullopt;
       if (!entry) continue;
-      if (required.contains(*key)) firsts.clear();
+      if (required.contains(key)) firsts.clear();
       firsts.emplace_back(grammar_.sequence({*entry, later}));
       const Grammar::Id following = after_separator(*entry, notation);
-      later = grammar_.sequence({required.contains(*key) ? following : grammar_.optional(following), later});
+      later = grammar_.sequence({required.contains(key) ? following : grammar_.optional(following), later});
     }
     const Fitting body = any_of(firsts);
     return body ? enclosed(notation.open, *body, required.empty(), notation.close, notation)

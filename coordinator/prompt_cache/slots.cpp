@@ -1,5 +1,7 @@
 #include "coordinator/prompt_cache/slots.h"
 
+#include <spdlog/spdlog.h>
+
 namespace numoe::coordinator {
 namespace {
 
@@ -171,6 +173,12 @@ void Slots::add_checkpoint(size_t slot) {
     return;
   checkpoints.push_back(std::make_shared<engine::Snapshot>(ranks_.save(slot, length(slot))));
   const size_t each = std::max<size_t>(checkpoints.back()->rows.size(), 1);
+  if (each > checkpoint_bytes_ && !std::exchange(has_warned_, true)) {
+    spdlog::warn(
+        "a checkpoint takes {}, so a prompt that rewrites an earlier turn starts afresh; raise --cache-ram "
+        "above {}",
+        format_bytes(each), ceil_div(2 * slots_.size() * each, kMiB));
+  }
   slots_[slot].history.thin(std::min(kMostCheckpoints, checkpoint_bytes_ / each));
 }
 

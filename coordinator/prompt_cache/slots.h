@@ -72,6 +72,7 @@ class Slots {
   Shelf shelf_;
   std::vector<Slot> slots_;
   uint64_t now_ = 0;
+  bool has_warned_ = false;
 };
 
 }  // namespace numoe::coordinator

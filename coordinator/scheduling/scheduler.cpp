@@ -1,5 +1,7 @@
 #include "coordinator/scheduling/scheduler.h"
 
+#include <malloc.h>
+
 #include "coordinator/sequence.h"
 #include "engine/pipeline.h"
 
@@ -29,7 +31,10 @@ void Scheduler::run() {
     admit();
     publish();
     if (!active_.empty()) step();
-    if (active_.empty()) measure_ranks();
+    if (active_.empty() && waiting_.empty()) {
+      malloc_trim(0);  // Snapshots that were dropped leave holes in the heap.
+      measure_ranks();
+    }
     publish();
   }
 }

@@ -30,6 +30,11 @@ std::vector<Odds> likeliest_of(std::span<const float> log_probabilities, size_t 
   return best;
 }
 
+void require_choice(std::span<const float> logits) {
+  if (std::ranges::all_of(logits, [](float logit) { return logit == -INFINITY; }))
+    throw Error("no token is left that fits the format; loosen logit_bias or ignore_eos, or the schema");
+}
+
 /// The longest end of `text` that more text could turn into `stop`.
 size_t overlap(std::string_view text, std::string_view stop) {
   size_t length = std::min(text.size(), stop.size());
@@ -71,11 +76,14 @@ Piece Writer::write(std::span<float> logits) {
 Token Writer::choose(std::span<float> logits) {
   if (!forced_.empty()) return std::exchange(forced_, forced_.subspan(1)).front();
   for (const auto& [token, bias] : task_.biases) logits[token] += bias;
-  if (constraint_) constraint_->mask(logits);
-  if (std::ranges::all_of(logits, [](float logit) { return logit == -INFINITY; }))
-    throw Error("no token is left that fits the format; loosen logit_bias or ignore_eos, or the schema");
+  require_choice(logits);
   if (!sampler_) sampler_.emplace(task_.sampling, logits.size());
-  return sampler_->sample(logits, tokens_);
+  // A model's own choice mostly fits, and checking one token costs far less than checking all.
+  const Token token = sampler_->sample(logits, tokens_);
+  if (!constraint_ || constraint_->allows(token)) return token;
+  constraint_->mask(logits);
+  require_choice(logits);
+  return sampler_->sample_again(logits);
 }
 
 void Writer::follow_reasoning(size_t new_bytes) {

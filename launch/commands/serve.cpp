@@ -74,8 +74,9 @@ void execute(const ServeOptions& options, engine::Rank& ranks) {
   };
   const LoadedModel& loaded = model->loaded;
   const LastWords last_words(ranks, [&](const std::string& cause) { server.close(cause); });
-  server.open(service.emplace(settings, chat.source.file, chat.source.tokenizer, chat.format, loaded.load,
-                              loaded.reports, model->scheduler));
+  server.open(
+      service.emplace(coordinator::Service{settings, chat.source.file, chat.source.tokenizer, chat.format,
+                                           loaded.load, loaded.reports, model->scheduler}));
   spdlog::info("ready at {}: {} slot{} in a context of {} tokens, and up to {} for earlier prompts",
                server.listener().url(), options.slots, options.slots == 1 ? "" : "s", loaded.load.context(),
                format_bytes(model->cache_bytes));

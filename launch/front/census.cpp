@@ -12,21 +12,21 @@ namespace {
 
 constexpr std::string_view kCensusWord = "--census";
 
-struct Answer {
+struct CensusAnswer {
   std::string own_name;
   size_t ranks = 0;
   std::string error;
 };
 
-std::vector<Answer> ask(std::span<const ListedHost> hosts, std::span<const unsigned> numa_nodes,
-                        double most_seconds) {
+std::vector<CensusAnswer> ask(std::span<const ListedHost> hosts, std::span<const unsigned> numa_nodes,
+                              double most_seconds) {
   std::vector<comm::HostRanks> one_each;
   for (const ListedHost& host : hosts) {
     one_each.push_back({host.name, 1, {std::string(kCensusWord), std::to_string(one_each.size())}});
     for (const unsigned node : numa_nodes) one_each.back().arguments.push_back(std::to_string(node));
   }
   const Outcome outcome = run_mpirun(comm::prepare_mpirun(one_each), most_seconds);
-  std::vector<Answer> answers(hosts.size());
+  std::vector<CensusAnswer> answers(hosts.size());
   std::string other_output;
   std::istringstream lines(outcome.output);
   for (std::string line, word; std::getline(lines, line);) {
@@ -36,7 +36,7 @@ std::vector<Answer> ask(std::span<const ListedHost> hosts, std::span<const unsig
     else
       other_output += line + '\n';
   }
-  if (std::ranges::count(answers, "", &Answer::own_name) == 0) return answers;
+  if (std::ranges::count(answers, "", &CensusAnswer::own_name) == 0) return answers;
   std::vector<std::string> others;
   for (const ListedHost& host : hosts) others.push_back(host.name);
   fmt::print(stderr, "{}", other_output);
@@ -59,13 +59,13 @@ size_t natural_rank_count(std::span<const unsigned> numa_nodes) {
 std::vector<comm::HostRanks> take_census(std::span<const ListedHost> hosts,
                                          std::span<const unsigned> numa_nodes, size_t total,
                                          double most_seconds) {
-  const std::vector<Answer> answers = ask(hosts, numa_nodes, most_seconds);
+  const std::vector<CensusAnswer> answers = ask(hosts, numa_nodes, most_seconds);
   std::vector<size_t> natural;
   for (size_t index = 0; index < hosts.size(); ++index) {
-    const Answer& answer = answers[index];
+    const CensusAnswer& answer = answers[index];
     if (!answer.error.empty()) throw Error("on {}: {}", hosts[index].name, answer.error);
-    const auto first =
-        static_cast<size_t>(std::ranges::find(answers, answer.own_name, &Answer::own_name) - answers.begin());
+    const auto first = static_cast<size_t>(
+        std::ranges::find(answers, answer.own_name, &CensusAnswer::own_name) - answers.begin());
     if (first != index) {
       throw Error(
           "the hosts {} and {} both call themselves '{}'; list each host once, and give each a name of its "
@@ -74,7 +74,8 @@ std::vector<comm::HostRanks> take_census(std::span<const ListedHost> hosts,
     }
     natural.push_back(answer.ranks);
   }
-  const auto own = std::ranges::find(answers, comm::own_host_name(), &Answer::own_name) - answers.begin();
+  const auto own =
+      std::ranges::find(answers, comm::own_host_name(), &CensusAnswer::own_name) - answers.begin();
   if (own == std::ssize(answers)) {
     throw Error(
         "this host, {}, is not listed, but the coordinator runs here; list it, or start numoe on one that is",

@@ -12,7 +12,9 @@ using Start = AnswerShape::Start;
 
 constexpr std::string_view kTideSchema = R"({"properties": {
     "port": {"type": "string"}, "days": {"type": "integer"}, "high": {"type": "boolean"},
-    "note": {"type": ["string", "null"]}, "hours": {"$ref": "#/$defs/list"}}, "$defs": {"list": {"type": "array"}}})";
+    "zip": {"anyOf": [{"type": "string", "pattern": "^\\d{3}$"}, {"type": "integer", "maximum": 9}]}, "risk": {"enum": ["None", null]},
+    "note": {"type": ["string", "null"]}, "hours": {"$ref": "#/$defs/list"}}, 
+    "allOf": [{"properties": {"code": {"type": "string"}}}], "$defs": {"list": {"type": "array"}}})";
 
 /// As "[r]reasoning[c]content[call name]arguments".
 std::string split_answer(const std::vector<std::string_view>& pieces, const AnswerShape& shape) {
@@ -33,7 +35,7 @@ std::string split_answer(const std::vector<std::string_view>& pieces, const Answ
   return Json::parse('"' + result + '"');
 }
 
-class AnswerParser : public testing::Test {
+class AnswerParser : public ::testing::Test {
  protected:
   void speak(std::string_view sign, Start start) {
     shape_ = {&dialect_of(sign), start, {{"tide", Json::parse(kTideSchema)}}};
@@ -85,6 +87,11 @@ TEST_F(AnswerParser, TheSchemaDecidesATaggedValuesType) {
       {"note", "nullify", R"("nullify")"},
       {"note", "7", R"("7")"},
       {"hours", "[1, {}]", "[1, {}]"},
+      {"zip", "225", R"("225")"},
+      {"zip", "7", "7"},
+      {"risk", "None", R"("None")"},
+      {"note", "None", "null"},
+      {"code", "5", R"("5")"},
       {"other", "00123", R"("00123")"},
       {"other", "123456789012345678901234567890", "123456789012345678901234567890"}};
   for (const auto& [key, raw, json] : cases) {
@@ -123,6 +130,9 @@ TEST_F(AnswerParser, Qwen3) {
          R"([call tide]{"days":2}[call now]{})");
   expect(R"(<tool_call>{"name": 5}</tool_call>)", R"([c]<tool_call>{"name": 5}</tool_call>)");
   expect("No <think> here.", "[c]No <think> here.");
+  shape_.is_json_or_calls = true;
+  expect(R"( "<tool_call>{\"name\": \"now\"}")", R"([c]"<tool_call>{\"name\": \"now\"}")");
+  expect(R"( <tool_call>{"name": "now"})", "[call now]{}");
   shape_.tools.clear();
   expect(R"(<tool_call>{"name": "now"})", R"([c]<tool_call>{"name": "now"})");
 }
@@ -139,6 +149,7 @@ TEST_F(AnswerParser, Granite) {
   speak("<|tool_call|>", Start::kFresh);
   expect(R"(<|tool_call|>[{"name": "tide", "arguments": {"days": 2}}, {"name": "now", "arguments": {}}])",
          R"([call tide]{"days":2}[call now]{})");
+  expect(R"(<tool_call>[{"arguments": {"days": 2}, "name": "tide"}])", R"([call tide]{"days":2})");
 }
 
 TEST(SalvageObject, KeepsWhatIsWhole) {

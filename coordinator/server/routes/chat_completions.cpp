@@ -20,6 +20,8 @@ Json read_chat_message(const Field& field) {
 }
 
 Conversation read_chat(const Field& body) {
+  if (!body["functions"].json().empty())
+    body["functions"].reject("is no longer part of the API; use 'tools'");
   Conversation conversation;
   for (const Field& message : body["messages"].items())
     conversation.messages.push_back(read_chat_message(message));

@@ -1,7 +1,6 @@
 // Anthropic's Messages API.
 
 #include "coordinator/chat/answer.h"
-#include "coordinator/chat/values.h"
 #include "coordinator/server/routes/conversations.h"
 #include "coordinator/server/routes/routes.h"
 #include "coordinator/server/routes/tasks.h"
@@ -78,15 +77,23 @@ Json block_of(const Part& part) {
   if (part.kind == Part::Kind::kContent) return {{"type", "text"}, {"text", part.text}};
   if (part.kind == Part::Kind::kReasoning)
     return {{"type", "thinking"}, {"thinking", part.text}, {"signature", ""}};
-  return {{"type", "tool_use"}, {"id", part.id}, {"name", part.name}, {"input", salvage_object(part.text)}};
+  return {{"type", "tool_use"},
+          {"id", part.id},
+          {"name", part.name},
+          {"input", try_parse_json(part.text).value_or(Json::object())}};
 }
 
 Json ending_of(const Answer& answer) {
   const Ending ending = answer.outcome.ending;
   if (ending == Ending::kStopText)
     return {{"stop_reason", "stop_sequence"}, {"stop_sequence", answer.outcome.stop_text}};
+  // The only way to tell a client that a call is unfinished.
+  const bool has_broken_call = std::ranges::any_of(answer.parts, [](const Part& part) {
+    return part.kind == Part::Kind::kCall && !Json::accept(part.text);
+  });
   const char* own_reason = answer.call_count() != 0 ? "tool_use" : "end_turn";
-  return {{"stop_reason", ending == Ending::kLimit ? "max_tokens" : own_reason}, {"stop_sequence", nullptr}};
+  return {{"stop_reason", ending == Ending::kLimit || has_broken_call ? "max_tokens" : own_reason},
+          {"stop_sequence", nullptr}};
 }
 
 Json anthropic_usage(const Outcome& outcome) {

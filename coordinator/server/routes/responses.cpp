@@ -36,6 +36,9 @@ Json& assistant_message(Json& messages) {
 }
 
 void read_item(const Field& item, Json& messages) {
+  // Those of the tools that are skipped.
+  const std::string kind = item["type"].text_or("");
+  if (kind.find("_call") != std::string::npos && !kind.starts_with("function_call")) return;
   const std::string type =
       item["type"] ? item["type"].one_of({"message", "reasoning", "function_call", "function_call_output"})
                    : "message";
@@ -71,6 +74,8 @@ Conversation read_response_request(const Field& body, FlatNames& names) {
   }
   read_response_tools(body["tools"], "", conversation, names);
   read_tool_choice(body, conversation.rules);
+  if (std::string& only = conversation.rules.only_tool; !only.empty())
+    only = flat_name(body["tool_choice"]["namespace"].text_or(""), only);
   conversation.rules.schema = read_format(body["text"]["format"]);
   read_effort(body["reasoning"]["effort"], conversation);
   finish_conversation(body, input, conversation);

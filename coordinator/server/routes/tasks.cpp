@@ -6,6 +6,7 @@ namespace numoe::coordinator {
 namespace {
 
 constexpr size_t kMostOpenJobs = 256;
+constexpr size_t kMostBiases = 16384;
 constexpr size_t kMostStopTexts = 64;
 constexpr size_t kMostStopBytes = 1024;
 constexpr double kMostCount = 0x1p53;
@@ -34,6 +35,7 @@ void read_biases(const Tokenizer& tokenizer, const Field& biases, Task& task) {
     } else {
       task.biases.emplace_back(tokens.number<Token>(0, static_cast<double>(tokenizer.size() - 1)), amount);
     }
+    if (task.biases.size() > kMostBiases) biases.expected(fmt::format("at most {} tokens", kMostBiases));
   };
   if (biases.json().is_object()) {
     for (const auto& [key, bias] : biases.json().items()) {

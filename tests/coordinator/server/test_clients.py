@@ -129,6 +129,14 @@ def test_a_tool_in_a_namespace_comes_back_with_it(tmp_path):
     assert (call.namespace, call.name, call.arguments) == ("sea", "tide", "{}")
 
 
+def test_a_call_that_the_model_breaks_off_is_not_passed_as_whole(tmp_path):
+    script = ["</think>", "<tool_call>tide<arg_key>port</arg_key><arg_value>Br", "<|user|>"]
+    with serving(scripted(script).write(tmp_path / "m.gguf"), "--temp", 0, ranks=1) as server:
+        for streams in (False, True):
+            broken = message(server, streams, messages=[QUESTION])
+            assert (broken.stop_reason, broken.content[0].input) == ("max_tokens", {})
+
+
 def test_a_stream_opens_at_once_and_sends_arguments_as_they_come(server):
     body = CHAT | {"messages": [QUESTION], "stream": True}
     *chunks, done = events_of(server.send("/v1/chat/completions", body).getresponse())

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from support.chat_models import chatting
+from support.chat_models import chatting, scripted
 from support.server import serving
 
 WORD = {"type": "string", "maxLength": 6}
@@ -41,6 +41,9 @@ SCHEMAS = [
     {"type": "string", "pattern": r"^[A-Z]{2}-\d{2,3}(é|\"|\\)?$"},
     {"type": "string", "format": "date"},
     {"type": "string", "format": "uuid"},
+    {"type": "string", "pattern": "^(.{0,9}\\n?){1,3}$"},
+    {"type": "number", "exclusiveMinimum": 1e20, "maximum": 1e30},
+    {"enum": [1e-12, 1e-10, -1], "minimum": 0},
     {"type": "number", "minimum": -1.5, "maximum": 2.25},
     {
         "type": "array",
@@ -142,6 +145,36 @@ def test_a_demanded_call_fits_its_tool(model, dialect):
         jsonschema.validate(json.loads(call["function"]["arguments"]), schemas[call["function"]["name"]])
 
 
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": "number", "minimum": 0}, "6.022e23"),
+        ({"type": "number", "minimum": 0, "maximum": 1}, "0.123456789012"),
+        ({"format": "uri", "minLength": 1, "maxLength": 2083}, '"s3://bucket/key?a=1#b"'),
+        ({"format": "uri"}, '"mailto:a@b.test"'),
+        ({"format": "hostname"}, '"localhost"'),
+        ({"format": "duration"}, '"P3DT4H"'),
+        ({"$defs": {"a b": {"type": "null"}}, "$ref": "#/$defs/a%20b"}, "null"),
+    ],
+)
+def test_a_value_that_fits_is_left_as_the_model_writes_it(tmp_path, schema, value):
+    with serving(scripted([value, "<|user|>"]).write(tmp_path / "m.gguf"), "--temp", 0, ranks=1) as server:
+        assert server.json("/completion", {"prompt": "<think>", "json_schema": schema})["content"] == value
+
+
+def test_a_limit_on_calls_leaves_their_arguments_free(tmp_path):
+    script = [
+        "</think>",
+        "<tool_call>find<arg_key>$é a</arg_key><arg_value>x</arg_value></tool_call>",
+        "<|user|>",
+    ]
+    with serving(scripted(script).write(tmp_path / "m.gguf"), "-n", 9, ranks=1) as server:
+        [message, *_] = finished(
+            server, tools=[{"function": {"name": "find"}}], parallel_tool_calls=False, temperature=0
+        )
+    assert message["tool_calls"][0]["function"]["arguments"] == '{"$é a":"x"}'
+
+
 def test_tool_choice_none_forbids_the_marker(server):
     request = REQUEST | {
         "tools": [{"function": {"name": "now"}}],
@@ -163,6 +196,7 @@ def test_tool_choice_none_forbids_the_marker(server):
         ({"if": {}, "then": {}}, "if"),
         ({"type": "object", "patternProperties": {"a": {}}}, "patternProperties"),
         ({"type": "string", "pattern": "(?=a)b"}, "pattern"),
+        ({"type": "string", "pattern": "^(.{0,80}\\n?){1,10}$"}, "pattern"),
         ({"type": "string", "format": "colour"}, "format"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
         ({"$ref": "other.json"}, "$ref"),

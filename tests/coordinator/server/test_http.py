@@ -93,6 +93,8 @@ def test_metrics_count_requests_tokens_and_each_ranks_work(server):
         (CHAT, {"tools": [{"function": {}}]}, "tools[0].function.name"),
         (CHAT, {"tool_choice": "some"}, "tool_choice"),
         (CHAT, {"response_format": {"type": "json_schema"}}, "response_format.schema"),
+        (CHAT, {"logit_bias": {"7 " * 9000: 1}}, "logit_bias"),
+        (CHAT, {"functions": [{"name": "tide"}]}, "functions"),
         (CHAT, {"grammar": "root ::= 'a'"}, "grammar"),
         ("/v1/completions", {}, "prompt"),
         ("/v1/completions", {"prompt": [1, 1031]}, "prompt[1]"),
