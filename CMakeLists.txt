@@ -54,8 +54,8 @@ add_custom_command(
 target_sources(numoe_comm PRIVATE ${generated}/source_digest.cpp)
 set_source_files_properties(${generated}/source_digest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# The binary carries the page and the helper that renders templates. Each becomes a string literal to include.
-foreach(file coordinator/chat/render_template.py coordinator/server/page.html)
+# The binary carries the pages and the helper that renders templates. Each becomes a string literal to include.
+foreach(file coordinator/chat/render_template.py coordinator/server/page.html launch/experiments/report.html)
   file(READ ${file} text)
   file(CONFIGURE OUTPUT ${generated}/${file}.inc CONTENT [[R"embedded(@text@)embedded"]] @ONLY)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})

@@ -41,6 +41,11 @@ size_t Group::slots_on(Range host, size_t world_size) {
   return host.size() * HostWindow::slots_per_rank(host, world_size);
 }
 
+void Group::emulate(const EmulatedLink& link) {
+  emulated_link_ = link;
+  if (network_) network_->emulate(link, window_->adapter());
+}
+
 void Group::exchange(Transfers transfers, Executor& threads) {
   for (size_t writer = 0; writer < size_; ++writer) stream_bytes_[writer] = stream_bytes(transfers, writer);
   const size_t longest = std::ranges::max(stream_bytes_);

@@ -7,6 +7,7 @@
 #include "base/counter.h"
 #include "base/pulse.h"
 #include "base/units.h"
+#include "comm/emulation.h"
 #include "comm/exchanger.h"
 #include "comm/world.h"
 
@@ -49,6 +50,11 @@ class Group final : public Exchanger {
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
   [[nodiscard]] const Expense& expense() const { return expense_; }
   void set_spin_time(SpinTime spin) { spin_time_ = spin; }
+  /// Delays what passes between hosts from now on.
+  void emulate(const EmulatedLink& link);
+  [[nodiscard]] const EmulatedLink& emulated_link() const { return emulated_link_; }
+  /// Requires several hosts.
+  [[nodiscard]] Network& network() const { return *network_; }
 
   /// Cost: a round for each `slot_bytes` of the largest share. In a round a rank copies its share once,
   /// raises one flag, and copies out what it needs. Each other host that needs the share gets it as one
@@ -83,6 +89,7 @@ class Group final : public Exchanger {
   uint32_t posted_by_all_ = 0;  ///< A round that every neighbour is known to have posted.
   Range carried_;
   Expense expense_;
+  EmulatedLink emulated_link_;
   std::unique_ptr<Network> network_;  ///< Null on one host.
   std::unique_ptr<HostWindow> window_;
   std::vector<size_t> stream_bytes_;

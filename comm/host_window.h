@@ -5,6 +5,7 @@
 
 #include "base/counter.h"
 #include "comm/communicator.h"
+#include "comm/emulation.h"
 
 namespace numoe::comm {
 
@@ -31,6 +32,7 @@ class HostWindow {
   [[nodiscard]] Counter& rounds_arrived(size_t writer) const {
     return host_.contains(writer) ? rounds_posted(writer) : rounds_relayed(relay_on(host_, writer));
   }
+  [[nodiscard]] Adapter& adapter() const { return flags(host_.begin).adapter; }
   /// Where this host has the stream of a writer on any host.
   [[nodiscard]] std::byte* slot(size_t writer, uint32_t round) const;
 
@@ -38,6 +40,7 @@ class HostWindow {
   struct Flags {
     Counter posted;
     Counter relayed;
+    Adapter adapter;  ///< The first rank's is the host's, and the exception: all write it.
   };
 
   [[nodiscard]] Flags& flags(size_t rank) const {

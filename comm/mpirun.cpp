@@ -95,8 +95,12 @@ pid_t process_with_permitted_cpus() {
   return launcher == 0 || binding_was_asked_for(launcher) ? getpid() : launcher;
 }
 
+bool spans_hosts() {
+  return environment_or("OMPI_COMM_WORLD_LOCAL_SIZE", "") != environment_or(kSizeVariable, "");
+}
+
 void keep_one_host_off_the_network() {
-  if (environment_or("OMPI_COMM_WORLD_LOCAL_SIZE", "") != environment_or(kSizeVariable, "")) return;
+  if (spans_hosts()) return;
   set_default("OMPI_MCA_pml", "ob1");
   set_default("OMPI_MCA_btl", OMPI_MAJOR_VERSION < 5 ? "self,vader" : "self,sm");
   set_default("OMPI_MCA_osc", "sm");

@@ -43,6 +43,9 @@ struct HostRanks {
 /// The command that starts this program so, with ranks in this order. Also sets the variables that it needs.
 std::vector<std::string> prepare_mpirun(std::span<const HostRanks> hosts);
 
+/// Whether this process is a rank of a job on several hosts.
+bool spans_hosts();
+
 /// Has the next mpirun leave its ranks a second between SIGTERM and SIGKILL.
 void ask_for_time_to_say_farewell();
 

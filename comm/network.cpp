@@ -11,6 +11,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kTag = 0;
+constexpr int kStampTag = 2;
 /// It is what waking an idle host takes at most. Shorter ones would cost more than 1% of a core.
 constexpr Clock::duration kLongestNap = std::chrono::milliseconds(4);
 /// A neighbour cuts it short.
@@ -25,17 +26,34 @@ void poll_until(FunctionRef<bool()> is_done, SpinTime spin, FunctionRef<void(Clo
 
 }  // namespace
 
-Network::Network(const World& world) : communicator_(world) {
+Network::Network(const World& world)
+    : world_(world), communicator_(world), sent_stamps_(world.size()), received_stamps_(world.size()) {
   sends_.reserve(world.size());
   receives_.reserve(world.size());
 }
 
+void Network::emulate(const EmulatedLink& link, Adapter& adapter) {
+  emulator_.reset();
+  if (link.is_on()) emulator_.emplace(link, adapter, world_.rank());
+}
+
 void Network::start_send(size_t peer, std::span<const std::byte> bytes) {
+  if (emulator_) {
+    const int64_t now = nanoseconds_now();
+    sent_stamps_[peer] = {now, emulator_->depart(bytes.size(), now)};
+    MPI_Isend(&sent_stamps_[peer], sizeof(Stamp), MPI_BYTE, static_cast<int>(peer), kStampTag,
+              communicator_.handle(), &sends_.emplace_back());
+  }
   MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, static_cast<int>(peer), kTag,
             communicator_.handle(), &sends_.emplace_back());
 }
 
 void Network::start_receive(size_t peer, std::span<std::byte> bytes) {
+  if (emulator_) {
+    expected_.push_back({peer, bytes.size()});
+    MPI_Irecv(&received_stamps_[peer], sizeof(Stamp), MPI_BYTE, static_cast<int>(peer), kStampTag,
+              communicator_.handle(), &receives_.emplace_back());
+  }
   MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, static_cast<int>(peer), kTag,
             communicator_.handle(), &receives_.emplace_back());
 }
@@ -54,12 +72,43 @@ void Network::finish(std::vector<MPI_Request>& requests, SpinTime spin) {
   requests.clear();
 }
 
-void Network::wait_until(Counter& counter, uint32_t target, SpinTime spin) {
+void Network::finish_receives(SpinTime spin) {
+  finish(receives_, spin);
+  if (!expected_.empty()) hold_back_receives(spin);
+}
+
+void Network::hold_back_receives(SpinTime spin) {
+  const Range machine = world_.hosts()[host_index(world_.hosts(), world_.rank())];
+  const int64_t now = nanoseconds_now();
+  const auto first_byte = [&](const Expected& message) {
+    const Stamp& stamp = received_stamps_[message.peer];
+    // Another machine has another clock, so there the delay adds to the real one.
+    return machine.contains(message.peer) ? stamp.first_byte : now + (stamp.first_byte - stamp.sent);
+  };
+  std::ranges::sort(expected_, {}, first_byte);
+  int64_t due = now;
+  for (const Expected& message : expected_)
+    due = std::max(due, emulator_->arrive(message.bytes, first_byte(message)));
+  expected_.clear();
+  // A sleep overshoots by tens of microseconds, so only a rank that shares its CPU takes one.
+  constexpr int64_t kLastStretch = 1000;
+  for (int64_t left = due - now; left > 0; left = due - nanoseconds_now()) {
+    if (left > kLastStretch) keep_going();
+    if (spin == kSpinOnSharedCpu)
+      std::this_thread::sleep_for(std::min<Clock::duration>(std::chrono::nanoseconds(left), kLongestNap));
+  }
+}
+
+void Network::keep_going() const {
   constexpr int kUnusedTag = 1;  // A probe that finds a message would return without making progress.
+  int found = 0;
+  MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, communicator_.handle(), &found, MPI_STATUS_IGNORE);
+}
+
+void Network::wait_until(Counter& counter, uint32_t target, SpinTime spin) {
   const auto progress = [&] {
     if (counter.has_reached(target)) return true;
-    int found = 0;
-    MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, communicator_.handle(), &found, MPI_STATUS_IGNORE);
+    keep_going();
     return false;
   };
   poll_until(progress, spin,

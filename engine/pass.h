@@ -3,6 +3,7 @@
 #include "comm/exchanger.h"
 #include "engine/batch.h"
 #include "engine/compute/products.h"
+#include "engine/observer.h"
 #include "gpu/device.h"
 
 namespace numoe::engine {
@@ -14,16 +15,21 @@ struct Pass {
   Executor& pool;
   Products& cpu_products;
   comm::Exchanger& group;
+  Observer* observer = nullptr;
   bool is_rehearsal = false;   ///< No task runs and no byte moves; see Rehearsal.
   bool is_lead = false;        ///< Of the layers at hand; see Plan.
   gpu::Device* gpu = nullptr;  ///< Set on the coordinator, for blocks on its GPU.
 
   [[nodiscard]] Pass led_by(Range leads, gpu::Device* device) const {
-    return {batch, kernels, pool, cpu_products, group, is_rehearsal, leads.contains(group.rank()), device};
+    return {batch, kernels, pool, cpu_products, group, observer, is_rehearsal, leads.contains(group.rank()),
+            device};
   }
   /// With the coordinator as the only lead, working on its CPUs.
   [[nodiscard]] Pass led_by_coordinator() const { return led_by({0, 1}, nullptr); }
 
+  void mark(Phase phase, size_t layer = 0) const {
+    if (observer != nullptr) observer->mark(phase, layer);
+  }
   void exchange(std::initializer_list<comm::Transfer> transfers) const { group.exchange(transfers, pool); }
 
   void add(const Product& product) const;

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "comm/messages.h"
+#include "comm/timing.h"
+#include "engine/forecast/hardware.h"
 #include "engine/startup.h"
 
 namespace numoe::engine {
@@ -99,7 +101,44 @@ std::vector<control::Measurement> Rank::measure(uint32_t read_streams) {
 }
 
 std::vector<control::Measurement> Rank::measure_together(const control::Measure& request) {
-  return comm::all_gather(control_, shard().measure(request));
+  const bool speaks_for_host =
+      world_.hosts()[comm::host_index(world_.hosts(), world_.rank())].begin == world_.rank();
+  control::Measurement own = shard().measure(request);
+  if (speaks_for_host) own.set_joules(loaded_->energy.joules().value_or(-1));
+  return comm::all_gather(control_, own);
+}
+
+void Rank::emulate(const control::Link& link) {
+  shard();
+  const Pulse::Scope working = send(control::EMULATE, link);
+  commands().emulate(emulated_link_of(link));
+}
+
+void Rank::begin_observing(bool keeps_timeline) {
+  shard();
+  control::Observe request;
+  request.set_begins(true);
+  request.set_keeps_timeline(keeps_timeline);
+  const Pulse::Scope working = send(control::OBSERVE, request);
+  observe_together(request);
+}
+
+std::vector<control::Observation> Rank::end_observing() {
+  if (!shard().observer) throw std::logic_error("no observation has begun");
+  const Pulse::Scope working = send(control::OBSERVE, control::Observe());
+  return observe_together({});
+}
+
+std::vector<control::Observation> Rank::observe_together(const control::Observe& request) {
+  const int64_t first_offset = std::exchange(clock_offset_, comm::measure_clock_offset(world_, commands()));
+  std::optional<Observer>& observer = shard().observer;
+  if (request.begins()) {
+    observer.emplace(commands(), world_.size(), request.keeps_timeline());
+    return {};
+  }
+  const control::Observation own = observer->report(first_offset, clock_offset_);
+  observer.reset();
+  return comm::all_gather(control_, own);
 }
 
 void Rank::shut_down(int exit_status) {
@@ -129,6 +168,10 @@ void Rank::obey(control::Command command, std::string_view message) {
     shard().snapshots().restore(comm::parse(message, move), {});
   } else if (control::Measure request; command == control::MEASURE) {
     measure_together(comm::parse(message, request));
+  } else if (control::Link link; command == control::EMULATE) {
+    commands().emulate(emulated_link_of(comm::parse(message, link)));
+  } else if (control::Observe observe; command == control::OBSERVE) {
+    observe_together(comm::parse(message, observe));
   } else {
     try {
       control::Survey survey;
@@ -151,6 +194,7 @@ std::vector<RankReport> Rank::survey_together(const control::Survey& survey) {
   Startup startup = start_up(survey.load());
   if (survey.measures_link()) startup.measure_link();
   if (survey.trial_depth() != 0) startup.measure_speeds(survey.trial_depth());
+  if (survey.has_probe()) startup.probe(survey.probe());
   return startup.reports();
 }
 

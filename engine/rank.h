@@ -51,6 +51,12 @@ class Rank {
   void restore(size_t sequence, const Snapshot& snapshot);
   /// Returns each rank's.
   std::vector<control::Measurement> measure(uint32_t read_streams = 0);
+  /// Replaces the link of the load.
+  void emulate(const control::Link& link);
+  /// From now on, the ranks note where their steps' time goes, and which experts are chosen.
+  void begin_observing(bool keeps_timeline);
+  /// Returns each rank's notes.
+  std::vector<control::Observation> end_observing();
   void shut_down(int exit_status);
 
   /// Obeys the coordinator until it shuts down, and returns the exit status that it gave.
@@ -62,6 +68,7 @@ class Rank {
   void drop_model();
   Snapshot fill(size_t sequence, Snapshot snapshot);
   std::vector<control::Measurement> measure_together(const control::Measure& request);
+  std::vector<control::Observation> observe_together(const control::Observe& request);
   void obey(control::Command command, std::string_view message);
   /// Until the result is dropped, a rank that makes no progress counts as lost.
   [[nodiscard]] Pulse::Scope send(control::Command command, const google::protobuf::MessageLite& message);
@@ -78,6 +85,7 @@ class Rank {
   std::string command_bytes_;
   control::Step step_;  ///< Kept, so that parsing the next one allocates nothing.
   std::unique_ptr<Crew> loaded_;
+  int64_t clock_offset_ = 0;  ///< When the observation began.
 };
 
 }  // namespace numoe::engine

@@ -97,9 +97,14 @@ Rows Shard::run(const control::Step& step) {
       gpu_runs_.push_back({run.sequence.index, run.sequence.pages, run.positions});
     device_->begin_step(gpu_runs_);
   }
-  const Rows logits = layout_.model->forward({*batch_, kernels_, pool_, *products_, group_});
+  // A step with no tokens only forgets.
+  Observer* watching = observer && !batch_->tokens().empty() ? &*observer : nullptr;
+  if (watching != nullptr) watching->begin_step(batch_->tokens().size(), batch_->runs().size());
+  comm::Exchanger& group = watching != nullptr ? static_cast<comm::Exchanger&>(*watching) : group_;
+  const Rows logits = layout_.model->forward({*batch_, kernels_, pool_, *products_, group, watching});
   // With logits, it has finished already.
   if (device_ && logits.count == 0) device_->wait();
+  if (watching != nullptr) watching->mark(Phase::kIdle);
 
   const double waited = group_.expense().seconds - before.seconds;
   steps_so_far_.set_compute_seconds(steps_so_far_.compute_seconds() + clock.seconds() - waited);

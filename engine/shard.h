@@ -31,6 +31,8 @@ class Shard {
   /// Collective. See Transformer::forward.
   Rows run(const control::Step& step);
 
+  std::optional<Observer> observer;
+
  private:
   bool pin(const node::Arena& memory);
   void prepare_streaming();

@@ -4,6 +4,7 @@
 #include "comm/link.h"
 #include "comm/messages.h"
 #include "engine/forecast/speeds.h"
+#include "engine/probe.h"
 
 namespace numoe::engine {
 
@@ -17,6 +18,12 @@ Startup::Startup(const Means& means, const control::Load& load) : means_(means),
   crew_->group.emplace(means_.world, means_.pulse,
                        comm::GroupOptions{agreement_->slot_bytes, load_.ranks_per_host()});
   crew_->group->set_spin_time(crew_->pool->spin_time());
+  crew_->group->emulate(emulated_link_of(load_.link()));
+}
+
+void Startup::probe(const control::Probe& request) {
+  const control::Probed probed = engine::probe(request, means_, *agreement_, *crew_);
+  do_stage([&] { *own_.mutable_probed() = probed; });
 }
 
 void Startup::measure_link() {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/shard.h"
+#include "node/energy.h"
 
 namespace numoe::engine {
 
@@ -13,6 +14,7 @@ struct Crew {
   std::optional<node::ThreadPool> pool;
   std::optional<comm::Group> group;
   std::optional<Shard> shard;
+  node::EnergyMeter energy;
 };
 
 /// One survey or load, in stages that may fail on some ranks only. All of it is collective, and throws an
@@ -33,6 +35,7 @@ class Startup {
 
   void measure_link();
   void measure_speeds(size_t depth);
+  void probe(const control::Probe& request);
   std::unique_ptr<Crew> load_model();
 
   /// Of every rank.

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "engine/layout.h"
+#include "launch/experiments/probing.h"
+#include "launch/experiments/units.h"
 #include "launch/gpu_choice.h"
 
 namespace numoe::launch {
@@ -80,7 +82,14 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
   spdlog::info("{}: {}, {:.2f} B parameters, {}", file.name(), engine::Keys(file.metadata()).architecture(),
                static_cast<double>(file.parameter_count()) / 1e9, format_bytes(file.weight_bytes()));
   const Stopwatch clock;
-  const engine::Hardware hardware = survey_hardware(ranks, load);
+  engine::Hardware real = survey_hardware(ranks, load);
+  if (!options.probe_file.empty()) apply_probe(options.probe_file, real);
+  const engine::Hardware hardware = with_emulation(real, load);
+  if (load.has_link() && hardware.hosts.size() == 1)
+    spdlog::warn("the emulated link does nothing with one host; add --ranks, or lower --ranks-per-host");
+  else if (load.has_link())
+    spdlog::info("emulating a link of {} between {} hosts",
+                 describe_link(engine::emulated_link_of(load.link())), hardware.hosts.size());
   warn_of_shortfalls(hardware);
   if (const size_t neighbours = ranks.hosts()[0].size(); sizes.threads != 0 && sizes.threads < neighbours)
     spdlog::warn("-t {} is fewer than the host's {} ranks, so each has one thread", sizes.threads,
@@ -99,7 +108,7 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
     spdlog::warn("the context is {} tokens, not {}, for lack of memory; -ctk q8_0 -ctv q8_0 fits more",
                  chosen.load.context(), load.context());
 
-  LoadedModel model{chosen.load, ranks.load(chosen.load)};
+  LoadedModel model{chosen.load, ranks.load(chosen.load), real};
   spdlog::info("loaded in {:.1f} s: {} rank{}, attention {}, experts {}{}, {} kernels", clock.seconds(),
                ranks.rank_count(), ranks.rank_count() == 1 ? "" : "s", attention_of(model.load),
                experts_of(model.load),

@@ -8,6 +8,7 @@ namespace numoe::launch {
 struct LoadedModel {
   control::Load load;
   std::vector<control::RankReport> reports;
+  engine::Hardware hardware;  ///< That the choice went by, before any emulation.
 
   [[nodiscard]] size_t threads() const;
   [[nodiscard]] const std::string& kernels() const { return reports[0].resources().instruction_set(); }

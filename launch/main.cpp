@@ -6,6 +6,7 @@
 #include "comm/mpirun.h"
 #include "comm/start_deadline.h"
 #include "launch/commands/commands.h"
+#include "launch/experiments/setting.h"
 #include "launch/front/census.h"
 #include "launch/front/child.h"
 #include "launch/front/front.h"
@@ -89,6 +90,12 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   if (!options) return EXIT_SUCCESS;
   if (options->quiet) spdlog::set_level(spdlog::level::warn);
   ranks.set_peer_timeout(options->peer_timeout);
+  remember_command_line(arguments);
+  if (const auto* bench = std::get_if<BenchOptions>(&options->command);
+      bench != nullptr && bench->rank_counts.size() > 1) {
+    sweep_rank_counts(*bench, bench->rank_counts);
+    return EXIT_SUCCESS;
+  }
   if (const auto* plan = std::get_if<PlanOptions>(&options->command);
       plan != nullptr && !plan->topology.empty()) {
     for (const std::string& note : options->notes) spdlog::warn("{}", note);

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
+#include "comm/mpirun.h"
 #include "engine/load/keys.h"
 #include "launch/rope_options.h"
 
@@ -14,10 +15,12 @@ std::optional<bool> wish_for(const std::string& option, const char* unusual) {
 }
 
 engine::Hardware ask_ranks(engine::Rank& ranks, const control::Load& load, uint32_t trial_depth) {
-  engine::Hardware hardware{.ranks = {}, .hosts = comm::divide_hosts(ranks.hosts(), load.ranks_per_host())};
+  engine::Hardware hardware{
+      .ranks = {}, .hosts = comm::divide_hosts(ranks.hosts(), load.ranks_per_host()), .is_real = true};
   const bool spans_hosts = hardware.hosts.size() > 1;
   control::Survey survey;
   *survey.mutable_load() = load;
+  survey.mutable_load()->clear_link();
   survey.set_measures_link(spans_hosts || (trial_depth != 0 && ranks.rank_count() > 1));
   survey.set_trial_depth(trial_depth);
   const std::vector<control::RankReport> reports = ranks.survey(survey);
@@ -31,13 +34,23 @@ engine::Hardware ask_ranks(engine::Rank& ranks, const control::Load& load, uint3
 
 }  // namespace
 
-control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& options,
-                           const LoadSizes& sizes) {
+void set_link(control::Load& load, const comm::EmulatedLink& link) {
+  load.mutable_link()->set_latency(link.latency);
+  load.mutable_link()->set_jitter(link.jitter);
+  load.mutable_link()->set_bytes_per_second(link.bytes_per_second);
+}
+
+control::Load outline_ranks(const EngineOptions& options, const LoadSizes& sizes) {
   constexpr uint32_t kCpuStepTokens = 512;
   control::Load load;
-  load.set_model_path(file.name());
   load.set_threads_per_host(sizes.threads);
   load.set_ranks_per_host(options.ranks_per_host);
+  if (const std::vector<comm::EmulatedLink> links = options.links.all(); !links.empty()) {
+    set_link(load, links[0]);
+    // On one machine, the link is between its ranks.
+    if (options.ranks_per_host == 0 && options.hosts == HostOptions{} && !comm::spans_hosts())
+      load.set_ranks_per_host(1);
+  }
   load.mutable_numa_nodes()->Add(options.numa_nodes.begin(), options.numa_nodes.end());
   load.set_locks_weights(options.locks_weights);
   load.set_instruction_set(options.kernels == "auto" ? "" : options.kernels);
@@ -47,8 +60,30 @@ control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& opt
   load.set_max_step_outputs(sizes.scores_prompts ? 0 : sizes.sequences);
   load.set_key_type(options.key_type);
   load.set_value_type(options.value_type);
+  return load;
+}
+
+control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& options,
+                           const LoadSizes& sizes) {
+  control::Load load = outline_ranks(options, sizes);
+  load.set_model_path(file.name());
   add_rope_overrides(file, options.rope, load);
   return load;
+}
+
+engine::Hardware with_emulation(engine::Hardware hardware, const control::Load& load) {
+  const control::Link& link = load.link();
+  comm::Link& real = hardware.between_hosts;
+  const double latency = link.latency() + link.jitter() / 2;
+  const double rate = link.bytes_per_second() != 0 ? link.bytes_per_second() : INFINITY;
+  // See Network::hold_back_receives.
+  if (hardware.is_real && hardware.ranks.front().host() != hardware.ranks.back().host())
+    real = {real.latency + latency, 1 / (1 / real.bytes_per_second + 1 / rate)};
+  else if (hardware.is_real)
+    real = {std::max(real.latency, latency), std::min(real.bytes_per_second, rate)};
+  else if (load.has_link())
+    real = {latency, std::min(rate, hardware.within_host.bytes_per_second)};
+  return hardware;
 }
 
 engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load) {

@@ -21,14 +21,20 @@ struct LoadSizes {
 /// The room that an answer of unknown length is worth giving up speed for.
 inline constexpr size_t kLeastAnswerTokens = 4096;
 
+/// What a load says of the ranks and their link, with no model.
+control::Load outline_ranks(const EngineOptions& options, const LoadSizes& sizes);
+void set_link(control::Load& load, const comm::EmulatedLink& link);
 /// All of a load for the CPUs but its placement.
 control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& options, const LoadSizes& sizes);
 
-/// Frees any model, and asks the ranks what they have. Only the link between hosts is measured.
+/// Frees any model, and asks the ranks what they have. Only the real link between hosts is measured.
 engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load);
 /// The same with measured speeds, which takes a second or two.
 engine::Hardware measure_hardware(engine::Rank& ranks, const gguf::ModelFile& file,
                                   const control::Load& load);
+
+/// As it behaves with the link of a load emulated.
+engine::Hardware with_emulation(engine::Hardware hardware, const control::Load& load);
 
 void warn_of_shortfalls(const engine::Hardware& hardware);
 

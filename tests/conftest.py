@@ -1,4 +1,5 @@
 import functools
+import shutil
 
 import pytest
 
@@ -24,3 +25,17 @@ def model_file(tmp_path_factory):
 def gpu_program(request, model_file):
     """A numoe that has a GPU."""
     return gpus.program_for(request.param, model_file("llama"))
+
+
+@pytest.fixture
+def page():
+    """In Chromium. A fault in its script fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        page = driver.chromium.launch(executable_path=path).new_page()
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error))
+        yield page
+        assert not faults

@@ -115,6 +115,7 @@ Rows Transformer::forward(const Pass& pass) {
     residual = run_layers(pass_of(stage), stage, residual);
     if (residual.count == 0) return {};
   }
+  pass.mark(Phase::kVocabulary);
   const Pass end = pass_of(*holder);
   return vocabulary_.logits(end, output_norm_.apply(end, residual, holder->normalized));
 }
@@ -128,12 +129,15 @@ Rows Transformer::hand_over(const Pass& pass, const Stage& from, const Stage& to
 
 Rows Transformer::run_layers(const Pass& pass, const Stage& stage, Rows residual) {
   for (const Layer& layer : std::span(layers_).subspan(stage.layers.begin, stage.layers.size())) {
+    const auto index = static_cast<size_t>(&layer - layers_.data());
+    pass.mark(Phase::kAttention, index);
     const Rows attended =
         layer.attention->apply(pass, layer.attention_norm.apply(pass, residual, stage.normalized));
     add_branch(pass, attended, layer.after_attention, 1, residual);
     // Past the last attention, a token without logits affects nothing.
     if (&layer == &layers_.back()) residual = keep_outputs(pass, residual);
     if (residual.count == 0) break;
+    pass.mark(Phase::kExperts, index);
     const Rows mixed = layer.ffn->apply(pass, layer.ffn_norm.apply(pass, residual, stage.normalized));
     add_branch(pass, mixed, layer.after_ffn, layer.output_scale, residual);
   }

@@ -35,8 +35,10 @@ StepForecast combine(std::span<const Schedule> schedules, const Hardware& hardwa
   }
   step.busiest_host_seconds = std::ranges::max(busy);
   step.exchanges = exchanges.size();
-  for (const comm::Traffic& traffic : exchanges)
+  for (const comm::Traffic& traffic : exchanges) {
     step.exchanges_between_hosts += traffic.host_bytes != 0 ? 1 : 0;
+    step.stream_bytes.push_back(traffic.longest_stream);
+  }
   for (const Schedule& schedule : schedules) {
     step.barriers = std::max(step.barriers, schedule.barriers);
     step.seconds_short_of_tasks = std::max(step.seconds_short_of_tasks, schedule.seconds_short_of_tasks);
@@ -75,6 +77,7 @@ Forecast forecast(const gguf::ModelFile& file, const control::Load& load, const 
 
   result.decode = combine(decode, hardware);
   const StepForecast step = combine(prefill, hardware);
+  if (!step.stream_bytes.empty()) result.largest_prompt_stream = std::ranges::max(step.stream_bytes);
   const double steps = static_cast<double>(request.prompt_tokens) / static_cast<double>(prompt_step.size());
   result.prompt_seconds =
       step.seconds + (steps - 1) * (load.teams() > 1 ? step.busiest_host_seconds : step.seconds);

@@ -33,13 +33,15 @@ struct StepForecast {
   double busiest_host_seconds = 0;
   size_t exchanges = 0;
   size_t exchanges_between_hosts = 0;
-  size_t barriers = 0;  ///< Of the busiest rank.
+  size_t barriers = 0;               ///< Of the busiest rank.
+  std::vector<size_t> stream_bytes;  ///< The largest share in each exchange.
 };
 
 struct Forecast {
   std::vector<RankForecast> ranks;
   StepForecast decode;        ///< All 0 with a GPU.
   double prompt_seconds = 0;  ///< Likewise.
+  size_t largest_prompt_stream = 0;
 
   [[nodiscard]] double seconds_for(const Request& request) const {
     return prompt_seconds + decode.seconds * static_cast<double>(request.answer_tokens);

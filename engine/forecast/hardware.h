@@ -25,9 +25,14 @@ inline std::span<const unsigned> as_span(const google::protobuf::RepeatedField<u
 struct Hardware {
   std::vector<control::Resources> ranks;
   comm::Hosts hosts;
+  bool is_real = false;
   comm::Link within_host = kUsualSocketLink;
   comm::Link between_hosts = kUsualNetwork;
 };
+
+inline comm::EmulatedLink emulated_link_of(const control::Link& link) {
+  return {link.latency(), link.jitter(), link.bytes_per_second()};
+}
 
 inline control::Speeds usual_speeds(const control::Resources& rank,
                                     double socket_bytes_per_second = kUsualSocketBytesPerSecond) {

@@ -67,7 +67,7 @@ Schedule rehearse(Layout& layout, const Hardware& hardware, size_t rank, Range p
   const kernels::KernelSet kernels = kernels::supported_instruction_sets().front().kernels;
   node::Arena scratch({});
   Products products = layout.make_products(kernels, rehearsal, scratch);
-  layout.model->forward({batch, kernels, rehearsal, products, rehearsal, true});
+  layout.model->forward({batch, kernels, rehearsal, products, rehearsal, nullptr, true});
   return std::move(rehearsal.schedule);
 }
 

@@ -1,17 +1,15 @@
-#include <map>
-#include <random>
+#include <set>
 
 #include "base/error.h"
-#include "base/units.h"
-#include "coordinator/sequence.h"
-#include "launch/commands/bench_report.h"
+#include "engine/layout.h"
+#include "launch/commands/bench_timer.h"
 #include "launch/commands/commands.h"
+#include "launch/experiments/probing.h"
+#include "launch/experiments/trace.h"
 #include "launch/inputs.h"
 
 namespace numoe::launch {
 namespace {
-
-using coordinator::Token;
 
 std::vector<BenchTest> list_tests(const BenchOptions& options) {
   if (options.pairs.size() % 2 != 0)
@@ -32,75 +30,142 @@ std::vector<BenchTest> list_tests(const BenchOptions& options) {
   return tests;
 }
 
-class Bench {
+/// Each placement with each link.
+std::vector<EngineOptions> list_settings(const BenchOptions& options) {
+  std::vector<EngineOptions> settings{options.engine};
+  const auto vary = [&](const auto& values, const auto& set) {
+    if (values.empty()) return;
+    for (const EngineOptions& setting : std::exchange(settings, {})) {
+      for (const auto& value : values) set(settings.emplace_back(setting), value);
+    }
+  };
+  vary(options.split_modes,
+       [](EngineOptions& setting, const std::string& mode) { setting.split_mode = mode; });
+  vary(options.attentions, [](EngineOptions& setting, const std::string& mode) { setting.attention = mode; });
+  vary(options.expert_modes, [](EngineOptions& setting, const std::string& mode) { setting.experts = mode; });
+  vary(options.engine.links.all(), [](EngineOptions& setting, const comm::EmulatedLink& link) {
+    setting.links = {{link}, {}, {}, {}};
+  });
+  return settings;
+}
+
+/// Equal for loads that run alike. Within a team of one rank, there is nothing to place.
+std::string placement_key(const control::Load& load, size_t ranks) {
+  return load.teams() >= ranks
+             ? "each rank alone"
+             : fmt::format("{} {} {}", split_mode_of(load), attention_of(load), experts_of(load));
+}
+
+class Sweep {
  public:
-  Bench(engine::Rank& ranks, const control::Load& load, size_t vocabulary_size)
-      : ranks_(ranks), vocabulary_size_(vocabulary_size) {
-    for (uint32_t index = 0; index < load.max_sequences(); ++index)
-      sequences_.emplace_back(ranks, load, index);
+  Sweep(const BenchOptions& options, std::vector<BenchTest> tests, engine::Rank& ranks)
+      : options_(options),
+        tests_(std::move(tests)),
+        ranks_(ranks),
+        file_(model_path(options.model)),
+        report_(options) {}
+
+  void run(const std::vector<EngineOptions>& settings, const LoadSizes& sizes) {
+    model_.reset();
+    // A forecast is worth showing only with this machine's speeds.
+    measured_.reset();
+    if (!options_.report_file.empty() || !options_.engine.links.all().empty()) measure_machine(sizes);
+    std::set<std::string> done;
+    for (const EngineOptions& setting : settings) {
+      const control::Load outline = outline_load(file_, setting, sizes);
+      const std::optional<control::Load> next =
+          model_ ? std::optional(choose(setting, outline)) : std::nullopt;
+      if (next && done.contains(point_key(*next))) continue;
+      if (next &&
+          placement_key(*next, ranks_.rank_count()) == placement_key(model_->load, ranks_.rank_count()) &&
+          next->least_pipelined_tokens() == model_->load.least_pipelined_tokens()) {
+        ranks_.emulate(*model_->load.mutable_link() = outline.link());
+      } else {
+        model_ = load_model(ranks_, file_, setting, sizes);
+      }
+      done.insert(point_key(model_->load));
+      run_tests(*model_, outline);
+    }
   }
 
-  BenchResult measure(const BenchTest& test, size_t repetitions) {
-    fill_to_depth(test);
-    BenchResult result;
-    std::map<uint32_t, double> bandwidths{{1, 0}, {2, 0}, {4, 0}, {8, 0}};
-    for (size_t repetition = 0; repetition < repetitions; ++repetition) {
-      for (size_t index = 0; index < test.sequences; ++index) sequences_[index].restore(checkpoints_[index]);
-      const uint64_t bytes_before = weight_bytes_read();
-      result.seconds.push_back(time(test));
-      result.weight_bytes += weight_bytes_read() - bytes_before;
-      // Bandwidth drifts on a shared machine, so it is measured beside every run.
-      for (auto& [streams, sum] : bandwidths) {
-        for (const control::Measurement& rank : ranks_.measure(streams)) sum += rank.bytes_per_second();
-      }
-    }
-    for (const auto& [streams, sum] : bandwidths)
-      result.bandwidth = std::max(result.bandwidth, sum / static_cast<double>(repetitions));
-    return result;
-  }
+  void finish() const { report_.finish(); }
 
  private:
-  uint64_t weight_bytes_read() {
-    uint64_t total = 0;
-    for (const control::Measurement& rank : ranks_.measure()) total += rank.weight_bytes_read();
-    return total;
+  [[nodiscard]] std::string point_key(const control::Load& load) const {
+    return placement_key(load, ranks_.rank_count()) +
+           (ranks_.rank_count() > 1 ? load.link().SerializeAsString() : "");
   }
 
-  // Random, since one token repeated would keep its experts in cache.
-  std::vector<Token> random_tokens(size_t count) {
-    std::vector<Token> tokens(count);
-    for (Token& token : tokens) token = static_cast<Token>(random_() % vocabulary_size_);
-    return tokens;
+  void measure_machine(const LoadSizes& sizes) {
+    control::Load load = outline_load(file_, options_.engine, sizes);
+    load.clear_link();
+    const std::string& saved = options_.engine.probe_file;
+    if (!options_.report_file.empty())
+      report_.take({{"probe", saved.empty() ? run_probe(ranks_, &file_, load) : read_probe(saved)}});
+    if (saved.empty()) measured_ = measure_hardware(ranks_, file_, load);
   }
 
-  void fill_to_depth(const BenchTest& test) {
-    if (checkpoints_.size() == test.sequences && checkpoints_[0].extent.length() == test.depth) return;
-    checkpoints_.clear();
-    for (coordinator::Sequence& sequence : sequences_) sequence.clear();
-    for (size_t index = 0; index < test.sequences; ++index) {
-      if (test.depth != 0) sequences_[index].append(random_tokens(test.depth));
-      checkpoints_.push_back(sequences_[index].checkpoint());
+  /// Requires a model, for its hardware.
+  [[nodiscard]] control::Load choose(EngineOptions setting, const control::Load& outline) const {
+    if (model_->hardware.hosts.size() == 1) setting.split_mode = "auto";
+    const engine::Hardware hardware = with_emulation(model_->hardware, outline);
+    return propose_placements(engine::with_overrides(file_, outline), outline, hardware, setting,
+                              outline.context())[0]
+        .load;
+  }
+
+  [[nodiscard]] double forecast_seconds(const LoadedModel& model, const BenchTest& test) const {
+    if (test.sequences != 1 || model.load.has_gpu() || (!measured_ && options_.engine.probe_file.empty()))
+      return 0;
+    const engine::Request request{std::max<size_t>(test.prompt_tokens, 1), test.generated_tokens, test.depth};
+    const engine::Forecast forecast =
+        engine::forecast(engine::with_overrides(file_, model.load), model.load,
+                         with_emulation(measured_.value_or(model.hardware), model.load), request);
+    return forecast.seconds_for(request) - (test.prompt_tokens == 0 ? forecast.prompt_seconds : 0);
+  }
+
+  void run_tests(const LoadedModel& model, const control::Load& outline) {
+    const size_t ranks = ranks_.rank_count();
+    const bool has_wish =
+        options_.split_modes != kAuto || options_.attentions != kAuto || options_.expert_modes != kAuto;
+    const bool is_auto_choice = !has_wish || placement_key(choose(options_.engine, outline), ranks) ==
+                                                 placement_key(model.load, ranks);
+    const bool traces = !options_.trace_file.empty();
+    const bool observes = traces || !options_.report_file.empty();
+    BenchTimer timer(ranks_, model.load, file_.tensors().at("token_embd.weight").shape.all_rows());
+    std::vector<control::Observation> timelines(ranks);
+    for (const BenchTest& test : tests_) {
+      timer.fill_to_depth(test);
+      if (options_.warm_up) {
+        timer.measure({std::min<size_t>(test.prompt_tokens, model.load.max_step_tokens()),
+                       std::min<size_t>(test.generated_tokens, 1), test.depth, test.sequences},
+                      1);
+      }
+      if (observes) ranks_.begin_observing(traces);
+      BenchResult result = timer.measure(test, options_.repetitions);
+      Record record = describe_test(file_, model, test);
+      result.forecast_seconds = forecast_seconds(model, test);
+      result.is_auto_choice = is_auto_choice;
+      record.update(describe_result(test, result));
+      if (observes) {
+        const std::vector<control::Observation> observations = ranks_.end_observing();
+        record.update(describe_use(observations));
+        for (size_t rank = 0; rank < ranks; ++rank) timelines[rank].MergeFrom(observations[rank]);
+      }
+      report_.take(record);
     }
+    if (traces) write_trace(timelines, options_.trace_file);
   }
 
-  double time(const BenchTest& test) {
-    const std::vector<Token> all_tokens = random_tokens(test.tokens());
-    std::span<const Token> tokens = all_tokens;
-    const std::span<coordinator::Sequence> sequences = std::span(sequences_).first(test.sequences);
-    const Stopwatch clock;
-    for (size_t index = 0; test.prompt_tokens != 0 && index < sequences.size();
-         ++index, tokens = tokens.subspan(test.prompt_tokens))
-      sequences[index].append(tokens.first(test.prompt_tokens));
-    for (; !tokens.empty(); tokens = tokens.subspan(sequences.size()))
-      coordinator::Sequence::append_together(sequences, tokens.first(sequences.size()));
-    return clock.seconds();
-  }
+  static inline const std::vector<std::string> kAuto{"auto"};
 
+  const BenchOptions& options_;
+  std::vector<BenchTest> tests_;
   engine::Rank& ranks_;
-  size_t vocabulary_size_;
-  std::vector<coordinator::Sequence> sequences_;
-  std::vector<engine::Snapshot> checkpoints_;
-  std::mt19937 random_;
+  gguf::ModelFile file_;
+  BenchReport report_;
+  std::optional<engine::Hardware> measured_;
+  std::optional<LoadedModel> model_;
 };
 
 }  // namespace
@@ -117,24 +182,17 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
   };
   if (std::ranges::any_of(options.step_tokens, is_too_small) || is_too_small(options.engine.batch_tokens))
     throw Error("{} sequences do not fit in one step; raise -ub and -b", sequences);
-  const gguf::ModelFile file(model_path(options.model));
-  BenchReport report(file, options.output);
+  const std::vector<EngineOptions> settings = list_settings(options);
+  if (!options.trace_file.empty() &&
+      settings.size() * options.threads.size() * options.step_tokens.size() > 1)
+    throw Error("--trace follows one setting; give one placement, link, -t and -ub");
+  require_writable(options.trace_file);
+  Sweep sweep(options, tests, ranks);
   for (const uint32_t step_tokens : options.step_tokens) {
-    for (const uint32_t threads : options.threads) {
-      const LoadedModel model =
-          load_model(ranks, file, options.engine, {threads, step_tokens, context, sequences});
-      Bench bench(ranks, model.load, file.tensors().at("token_embd.weight").shape.all_rows());
-      for (const BenchTest& test : tests) {
-        if (options.warm_up) {
-          bench.measure({std::min<size_t>(test.prompt_tokens, model.load.max_step_tokens()),
-                         std::min<size_t>(test.generated_tokens, 1), test.depth, test.sequences},
-                        1);
-        }
-        report.add(model, test, bench.measure(test, options.repetitions));
-      }
-    }
+    for (const uint32_t threads : options.threads)
+      sweep.run(settings, {threads, step_tokens, context, sequences});
   }
-  report.finish();
+  sweep.finish();
 }
 
 }  // namespace numoe::launch

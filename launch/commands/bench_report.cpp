@@ -2,18 +2,16 @@
 
 #include <cmath>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <numeric>
+#include <sstream>
 
-#include "base/text.h"
 #include "base/units.h"
 #include "engine/load/keys.h"
+#include "launch/experiments/units.h"
 #include "launch/output.h"
 
 namespace numoe::launch {
 namespace {
-
-using Record = nlohmann::ordered_json;
 
 constexpr std::string_view kRowFormat =
     "| {:<22} | {:>10} | {:>9} | {:>5} | {:>7} | {:>5} | {:<11} | {:<7} | {:>15} | {:>16} | {:>20} |\n";
@@ -51,11 +49,55 @@ std::string name_of(const BenchTest& test) {
   return test.depth != 0 ? fmt::format("{} @ d{}", name, test.depth) : name;
 }
 
-Record record_of(const gguf::ModelFile& file, const LoadedModel& model, const BenchTest& test,
-                 const BenchResult& result) {
-  const Rates rates = rates_of(test.tokens(), result.seconds);
-  const double reached = static_cast<double>(result.weight_bytes) /
-                         std::accumulate(result.seconds.begin(), result.seconds.end(), 0.0);
+std::string table_row(const Record& record) {
+  const auto text = [&](const char* key) { return record[key].get<std::string>(); };
+  const auto number = [&](const char* key) { return record[key].get<double>(); };
+  const auto count = [&](const char* key) { return record[key].get<uint64_t>(); };
+  return fmt::format(kRowFormat, text("model_type"), format_bytes(count("model_size")),
+                     fmt::format("{:.2f} B", number("model_n_params") / 1e9), count("n_ranks"),
+                     count("n_threads"), count("n_ubatch"), text("attention"), text("experts"), text("test"),
+                     fmt::format("{:.2f} ± {:.2f}", number("avg_ts"), number("stddev_ts")),
+                     fmt::format("{:.1f} ({:.0f}% of {:.1f})", number("weights_gbs"),
+                                 100 * number("bandwidth_share"), number("bandwidth_gbs")));
+}
+
+std::string table_heading() {
+  return fmt::format(kRowFormat, "model", "size", "params", "ranks", "threads", "-ub", "attention", "experts",
+                     "test", "t/s", "GB/s") +
+         fmt::format(kRowFormat, "---", "---:", "---:", "---:", "---:", "---:", "---", "---",
+                     "---:", "---:", "---:");
+}
+
+/// Adds columns to each line of the table.
+std::string with_link_columns(const std::string& lines,
+                              std::initializer_list<std::array<std::string, 3>> cells) {
+  std::string result;
+  std::istringstream stream(lines);
+  for (const auto& [split, link, forecast] : cells) {
+    std::string line;
+    std::getline(stream, line);
+    result += fmt::format("{} {:<5} | {:<20} | {:>8} |\n", line, split, link, forecast);
+  }
+  return result;
+}
+
+std::string row_with_link(const Record& record) {
+  const Record& gbits = record["link_gbits"];
+  const comm::EmulatedLink link{record["link_latency_us"].get<double>() / 1e6,
+                                record["link_jitter_us"].get<double>() / 1e6,
+                                gbits.is_null() ? 0 : gbits.get<double>() * 1e9 / 8};
+  const Record& forecast = record["forecast_ts"];
+  return with_link_columns(table_row(record),
+                           {{record["split_mode"], describe_link(link),
+                             forecast.is_null() ? "" : fmt::format("{:.2f}", forecast.get<double>())}});
+}
+
+Record known(double value) { return value > 0 && std::isfinite(value) ? Record(value) : Record(); }
+
+}  // namespace
+
+Record describe_test(const gguf::ModelFile& file, const LoadedModel& model, const BenchTest& test) {
+  const control::Link& link = model.load.link();
   return {{"model_filename", file.name()},
           {"model_type", model_type(file)},
           {"model_size", file.weight_bytes()},
@@ -76,66 +118,52 @@ Record record_of(const gguf::ModelFile& file, const LoadedModel& model, const Be
           {"n_depth", test.depth},
           {"n_sequences", test.sequences},
           {"test", name_of(test)},
-          {"avg_ts", rates.mean},
+          {"n_hosts", model.hardware.hosts.size()},
+          {"link_latency_us", std::round(link.latency() * 1e9) / 1e3},
+          {"link_jitter_us", std::round(link.jitter() * 1e9) / 1e3},
+          {"link_gbits", known(link.bytes_per_second() * 8 / 1e9)}};
+}
+
+Record describe_result(const BenchTest& test, const BenchResult& result) {
+  const Rates rates = rates_of(test.tokens(), result.seconds);
+  const auto tokens = static_cast<double>(test.tokens());
+  const double reached = static_cast<double>(result.weight_bytes) /
+                         std::accumulate(result.seconds.begin(), result.seconds.end(), 0.0);
+  return {{"avg_ts", rates.mean},
           {"stddev_ts", rates.deviation},
           {"weights_gbs", reached / 1e9},
           {"bandwidth_gbs", result.bandwidth / 1e9},
           {"bandwidth_share", reached / result.bandwidth},
+          {"joules_per_token", known(result.joules / tokens / static_cast<double>(result.seconds.size()))},
+          {"forecast_ts", known(tokens / result.forecast_seconds)},
+          {"is_auto_choice", result.is_auto_choice},
           {"samples_ts", rates.samples}};
 }
 
-std::string table_row(const Record& record) {
-  const auto text = [&](const char* key) { return record[key].get<std::string>(); };
-  const auto number = [&](const char* key) { return record[key].get<double>(); };
-  const auto count = [&](const char* key) { return record[key].get<uint64_t>(); };
-  return fmt::format(kRowFormat, text("model_type"), format_bytes(count("model_size")),
-                     fmt::format("{:.2f} B", number("model_n_params") / 1e9), count("n_ranks"),
-                     count("n_threads"), count("n_ubatch"), text("attention"), text("experts"), text("test"),
-                     fmt::format("{:.2f} ± {:.2f}", number("avg_ts"), number("stddev_ts")),
-                     fmt::format("{:.1f} ({:.0f}% of {:.1f})", number("weights_gbs"),
-                                 100 * number("bandwidth_share"), number("bandwidth_gbs")));
-}
+BenchReport::BenchReport(const BenchOptions& options)
+    : format_(options.output),
+      shows_links_(!options.engine.links.all().empty() || options.split_modes.size() > 1),
+      passes_on_(std::getenv(kSweptRanksVariable) != nullptr),
+      report_(passes_on_ ? "" : options.report_file) {}
 
-std::string table_heading() {
-  return fmt::format(kRowFormat, "model", "size", "params", "ranks", "threads", "-ub", "attention", "experts",
-                     "test", "t/s", "GB/s") +
-         fmt::format(kRowFormat, "---", "---:", "---:", "---:", "---:", "---:", "---", "---",
-                     "---:", "---:", "---:");
-}
-
-std::string csv_cell(const Record& value) {
-  if (!value.is_string()) return value.dump();
-  const auto& text = value.get_ref<const std::string&>();
-  // A spreadsheet would run a file name that starts so as a formula.
-  const bool looks_like_formula = text.find_first_of("=+-@\t\r") == 0;
-  return fmt::format(R"("{}{}")", looks_like_formula ? "'" : "", replace_all(text, R"(")", R"("")"));
-}
-
-std::string csv_lines(Record record, bool with_heading) {
-  record.erase("samples_ts");
-  std::vector<std::string> names;
-  std::vector<std::string> cells;
-  for (const auto& item : record.items()) {
-    names.push_back(item.key());
-    cells.push_back(csv_cell(item.value()));
-  }
-  return fmt::format("{}{}\n", with_heading ? fmt::format("{}\n", fmt::join(names, ",")) : "",
-                     fmt::join(cells, ","));
-}
-
-}  // namespace
-
-void BenchReport::add(const LoadedModel& model, const BenchTest& test, const BenchResult& result) {
-  const Record record = record_of(file_, model, test, result);
+void BenchReport::take(const Record& record) {
+  if (passes_on_) return print_result(coordinator::to_text(record) + '\n');
+  if (record.contains("probe")) return report_.set_probe(record["probe"]);
+  report_.add(record);
   const bool is_first = !std::exchange(has_heading_, true);
   if (format_ == "json")
-    json_results_.push_back(record.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    print_result((is_first ? "[\n" : ",\n") + record.dump(2, ' ', false, Record::error_handler_t::replace));
   if (format_ == "csv") print_result(csv_lines(record, is_first));
-  if (format_ == "md") print_result((is_first ? table_heading() : "") + table_row(record));
+  if (format_ != "md") return;
+  if (is_first)
+    print_result(shows_links_ ? with_link_columns(table_heading(),
+                                                  {{"split", "link", "forecast"}, {"---", "---", "---:"}})
+                              : table_heading());
+  print_result(shows_links_ ? row_with_link(record) : table_row(record));
 }
 
 void BenchReport::finish() const {
-  if (format_ == "json") print_result(fmt::format("[\n{}\n]\n", fmt::join(json_results_, ",\n")));
+  if (format_ == "json" && has_heading_) print_result("\n]\n");
 }
 
 }  // namespace numoe::launch

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "launch/experiments/report.h"
 #include "launch/loading.h"
 
 namespace numoe::launch {
@@ -19,23 +20,33 @@ struct BenchTest {
 
 struct BenchResult {
   std::vector<double> seconds;
-  uint64_t weight_bytes = 0;  ///< That all ranks read in all that time.
-  double bandwidth = 0;       ///< The bytes a second that they can read.
+  uint64_t weight_bytes = 0;    ///< That all ranks read in all that time.
+  double bandwidth = 0;         ///< The bytes a second that they can read.
+  double joules = 0;            ///< NaN if some host does not tell.
+  double forecast_seconds = 0;  ///< 0 if the cost model does not cover the test.
+  bool is_auto_choice = false;
 };
 
-/// Prints results as llama-bench does: a Markdown table or CSV row by row, or a JSON array at the end.
+/// The start of a record: the model, its placement and the test.
+Record describe_test(const gguf::ModelFile& file, const LoadedModel& model, const BenchTest& test);
+Record describe_result(const BenchTest& test, const BenchResult& result);
+
+/// Prints each record as it comes, as llama-bench does, and adds it to any report. In a sweep over rank
+/// counts it only passes it on to the process that runs the sweep.
 class BenchReport {
  public:
-  BenchReport(const gguf::ModelFile& file, std::string format) : file_(file), format_(std::move(format)) {}
+  explicit BenchReport(const BenchOptions& options);
 
-  void add(const LoadedModel& model, const BenchTest& test, const BenchResult& result);
+  /// A record, or an object with only a "probe".
+  void take(const Record& record);
   void finish() const;
 
  private:
-  const gguf::ModelFile& file_;
   std::string format_;
+  bool shows_links_;
+  bool passes_on_;
   bool has_heading_ = false;
-  std::vector<std::string> json_results_;
+  Report report_;
 };
 
 }  // namespace numoe::launch

@@ -4,6 +4,7 @@
 #include "engine/layout.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/plan_report.h"
+#include "launch/experiments/probing.h"
 #include "launch/front/child.h"
 #include "launch/front/host_list.h"
 #include "launch/inputs.h"
@@ -42,7 +43,8 @@ engine::Hardware imagine_hardware(const PlanOptions& options, size_t total_ranks
         node::assign_seats(topology, std::vector(host.ranks, topology.cpus()), options.threads);
     std::ranges::move(engine::describe_seats(topology, seats, host.name), std::back_inserter(hardware.ranks));
   }
-  hardware.hosts = comm::divide_hosts(hardware.hosts, options.engine.ranks_per_host);
+  hardware.hosts =
+      comm::divide_hosts(hardware.hosts, outline_ranks(options.engine, {0, 0, 0}).ranks_per_host());
   for (control::Resources& rank : hardware.ranks) {
     if (options.socket_bandwidth != 0)
       *rank.mutable_speeds() = engine::usual_speeds(rank, options.socket_bandwidth * 1e9);
@@ -66,15 +68,18 @@ class Planning {
   [[nodiscard]] const control::Load& load() const { return load_; }
 
   /// The choice is the one that a run would make, which knows only the `surveyed` hardware.
-  void print(const engine::Hardware& surveyed, const engine::Hardware* measured) const {
+  void print(engine::Hardware surveyed, const engine::Hardware* measured) const {
     warn_of_shortfalls(surveyed);
-    const engine::Hardware& hardware = measured != nullptr ? *measured : surveyed;
+    const bool is_probed = !options_.engine.probe_file.empty();
+    if (is_probed) apply_probe(options_.engine.probe_file, surveyed);
+    surveyed = with_emulation(surveyed, load_);
+    const engine::Hardware hardware = measured != nullptr ? with_emulation(*measured, load_) : surveyed;
     std::vector<engine::Proposal> proposals =
         propose_placements(file_, load_, surveyed, options_.engine, least_context_);
     for (engine::Proposal& proposal : proposals)
       proposal.forecast = engine::forecast(file_, proposal.load, hardware, request_);
     const std::string model = options_.shape.empty() ? file_.name() : options_.shape + " " + options_.type;
-    const PlanReport report{model, file_, hardware, measured != nullptr, request_, proposals};
+    const PlanReport report{model, file_, hardware, measured != nullptr || is_probed, request_, proposals};
     print_result(options_.output == "json" ? report.json() : report.text());
     if (!proposals[0].shortage.empty()) spdlog::warn("{}", describe_shortage(proposals[0]));
   }
@@ -92,6 +97,7 @@ class Planning {
 void execute(const PlanOptions& options, engine::Rank& ranks) {
   const Planning planning(options);
   const engine::Hardware surveyed = survey_hardware(ranks, planning.load());
+  if (!options.engine.probe_file.empty()) return planning.print(surveyed, nullptr);
   const engine::Hardware measured = measure_hardware(ranks, planning.file(), planning.load());
   planning.print(surveyed, &measured);
 }

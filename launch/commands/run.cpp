@@ -3,7 +3,9 @@
 
 #include "comm/mpirun.h"
 #include "coordinator/generation.h"
+#include "launch/commands/bench_report.h"
 #include "launch/commands/commands.h"
+#include "launch/experiments/trace.h"
 #include "launch/front/front.h"
 #include "launch/inputs.h"
 #include "launch/loading.h"
@@ -61,6 +63,9 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
       options.answer.seed < 0 ? std::random_device()() : static_cast<uint64_t>(options.answer.seed);
   std::optional<File> logits_file = open_logits_file(options);
 
+  require_writable(options.trace_file);
+  Report report(options.report_file);
+
   LoadSizes sizes{options.threads, options.step_tokens,
                   std::min(context, request.prompt.size() + request.most_tokens)};
   if (options.context == 0 && options.answer.most_tokens < 0)
@@ -83,14 +88,23 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
     const bool is_marker = tokenizer.is_control(token) || std::ranges::count(request.stop_tokens, token) != 0;
     if (options.show_special || !is_marker) print_result(tokenizer.decode(token));
   };
+  const bool observes = !options.trace_file.empty() || !options.report_file.empty();
+  if (observes) ranks.begin_observing(!options.trace_file.empty());
   const GenerationResult result = generate(sequence, request, on_logits, on_token);
 
-  if (log_would_take_output) return;
+  if (log_would_take_output) spdlog::set_level(spdlog::level::err);
   // On standard error, so that it ends the terminal's line without adding to the completion.
-  if (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);
+  if (!log_would_take_output && (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0))
+    std::fputc('\n', stderr);
   if (!result.stopped && result.tokens < wanted)
     spdlog::warn("the answer ends here because the context of {} is full; raise -c", model.load.context());
   log_speed(request, result);
+  if (!observes) return;
+  const std::vector<control::Observation> observations = ranks.end_observing();
+  if (!options.trace_file.empty()) write_trace(observations, options.trace_file);
+  Record record = describe_test(source.file, model, {request.prompt.size(), result.tokens});
+  record.update(describe_use(observations));
+  report.add(record);
 }
 
 }  // namespace numoe::launch

@@ -11,21 +11,26 @@
 
 namespace numoe::launch {
 
+pid_t start_child(std::vector<std::string> command, int output, int errors, bool in_own_group) {
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
+  const pid_t child = fork();
+  if (child < 0)
+    throw Error("cannot start '{}': {}; raise ulimit -u, or use --ranks 1", command[0], errno_text());
+  if (child != 0) return child;
+  if (in_own_group) setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  dup2(output, STDOUT_FILENO);
+  dup2(errors, STDERR_FILENO);
+  execv(argv[0], argv.data());
+  _exit(EXIT_FAILURE);
+}
+
 pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output, bool in_own_group) {
   if (access(command[0].c_str(), X_OK) != 0) {
     throw Error("cannot start '{}': {}; install Open MPI, or use --ranks 1", command[0], errno_text());
   }
-  std::vector<char*> argv(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
-  const pid_t child = fork();
-  if (child < 0) throw Error("cannot start mpirun: {}; raise ulimit -u, or use --ranks 1", errno_text());
-  if (child != 0) return child;
-  if (in_own_group) setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  dup2(output.descriptor, STDOUT_FILENO);
-  dup2(output.descriptor, STDERR_FILENO);
-  execv(argv[0], argv.data());
-  _exit(EXIT_FAILURE);
+  return start_child(std::move(command), output.descriptor, output.descriptor, in_own_group);
 }
 
 Outcome run_mpirun(std::vector<std::string> command, double most_seconds) {

@@ -18,7 +18,9 @@ struct MemoryFile {
   [[nodiscard]] std::string text() const { return File(path(), File::Mode::kRead).read_to_end(SIZE_MAX); }
 };
 
-/// Starts an mpirun that ends with this process, and that writes only to `output`.
+/// Starts a program that ends with this process.
+pid_t start_child(std::vector<std::string> command, int output, int errors, bool in_own_group = false);
+/// The same for an mpirun, which writes only to `output`.
 pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output, bool in_own_group = false);
 
 struct Outcome {

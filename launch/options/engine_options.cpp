@@ -2,6 +2,9 @@
 
 #include <set>
 
+#include "base/error.h"
+#include "launch/experiments/units.h"
+
 namespace numoe::launch {
 namespace {
 
@@ -22,13 +25,45 @@ std::vector<unsigned> parse_nodes(const std::string& list) {
   return {nodes.begin(), nodes.end()};
 }
 
-void add_placement(CLI::App& app, EngineOptions& engine) {
-  add_choice(app, "--attention", engine.attention, {"auto", "sharded", "coordinator"},
-             "Who runs attention and routing");
-  add_choice(app, "--experts", engine.experts, {"auto", "sliced", "whole"},
-             "Slice each expert over all ranks, or give it to one");
-  add_choice(app, "--split-mode", engine.split_mode, {"auto", "graph", "layer"},
-             "(-sm) Hosts share every layer, or each owns a run of layers");
+void add_links(CLI::App& app, LinkOptions& links, bool sweeps) {
+  const auto add = [&](const std::string& name, auto& values, auto parse, const std::string& help) {
+    const auto read = [name, sweeps, &values, parse](const std::vector<std::string>& texts) {
+      try {
+        if (!sweeps && texts.size() > 1) throw Error("only bench takes a list; give one value");
+        for (const std::string& text : texts) values.push_back(parse(text));
+      } catch (const Error& error) {
+        throw CLI::ValidationError(name, error.what());
+      }
+    };
+    app.add_option_function<std::vector<std::string>>(name, read,
+                                                      help + (sweeps ? "; a list with commas" : ""))
+        ->delimiter(',')
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  };
+  add("--link", links.presets, link_preset, "Emulate 1gbe, 10gbe, ib-fdr or ib-edr between hosts");
+  add("--link-latency", links.latencies, parse_seconds, "Emulate this time for a message, such as 50us");
+  add("--link-jitter", links.jitters, parse_seconds, "Add a random time of up to this");
+  add("--link-bandwidth", links.bandwidths, parse_bytes_per_second,
+      "Emulate this rate for each host, such as 10Gbit");
+}
+
+void add_placement(CLI::App& app, EngineOptions& engine, BenchOptions* sweep) {
+  const auto add = [&](const char* name, std::string& one, std::vector<std::string> BenchOptions::*list,
+                       const std::vector<std::string>& choices, const std::string& help) {
+    if (sweep == nullptr) return add_choice(app, name, one, choices, help);
+    app.add_option(name, sweep->*list, help + "; a list with commas")
+        ->transform(CLI::IsMember(choices, CLI::ignore_case))
+        ->delimiter(',')
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  };
+  add("--attention", engine.attention, &BenchOptions::attentions, {"auto", "sharded", "coordinator"},
+      "Who runs attention and routing");
+  add("--experts", engine.experts, &BenchOptions::expert_modes, {"auto", "sliced", "whole"},
+      "Slice each expert over all ranks, or give it to one");
+  add("--split-mode", engine.split_mode, &BenchOptions::split_modes, {"auto", "graph", "layer"},
+      "(-sm) Hosts share every layer, or each owns a run of layers");
+  app.add_option("--probe", engine.probe_file, "Plan with the figures that numoe probe has saved")
+      ->type_name("FILE");
   add_list(app, "--tensor-split", engine.proportions, 0, 1e9, "(-ts) Each rank's share of the weights")
       ->default_str("");
   app.add_option_function<std::string>(
@@ -107,8 +142,37 @@ void add_gpu(CLI::App& app, GpuOptions& gpu) {
              "Send experts from the CPUs to the GPU in large steps; auto is as far as that is faster");
 }
 
-void add_engine(CLI::App& app, EngineOptions& engine) {
-  add_placement(app, engine);
+std::vector<comm::EmulatedLink> LinkOptions::all() const {
+  if (presets.empty() && latencies.empty() && jitters.empty() && bandwidths.empty()) return {};
+  std::vector<comm::EmulatedLink> links = presets.empty() ? std::vector<comm::EmulatedLink>(1) : presets;
+  const auto vary = [&](double comm::EmulatedLink::*part, const std::vector<double>& values) {
+    if (values.empty()) return;
+    for (comm::EmulatedLink link : std::exchange(links, {})) {
+      for (const double value : values) {
+        link.*part = value;
+        links.push_back(link);
+      }
+    }
+  };
+  vary(&comm::EmulatedLink::jitter, jitters);
+  vary(&comm::EmulatedLink::bytes_per_second, bandwidths);
+  vary(&comm::EmulatedLink::latency, latencies);
+  return links;
+}
+
+void add_observing(CLI::App& app, std::string& trace_file, std::string& report_file) {
+  app.add_option("--trace", trace_file, "Write all ranks' phases for Perfetto, and log where the time goes")
+      ->type_name("FILE");
+  app.add_option("--report", report_file, "Write a page of results, with JSON and CSV beside it")
+      ->type_name("FILE.html")
+      ->check([](const std::string& name) {
+        return std::string(name.ends_with(".html") ? "" : "its name must end in .html");
+      });
+}
+
+void add_engine(CLI::App& app, EngineOptions& engine, BenchOptions* sweep) {
+  add_placement(app, engine, sweep);
+  add_links(app, engine.links, sweep != nullptr);
   add_hosts(app, engine.hosts);
   add_word(app, "--kernels", engine.kernels, "auto, avx512-bf16, avx512, avx2 or portable");
   add_word(app, "--cache-type-k", engine.key_type, "(-ctk) Cached keys and latents: f16, q8_0, bf16 or f32");

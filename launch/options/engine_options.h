@@ -14,8 +14,9 @@ inline constexpr const char* kStepHelp =
 
 void add_model(CLI::App& app, ModelChoice& model);
 void add_threads_and_steps(CLI::App& app, uint32_t& threads, uint32_t& step_tokens);
-/// All but those of the GPU.
-void add_engine(CLI::App& app, EngineOptions& engine);
+/// All but those of the GPU. With a `sweep`, placements and links take lists.
+void add_engine(CLI::App& app, EngineOptions& engine, BenchOptions* sweep = nullptr);
+void add_observing(CLI::App& app, std::string& trace_file, std::string& report_file);
 void add_gpu(CLI::App& app, GpuOptions& gpu);
 
 }  // namespace numoe::launch

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "comm/emulation.h"
 #include "comm/fabric.h"
 #include "comm/watchdog.h"
 #include "coordinator/settings.h"
@@ -64,6 +65,17 @@ struct HostOptions {
 /// Stands for a number that suits the hardware.
 inline constexpr uint32_t kDefaultStepTokens = 0;
 
+/// Only `bench` takes more than one of each. A part that is given replaces the preset's.
+struct LinkOptions {
+  std::vector<comm::EmulatedLink> presets;
+  std::vector<double> latencies;
+  std::vector<double> jitters;
+  std::vector<double> bandwidths;
+
+  /// Every combination; none without any option.
+  [[nodiscard]] std::vector<comm::EmulatedLink> all() const;
+};
+
 /// How a model is split and run. None of it changes a result, but for the cache types and RoPE.
 struct EngineOptions {
   std::string attention = "auto";
@@ -77,6 +89,8 @@ struct EngineOptions {
   std::string key_type = "f16";
   std::string value_type = "f16";
   uint32_t ranks_per_host = 0;
+  LinkOptions links;
+  std::string probe_file;
   uint32_t batch_tokens = UINT32_MAX;
   RopeOptions rope;
   GpuOptions gpu;
@@ -100,6 +114,8 @@ struct RunOptions : LoadOptions {
   coordinator::AnswerDefaults answer;
   bool show_special = false;
   std::string logits_file;
+  std::string trace_file;
+  std::string report_file;
 };
 
 struct AnsweringOptions : LoadOptions {
@@ -147,6 +163,20 @@ struct BenchOptions {
   size_t repetitions = 5;
   bool warm_up = true;
   std::string output = "md";
+  std::vector<std::string> attentions{"auto"};
+  std::vector<std::string> expert_modes{"auto"};
+  std::vector<std::string> split_modes{"auto"};
+  std::vector<size_t> rank_counts;
+  std::string trace_file;
+  std::string report_file;
+};
+
+/// Set for each run of a sweep over rank counts.
+inline constexpr const char* kSweptRanksVariable = "NUMOE_SWEPT_RANKS";
+
+struct ProbeOptions : LoadOptions {
+  std::string output = "text";
+  std::string save_file;
 };
 
 struct PlanOptions : LoadOptions {
@@ -189,7 +219,7 @@ struct Options {
   double peer_timeout = comm::kDefaultPeerTimeout;
   std::vector<std::string> notes;  ///< On the options that do nothing.
   std::variant<RunOptions, ChatOptions, ServeOptions, BenchOptions, PerplexityOptions, PlanOptions,
-               DoctorOptions, TokenizeOptions, SynthOptions, PullOptions>
+               ProbeOptions, DoctorOptions, TokenizeOptions, SynthOptions, PullOptions>
       command;
 };
 

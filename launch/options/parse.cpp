@@ -46,6 +46,7 @@ void describe(CLI::App& app, RunOptions& run) {
                  "Write the logits behind each sampled token, as little-endian f32")
       ->type_name("FILE");
   add_threads_and_steps(app, run.threads, run.step_tokens);
+  add_observing(app, run.trace_file, run.report_file);
   add_engine(app, run.engine);
   add_gpu(app, run.engine.gpu);
 }
@@ -76,7 +77,8 @@ void describe(CLI::App& app, BenchOptions& bench) {
   add_choice(app, "-o,--output", bench.output, {"md", "json", "csv"}, "The format of the results");
   add_list(app, "-t,--threads", bench.threads, 0, kMostThreads, kThreadsHelp);
   add_list(app, "--ubatch-size", bench.step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
-  add_engine(app, bench.engine);
+  add_observing(app, bench.trace_file, bench.report_file);
+  add_engine(app, bench.engine, &bench);
   add_gpu(app, bench.engine.gpu);
 }
 
@@ -102,6 +104,14 @@ void describe(CLI::App& app, PlanOptions& plan) {
   add_choice(app, "-o,--output", plan.output, {"text", "json"}, "The format of the plan");
   add_threads_and_steps(app, plan.threads, plan.step_tokens);
   add_engine(app, plan.engine);
+}
+
+void describe(CLI::App& app, ProbeOptions& probe) {
+  add_model(app, probe.model);
+  add_choice(app, "-o,--output", probe.output, {"text", "json"}, "The format of the results");
+  app.add_option("--save", probe.save_file, "Write them as JSON too, for --probe")->type_name("FILE");
+  add_threads_and_steps(app, probe.threads, probe.step_tokens);
+  add_engine(app, probe.engine);
 }
 
 void describe(CLI::App& /*app*/, DoctorOptions& /*doctor*/) {}
@@ -138,8 +148,11 @@ void add_command(CLI::App& app, Options& options, const std::string& name, const
   CLI::App& command = *app.add_subcommand(name, help);
   const auto values = std::make_shared<Command>();
   describe(command, *values);
-  add_number(command, "--ranks", options.ranks, 0, kMostRanks,
-             "Processes to start, on all hosts together; 0 is one for each NUMA node");
+  constexpr const char* kRanksHelp = "Processes to start, on all hosts together; 0 is one for each NUMA node";
+  if constexpr (std::is_same_v<Command, BenchOptions>)
+    add_list(command, "--ranks", values->rank_counts, 0, kMostRanks, kRanksHelp)->default_str("0");
+  else
+    add_number(command, "--ranks", options.ranks, 0, kMostRanks, kRanksHelp);
   add_number(command, "--peer-timeout", options.peer_timeout, 2, 1e6,
              "End within this many seconds if a rank is frozen, stuck or cut off");
   command.add_flag("-q,--quiet", options.quiet, "Log only warnings and errors");
@@ -193,6 +206,7 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
   add_command<PerplexityOptions>(app, options, "perplexity", "Measure how well a model predicts a text");
   add_command<PlanOptions>(app, options, "plan",
                            "Print how a model would be placed, and a forecast of its speed");
+  add_command<ProbeOptions>(app, options, "probe", "Measure the memory, and the links between ranks");
   add_command<DoctorOptions>(app, options, "doctor", "Check this host for what would slow a model down");
   add_command<TokenizeOptions>(app, options, "tokenize", "Print a text's token ids as a JSON array");
   add_command<SynthOptions>(app, options, "synth", "Write a random-weight model with a real model's shape");
@@ -216,6 +230,11 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     throw Error("{}; see 'numoe {} --help'", error.what(), command);
+  }
+  if (auto* bench = std::get_if<BenchOptions>(&options.command)) {
+    if (const char* count = std::getenv(kSweptRanksVariable))
+      bench->rank_counts = {std::strtoul(count, nullptr, 10)};
+    if (bench->rank_counts.size() == 1) options.ranks = bench->rank_counts[0];
   }
   return options;
 }

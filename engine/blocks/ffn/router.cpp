@@ -83,6 +83,9 @@ Router::Choices Router::choose_all(const Pass& pass, Rows scores) const {
     choose(scores[token], choices.subspan(token * active, active));
     weigh(scores[token], choices.subspan(token * active, active));
   });
+  if (pass.observer != nullptr && pass.is_lead) {
+    for (const Choice& choice : choices) pass.observer->count_choice(layer_, choice.expert, config_.experts);
+  }
   if (pass.is_rehearsal) draw_at_random(choices);
   return choices;
 }

@@ -1,26 +1,12 @@
 """The built-in page, in Chromium."""
 
-import shutil
-
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from support import numoe
 from support.chat_models import MARKUP, chatting, scripted
 from support.server import serving, wait_for
 
 expect.set_options(timeout=numoe.HANG_SECONDS * 1000)
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as driver:
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        page = driver.chromium.launch(executable_path=path).new_page()
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        yield page
-        assert not faults
 
 
 def say(page, text):

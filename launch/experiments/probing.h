@@ -1,0 +1,19 @@
+#pragma once
+
+#include "launch/experiments/setting.h"
+#include "launch/placement.h"
+
+namespace numoe::launch {
+
+/// Frees any model, and measures the ranks' memory and links. Gathers have the sizes of the file's model, or
+/// without one GLM-4.7's.
+Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control::Load& load);
+
+std::string probe_as_text(const Record& probe);
+
+/// Throws an Error unless it is a probe's result in a format that this numoe reads.
+Record read_probe(const std::string& path);
+/// Replaces the assumed speeds and links. Throws an Error if the probe was of other ranks.
+void apply_probe(const std::string& path, engine::Hardware& hardware);
+
+}  // namespace numoe::launch

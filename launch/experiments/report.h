@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+
+#include "launch/experiments/setting.h"
+
+namespace numoe::launch {
+
+/// Replaces the file only once the new one is whole.
+void write_whole(const std::filesystem::path& path, std::string_view text);
+/// So that a long run does not end in a file that cannot be written. An empty path passes.
+void require_writable(const std::filesystem::path& path);
+
+/// A row for the record's plain values.
+std::string csv_lines(const Record& record, bool with_heading);
+
+/// A page, with the same results as JSON and CSV beside it. Each change writes all three anew, so an
+/// interrupted sweep keeps what it has finished. With an empty path it does nothing.
+class Report {
+ public:
+  explicit Report(std::filesystem::path page);
+
+  void set_probe(const Record& probe);
+  void add(const Record& record);
+
+ private:
+  void write() const;
+
+  std::filesystem::path page_;
+  Record content_;
+};
+
+}  // namespace numoe::launch

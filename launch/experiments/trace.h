@@ -1,0 +1,20 @@
+#pragma once
+
+// What the ranks observed of their steps.
+
+#include <span>
+
+#include "comm/control.pb.h"
+#include "launch/experiments/setting.h"
+
+namespace numoe::launch {
+
+using Observations = std::span<const control::Observation>;
+
+/// Writes the timelines in the Trace Event format, which Perfetto opens, and logs where the time went.
+void write_trace(Observations ranks, const std::string& path);
+
+/// "expert_use", by layer and expert, and "rank_seconds" of computing, by rank and layer.
+Record describe_use(Observations ranks);
+
+}  // namespace numoe::launch

@@ -1,0 +1,246 @@
+"""Emulated links, probes, sweeps and traces. An emulated delay is a floor, so it can be asserted."""
+
+import csv
+import json
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from support import numoe, tiny_models
+from support.hosts import make_hosts
+from support.server import wait_for
+
+QUICK = ("-p", 0, "-n", 2, "-r", 1)
+
+
+def bench(model, *options):
+    return json.loads(numoe.succeed("bench", "-m", model, *QUICK, "-o", "json", *options).stdout)
+
+
+def plan(*options):
+    return json.loads(numoe.succeed("plan", "-o", "json", *options).stdout)
+
+
+@pytest.fixture(scope="module")
+def saved_probe(tmp_path_factory, model_file):
+    path = tmp_path_factory.mktemp("probe") / "probe.json"
+    text = numoe.succeed("probe", "-m", model_file("glm4moe"), "--ranks", 2, "--save", path).stdout.decode()
+    assert "| MPI_Allreduce |" in text
+    return path
+
+
+@pytest.mark.parametrize("hosts", [("--ranks", 3), ("--ranks", 4, "--ranks-per-host", 2)])
+def test_emulation_changes_no_bit(model_file, hosts):
+    link = ("--link", "1gbe", "--link-jitter", "100us")
+    logits, log = numoe.logits_and_log(model_file("glm4moe"), tiny_models.MEDIUM_PROMPT, *hosts, *link)
+    assert "emulating a link of 25 µs + 100 µs, 0.9415 Gbit/s" in log
+    numoe.assert_same_bits(logits, numoe.logits(model_file("glm4moe"), tiny_models.MEDIUM_PROMPT))
+
+
+def test_units_as_people_type_them(model_file):
+    def values(option, texts, key):
+        return [bench(model_file("llama"), option, text, "--probe", probe)[0][key] for text in texts]
+
+    probe = model_file("llama").with_name("alone.json")
+    numoe.succeed("probe", "--ranks", 1, "--save", probe)
+    assert (
+        values("--link-latency", ["50us", "50µs", "50 μs", "0.05ms", "5e-5s", "50USEC"], "link_latency_us")
+        == [50] * 6
+    )
+    rates = ["10G", "10Gbit", "10 Gbit/s", "10gbps", "10GbE", "1.25GB/s", "10000M"]
+    assert values("--link-bandwidth", rates, "link_gbits") == [10] * 7
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "cure"),
+    [
+        ("--link-latency", "50", "as in 50us"),
+        ("--link-latency", "-5us", "as in 50us"),
+        ("--link-jitter", "nanms", "as in 50us"),
+        ("--link-latency", "2s", "limit of 100ms"),
+        ("--link-latency", "5us,6us", "only bench"),
+        ("--link-bandwidth", "10", "as in 10Gbit"),
+        ("--link-bandwidth", "0G", "as in 10Gbit"),
+        ("--link-bandwidth", "1k", "limit of 10Mbit"),
+        ("--link", "wifi", "ib-edr"),
+        ("--report", "page.json", ".html"),
+        ("--trace", "/absent/trace.json", "absent"),
+    ],
+)
+def test_a_bad_value_is_refused_with_an_example(model_file, option, text, cure):
+    assert cure in numoe.refusal("run", "-m", model_file("llama"), "-p", "a", option, text)
+
+
+def test_a_probe_sees_an_emulated_link():
+    link = ("--link-latency", "2ms", "--link-bandwidth", "800Mbit")
+    probe = json.loads(numoe.succeed("probe", "--ranks", 2, "-o", "json", *link).stdout)
+    [link] = probe["links"]
+    for timing in link["timings"]:
+        assert timing["max"] >= timing["p99"] >= timing["p50"] >= 2e-3 + timing["bytes"] / 1e8
+    assert [series["method"] for series in probe["gathers"]] == [
+        "numoe, MPI messages",
+        "MPI_Allgather",
+        "MPI_Allreduce",
+    ]
+
+
+def test_a_saved_probe_decides_the_plan(model_file, saved_probe, tmp_path):
+    probe = json.loads(saved_probe.read_text())
+    assert all(node["latency"] > 0 for rank in probe["ranks"] for node in rank["nodes"])
+    for rank, factor in zip(probe["ranks"], (3, 1), strict=True):
+        rank.update({key: factor * 1e9 for key in rank if key.endswith("per_second")})
+    probe["gather"] = {"latency": 1e-9, "bytes_per_second": 1e12}
+    (tmp_path / "uneven.json").write_bytes(
+        ("\ufeff" + json.dumps(probe, indent=1).replace("\n", "\r\n")).encode()
+    )
+    shape = ("--shape", "glm-4.7-flash", "--type", "q2_k", "-c", 512, "--ranks", 2)
+    first, second = plan(*shape, "--probe", tmp_path / "uneven.json")["ranks"]
+    assert first["weight_bytes"] / second["weight_bytes"] == pytest.approx(3, rel=0.15)
+
+    run = ("run", "-m", model_file("llama"), "-p", "a", "-n", 1, "--probe")
+    numoe.succeed(*run, saved_probe, "--ranks", 2)
+    assert "probe again" in numoe.refusal(*run, saved_probe, "--ranks", 3)
+    for content, cause in [
+        ("{}", "no probe's result"),
+        (json.dumps(probe | {"version": 2}), "version 2"),
+        (json.dumps(probe | {"ranks": 1}), "does not fit"),
+    ]:
+        (tmp_path / "bad.json").write_text(content)
+        assert cause in numoe.refusal(*run, tmp_path / "bad.json")
+
+
+def test_a_slow_link_makes_auto_split_by_layer():
+    hosts = (
+        "--shape",
+        "glm-4.7",
+        "--type",
+        "q4_k",
+        "--topology",
+        "x3950",
+        "--hosts",
+        "a,b",
+        "-c",
+        512,
+        "--numa-nodes",
+        "0-1",
+    )
+    assert [plan(*hosts, "--link", link)["split_mode"] for link in ("ib-edr", "1gbe")] == ["graph", "layer"]
+
+
+def test_a_sweep_writes_a_page_and_its_data(model_file, tmp_path, page):
+    model = shutil.copy(model_file("glm4moe"), tmp_path / "<img src=x>.gguf")
+    sweep = ("--ranks", "1,2", "-sm", "graph,layer", "--attention", "sharded", "--experts", "sliced")
+    results = bench(model, *sweep, "--link-latency", "0,1ms,5ms", "--report", tmp_path / "r.html")
+    points = [(result["n_ranks"], result["split_mode"], result["link_latency_us"]) for result in results]
+    assert points == [(1, "graph", 0)] + [
+        (2, mode, delay) for mode in ("graph", "layer") for delay in (0, 1000, 5000)
+    ]
+    # Each of 3 layers has at least 4 gathers.
+    assert results[3]["avg_ts"] < 1 / (12 * 5e-3)
+    assert (results[3]["is_auto_choice"], results[6]["is_auto_choice"]) == (False, True)
+    saved = json.loads((tmp_path / "r.json").read_text())
+    assert saved["results"] == results
+    rows = list(csv.DictReader((tmp_path / "r.csv").open()))
+    assert [float(row["forecast_ts"]) for row in rows] == [result["forecast_ts"] for result in results]
+    assert "0,1ms,5ms" in rows[0]["options"]
+    assert rows[0]["build"] == saved["setting"]["build"]
+
+    page.goto((tmp_path / "r.html").as_uri())
+    assert "<img src=x>" in page.locator("h1").text_content()
+    assert page.locator("polyline").count() == 6
+    assert page.locator("h2").all_text_contents()[0] == "Speed against latency"
+    assert {"Links over shared memory", "Expert use", "Load of each rank"} < set(
+        page.locator("h2").all_text_contents()
+    )
+    assert "NaN" not in page.locator("body").inner_text()
+
+
+def test_the_page_finds_the_crossover(model_file, tmp_path, page, saved_probe):
+    sweep = (
+        "--ranks",
+        2,
+        "--attention",
+        "sharded,coordinator",
+        "--experts",
+        "sliced",
+        "--probe",
+        saved_probe,
+    )
+    [first, second] = bench(model_file("glm4moe"), *sweep, "--report", tmp_path / "r.html")
+    # Times of 1 + latency / 50, and of 3, are equal at 100 µs.
+    points = [(first, 10, 1.2), (first, 1000, 21), (second, 10, 3), (second, 1000, 3)]
+    data = json.loads((tmp_path / "r.json").read_text())
+    data["results"] = [
+        result | {"link_latency_us": delay, "avg_ts": 1 / seconds} for result, delay, seconds in points
+    ]
+    text = (tmp_path / "r.html").read_text()
+    page.set_content(text.replace((tmp_path / "r.json").read_text().strip(), json.dumps(data)))
+    assert "Crossover near 100 µs, between 10 and 1000" in page.locator("figcaption").first.text_content()
+
+
+def test_an_interrupted_sweep_keeps_its_points(model_file, tmp_path, saved_probe):
+    sweep = (
+        "--ranks",
+        2,
+        "--ranks-per-host",
+        2,
+        "--probe",
+        saved_probe,
+        "-n",
+        1000000,
+        "--report",
+        tmp_path / "r.html",
+    )
+    with subprocess.Popen(numoe.command_line("bench", "-m", model_file("llama"), *QUICK, *sweep)) as process:
+        wait_for((tmp_path / "r.html").exists)
+        process.send_signal(signal.SIGINT)
+    assert [result["test"] for result in json.loads((tmp_path / "r.json").read_text())["results"]] == ["tg2"]
+
+
+def spans(trace, rank, name):
+    events = [event for event in trace["traceEvents"] if (event["name"], event["pid"]) == (name, rank + 1)]
+    return [(event["ts"], event["ts"] + event["dur"]) for event in events]
+
+
+def traced(model, folder, *options, **launch):
+    files = ("--trace", folder / "t.json", "--report", folder / "r.html")
+    logits, log = numoe.logits_and_log(model, "Once upon a time", "--ignore-eos", *files, *options, **launch)
+    return logits, log, json.loads((folder / "t.json").read_text())
+
+
+def test_a_trace_accounts_for_every_step(model_file, tmp_path):
+    logits, log, trace = traced(model_file("glm4moe"), tmp_path, "--ranks", 2, "--link-latency", "3ms")
+    numoe.assert_same_bits(logits, numoe.logits(model_file("glm4moe"), "Once upon a time", "--ignore-eos"))
+    assert "waiting for the slowest rank" in log
+    summary = trace["metadata"]["summary"]["decode"]
+    for phase in ("attention", "experts", "vocabulary", "exchange", "waiting"):
+        steps = [(rank, step) for rank in (0, 1) for step in spans(trace, rank, "decode")]
+        inside = sum(
+            end - start
+            for rank, step in steps
+            for start, end in spans(trace, rank, phase)
+            if step[0] <= start < step[1] - 1e-4
+        )
+        assert inside / sum(end - start for _, (start, end) in steps) == pytest.approx(
+            summary[phase], abs=1e-6
+        )
+    assert summary["tokens"] == 3
+    assert summary["seconds_per_token"] > 12 * 3e-3
+
+    [use] = json.loads((tmp_path / "r.json").read_text())["results"]
+    # The first layer is dense, and the last one sees only tokens with logits. Each chooses 3 of 10.
+    assert [sum(layer) for layer in use["expert_use"]] == [0, 3 * (use["n_prompt"] + 3), 3 * 4]
+    assert [len(layers) for layers in use["rank_seconds"]] == [3, 3]
+
+
+def test_hosts_with_other_clocks_share_one_timeline(model_file, tmp_path):
+    with make_hosts(tmp_path, 2) as hosts:
+        hosts.agent.write_text(
+            hosts.agent.read_text().replace("unshare", "unshare --time --fork --monotonic 86400")
+        )
+        options = ("--hosts", hosts.addresses(":1"), "--link-latency", "3ms")
+        _, _, trace = traced(model_file("glm4moe"), tmp_path, *options, **hosts.on())
+    for ours, theirs in zip(spans(trace, 0, "decode"), spans(trace, 1, "decode"), strict=True):
+        assert max(ours[0], theirs[0]) < min(ours[1], theirs[1]), "the same step overlaps itself"
