@@ -34,8 +34,8 @@ Traffic Traffic::of(Transfers transfers, const Hosts& hosts) {
   Traffic traffic;
   const size_t ranks = hosts.back().end;
   std::vector<size_t> read(ranks);
-  std::vector<size_t> sent(hosts.size());
-  std::vector<size_t> received(hosts.size());
+  std::vector<size_t>& sent = traffic.sent = std::vector<size_t>(hosts.size());
+  std::vector<size_t>& received = traffic.received = sent;
   for (size_t writer = 0; writer < ranks; ++writer) {
     const size_t bytes = stream_bytes(transfers, writer);
     if (bytes == 0) continue;

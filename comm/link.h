@@ -19,6 +19,8 @@ struct Traffic {
   size_t longest_stream = 0;  ///< 0 if it drops out.
   size_t rank_bytes = 0;      ///< The most that a rank copies out of shared memory.
   size_t host_bytes = 0;      ///< The most that a host sends or receives.
+  std::vector<size_t> sent;   ///< By each host to others.
+  std::vector<size_t> received;
 
   static Traffic of(Transfers transfers, const Hosts& hosts);
 };

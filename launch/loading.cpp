@@ -84,6 +84,7 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
   const Stopwatch clock;
   engine::Hardware real = survey_hardware(ranks, load);
   if (!options.probe_file.empty()) apply_probe(options.probe_file, real);
+  if (choice_needs_pace(file, options, real)) real = at_pace_of(measure_hardware(ranks, file, load), real);
   const engine::Hardware hardware = with_emulation(real, load);
   if (load.has_link() && hardware.hosts.size() == 1)
     spdlog::warn("the emulated link does nothing with one host; add --ranks, or lower --ranks-per-host");

@@ -71,6 +71,27 @@ control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& opt
   return load;
 }
 
+bool choice_needs_pace(const gguf::ModelFile& file, const EngineOptions& options,
+                       const engine::Hardware& hardware) {
+  return hardware.hosts.size() > 1 && options.probe_file.empty() && file.weight_bytes() > kGiB &&
+         (options.split_mode == "auto" || options.attention == "auto");
+}
+
+engine::Hardware at_pace_of(const engine::Hardware& measured, engine::Hardware hardware) {
+  const auto scale = [&](auto get, auto set) {
+    double real = 0;
+    double assumed = 0;
+    for (const control::Resources& rank : measured.ranks) real += (rank.speeds().*get)();
+    for (const control::Resources& rank : hardware.ranks) assumed += (rank.speeds().*get)();
+    for (control::Resources& rank : hardware.ranks)
+      (rank.mutable_speeds()->*set)((rank.speeds().*get)() * real / assumed);
+  };
+  scale(&control::Speeds::bytes, &control::Speeds::set_bytes);
+  scale(&control::Speeds::core_bytes, &control::Speeds::set_core_bytes);
+  scale(&control::Speeds::multiply_adds, &control::Speeds::set_multiply_adds);
+  return hardware;
+}
+
 engine::Hardware with_emulation(engine::Hardware hardware, const control::Load& load) {
   const control::Link& link = load.link();
   comm::Link& real = hardware.between_hosts;

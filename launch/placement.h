@@ -33,6 +33,12 @@ engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load)
 engine::Hardware measure_hardware(engine::Rank& ranks, const gguf::ModelFile& file,
                                   const control::Load& load);
 
+/// Between hosts, `auto` weighs computing against the link, so it matters how fast these ranks really are.
+/// Not so for a model that loads faster than that can be measured.
+bool choice_needs_pace(const gguf::ModelFile& file, const EngineOptions& options,
+                       const engine::Hardware& hardware);
+/// Scales all ranks' speeds alike, so that their shares do not follow the noise of a measurement.
+engine::Hardware at_pace_of(const engine::Hardware& measured, engine::Hardware hardware);
 /// As it behaves with the link of a load emulated.
 engine::Hardware with_emulation(engine::Hardware hardware, const control::Load& load);
 

@@ -6,10 +6,31 @@
 namespace numoe::engine {
 namespace {
 
-double exchange_seconds(const comm::Traffic& traffic, const Hardware& hardware) {
+/// A sender does not wait for its message to arrive, so not every latency between hosts adds to a step. With
+/// attention on the coordinator, the three exchanges of a layer's experts cost two.
+class LatencyChain {
+ public:
+  explicit LatencyChain(size_t hosts) : behind_(hosts) {}
+
+  /// Returns how many latencies the exchange adds to the longest chain.
+  size_t add(const comm::Traffic& traffic, size_t rounds) {
+    const std::vector<size_t> before = behind_;
+    for (size_t to = 0; to < before.size(); ++to) {
+      for (size_t from = 0; from < before.size() && traffic.received[to] != 0; ++from) {
+        if (from != to && traffic.sent[from] != 0) behind_[to] = std::max(behind_[to], before[from] + rounds);
+      }
+    }
+    return std::ranges::max(behind_) - std::ranges::max(before);
+  }
+
+ private:
+  std::vector<size_t> behind_;
+};
+
+double exchange_seconds(const comm::Traffic& traffic, const Hardware& hardware, LatencyChain& chain) {
   const size_t rounds = ceil_div(traffic.longest_stream, comm::kUsualSlotBytes);
   return hardware.within_host.seconds(rounds, traffic.rank_bytes) +
-         (traffic.host_bytes != 0 ? hardware.between_hosts.seconds(rounds, traffic.host_bytes) : 0);
+         hardware.between_hosts.seconds(chain.add(traffic, rounds), traffic.host_bytes);
 }
 
 /// With the rounded inputs of a job, and a reserve for page tables and the kernel's watermarks.
@@ -24,10 +45,11 @@ StepForecast combine(std::span<const Schedule> schedules, const Hardware& hardwa
   StepForecast step;
   const std::vector<comm::Traffic>& exchanges = schedules[0].exchanges;
   std::vector<double> busy(hardware.hosts.size());
+  LatencyChain chain(hardware.hosts.size());
   for (size_t leg = 0; leg <= exchanges.size(); ++leg) {
     const auto slowest = std::ranges::max_element(
         schedules, {}, [&](const Schedule& schedule) { return schedule.legs.at(leg); });
-    const double exchanging = leg < exchanges.size() ? exchange_seconds(exchanges[leg], hardware) : 0;
+    const double exchanging = leg < exchanges.size() ? exchange_seconds(exchanges[leg], hardware, chain) : 0;
     const double seconds = slowest->legs[leg] + exchanging;
     step.seconds += seconds;
     step.exchange_seconds += exchanging;

@@ -100,15 +100,21 @@ class Sweep {
     control::Load load = outline_load(file_, options_.engine, sizes);
     load.clear_link();
     const std::string& saved = options_.engine.probe_file;
-    if (!options_.report_file.empty())
-      report_.take({{"probe", saved.empty() ? run_probe(ranks_, &file_, load) : read_probe(saved)}});
-    if (saved.empty()) measured_ = measure_hardware(ranks_, file_, load);
+    if (options_.report_file.empty()) {
+      if (saved.empty()) measured_ = measure_hardware(ranks_, file_, load);
+      return;
+    }
+    const Record probe = saved.empty() ? run_probe(ranks_, &file_, load) : read_probe(saved);
+    report_.take({{"probe", probe}});
+    if (saved.empty()) take_figures(probe, measured_.emplace(survey_hardware(ranks_, load)));
   }
 
   /// Requires a model, for its hardware.
   [[nodiscard]] control::Load choose(EngineOptions setting, const control::Load& outline) const {
     if (model_->hardware.hosts.size() == 1) setting.split_mode = "auto";
-    const engine::Hardware hardware = with_emulation(model_->hardware, outline);
+    const bool is_paced = measured_ && choice_needs_pace(file_, setting, model_->hardware);
+    const engine::Hardware hardware =
+        with_emulation(is_paced ? at_pace_of(*measured_, model_->hardware) : model_->hardware, outline);
     return propose_placements(engine::with_overrides(file_, outline), outline, hardware, setting,
                               outline.context())[0]
         .load;

@@ -72,6 +72,8 @@ class Planning {
     warn_of_shortfalls(surveyed);
     const bool is_probed = !options_.engine.probe_file.empty();
     if (is_probed) apply_probe(options_.engine.probe_file, surveyed);
+    if (measured != nullptr && choice_needs_pace(file_, options_.engine, surveyed))
+      surveyed = at_pace_of(*measured, surveyed);
     surveyed = with_emulation(surveyed, load_);
     const engine::Hardware hardware = measured != nullptr ? with_emulation(*measured, load_) : surveyed;
     std::vector<engine::Proposal> proposals =

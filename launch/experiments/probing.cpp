@@ -74,44 +74,6 @@ double positive(const Record& object, const char* key) {
   return value;
 }
 
-void take_figures(const Record& probe, engine::Hardware& hardware) {
-  const Record& ranks = probe.at("ranks");
-  std::vector<uint32_t> probed_threads;
-  std::vector<uint32_t> threads;
-  for (const Record& rank : ranks) probed_threads.push_back(rank.at("threads"));
-  for (const control::Resources& rank : hardware.ranks) threads.push_back(rank.threads());
-  if (probed_threads != threads || probe.at("hosts") != hardware.hosts.size()) {
-    throw Error("it has ranks of {} threads on {} hosts, and this run {} on {}",
-                fmt::join(probed_threads, "+"), probe["hosts"].dump(), fmt::join(threads, "+"),
-                hardware.hosts.size());
-  }
-  // Shares follow speeds, and should not follow the noise between equal sockets.
-  const auto speed = [&](size_t rank, const char* key) {
-    constexpr double kNoise = 1.2;
-    std::vector<double> all;
-    for (const Record& other : ranks) all.push_back(positive(other, key));
-    const bool are_alike = std::ranges::max(all) < kNoise * std::ranges::min(all);
-    return are_alike ? std::reduce(all.begin(), all.end()) / static_cast<double>(all.size()) : all[rank];
-  };
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    control::Speeds& speeds = *hardware.ranks[rank].mutable_speeds();
-    speeds.set_bytes(speed(rank, "weight_bytes_per_second"));
-    speeds.set_core_bytes(speed(rank, "core_bytes_per_second"));
-    speeds.set_multiply_adds(speed(rank, "multiply_adds_per_second"));
-  }
-  if (ranks.size() == 1) return;
-  const Record& gather = probe.at("gather");
-  (hardware.hosts.size() > 1 ? hardware.between_hosts : hardware.within_host) = {
-      positive(gather, "latency"), positive(gather, "bytes_per_second")};
-}
-
-std::string timing_row(const std::string& label, const Record& timing) {
-  return fmt::format("| {} | {} | {} | {} | {} | {:.2f} |\n", label, format_bytes(timing["bytes"]),
-                     format_seconds(timing["p50"]), format_seconds(timing["p99"]),
-                     format_seconds(timing["max"]),
-                     timing["bytes"].get<double>() / timing["p50"].get<double>() / 1e9);
-}
-
 }  // namespace
 
 Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control::Load& load) {
@@ -154,46 +116,6 @@ Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control
   return probe;
 }
 
-std::string probe_as_text(const Record& probe) {
-  const auto giga = [](const Record& value) { return value.get<double>() / 1e9; };
-  std::string text =
-      "Memory\n\n| rank | host | threads | GB/s alone | GB/s together | by node: GB/s, latency "
-      "|\n|---:|---|---:|---:|---:|---|\n";
-  for (size_t index = 0; const Record& rank : probe["ranks"]) {
-    std::vector<std::string> nodes;
-    for (const Record& node : rank["nodes"])
-      nodes.push_back(fmt::format("{}: {:.1f}, {:.0f} ns", node["node"].dump(),
-                                  giga(node["bytes_per_second"]), node["latency"].get<double>() * 1e9));
-    text += fmt::format("| {} | {} | {} | {:.1f} | {:.1f} | {} |\n", index++, rank["host"].get<std::string>(),
-                        rank["threads"].dump(), giga(rank["bandwidth_alone"]),
-                        giga(rank["bandwidth_together"]), fmt::join(nodes, "; "));
-  }
-  const Record& links = probe["links"];
-  if (links.empty()) return text + "\nOne rank has no links; give --ranks or --hosts to measure some.\n";
-
-  const std::string emulated = probe["emulated"];
-  text +=
-      fmt::format("\nLinks over {}{}, fitted to ping-pongs\n\n| ranks | latency | GB/s |\n|---|---:|---:|\n",
-                  probe["fabric"].get<std::string>(), emulated.empty() ? "" : ", emulating " + emulated);
-  const auto name = [](const Record& link) { return link["from"].dump() + "-" + link["to"].dump(); };
-  for (const Record& link : links)
-    text += fmt::format("| {} | {} | {:.2f} |\n", name(link), format_seconds(link["latency"]),
-                        giga(link["bytes_per_second"]));
-  constexpr std::string_view kColumns = "| size | p50 | p99 | max | GB/s |\n|---|---:|---:|---:|---:|---:|\n";
-  const Record& slowest = *std::max_element(links.begin(), links.end(), [](const Record& a, const Record& b) {
-    return a["latency"] < b["latency"];
-  });
-  text += fmt::format("\nOne way on the slowest link\n\n| ranks {}", kColumns);
-  for (const Record& timing : slowest["timings"]) text += timing_row(name(slowest), timing);
-  text += fmt::format("\nGathers of all ranks{}\n\n| method {}",
-                      emulated.empty() ? "" : "; MPI's own are not delayed", kColumns);
-  for (size_t size = 0; size < probe["gathers"][0]["timings"].size(); ++size) {
-    for (const Record& series : probe["gathers"])
-      text += timing_row(series["method"], series["timings"][size]);
-  }
-  return text;
-}
-
 Record read_probe(const std::string& path) {
   Record probe = coordinator::try_parse_json(read_text_file(path, 64 * kMiB)).value_or(nullptr);
   if (coordinator::member(probe, "format") != "numoe probe")
@@ -202,6 +124,40 @@ Record read_probe(const std::string& path) {
     throw Error("'{}' has version {}, and this numoe reads only {}; upgrade numoe, or probe again", path,
                 probe["version"].dump(), kProbeVersion);
   return probe;
+}
+
+void take_figures(const Record& probe, engine::Hardware& hardware) {
+  const Record& ranks = probe.at("ranks");
+  std::vector<uint32_t> probed_threads;
+  std::vector<uint32_t> threads;
+  for (const Record& rank : ranks) probed_threads.push_back(rank.at("threads"));
+  for (const control::Resources& rank : hardware.ranks) threads.push_back(rank.threads());
+  // An emulated link divides one machine into hosts.
+  const bool is_of_this_machine =
+      probe.at("hosts") == 1 && hardware.ranks.front().host() == hardware.ranks.back().host();
+  if (probed_threads != threads || (probe["hosts"] != hardware.hosts.size() && !is_of_this_machine)) {
+    throw Error("it has ranks of {} threads on {} hosts, and this run {} on {}",
+                fmt::join(probed_threads, "+"), probe["hosts"].dump(), fmt::join(threads, "+"),
+                hardware.hosts.size());
+  }
+  // Shares follow speeds, and should not follow the noise between equal sockets.
+  const auto speed = [&](size_t rank, const char* key) {
+    constexpr double kNoise = 1.2;
+    std::vector<double> all;
+    for (const Record& other : ranks) all.push_back(positive(other, key));
+    const bool are_alike = std::ranges::max(all) < kNoise * std::ranges::min(all);
+    return are_alike ? std::reduce(all.begin(), all.end()) / static_cast<double>(all.size()) : all[rank];
+  };
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    control::Speeds& speeds = *hardware.ranks[rank].mutable_speeds();
+    speeds.set_bytes(speed(rank, "weight_bytes_per_second"));
+    speeds.set_core_bytes(speed(rank, "core_bytes_per_second"));
+    speeds.set_multiply_adds(speed(rank, "multiply_adds_per_second"));
+  }
+  if (ranks.size() == 1) return;
+  const Record& gather = probe.at("gather");
+  (probe["hosts"] != 1 ? hardware.between_hosts : hardware.within_host) = {
+      positive(gather, "latency"), positive(gather, "bytes_per_second")};
 }
 
 void apply_probe(const std::string& path, engine::Hardware& hardware) {

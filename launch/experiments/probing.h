@@ -9,11 +9,11 @@ namespace numoe::launch {
 /// without one GLM-4.7's.
 Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control::Load& load);
 
-std::string probe_as_text(const Record& probe);
-
 /// Throws an Error unless it is a probe's result in a format that this numoe reads.
 Record read_probe(const std::string& path);
-/// Replaces the assumed speeds and links. Throws an Error if the probe was of other ranks.
+/// Replaces the assumed speeds and links. Throws if the probe was of other ranks.
+void take_figures(const Record& probe, engine::Hardware& hardware);
+/// The same from a file, with an Error that names it.
 void apply_probe(const std::string& path, engine::Hardware& hardware);
 
 }  // namespace numoe::launch

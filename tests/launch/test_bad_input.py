@@ -178,7 +178,7 @@ def test_damaged_header(tmp_path, content, cause):
         (("--attention", "gpu"), "--attention"),
         (("-ctk", "q4_0"), "cache type 'q4_0'"),
         (("--kernels", "neon"), "'neon' kernels"),
-        (("-nkvo",), "no option -nkvo"),
+        (("-nonsense",), "no option -nonsense"),
         (("--frobnicate",), "--frobnicate"),
         (("-p", ""), "prompt is empty"),
         (("-p", b"caf\xe9"), "not UTF-8: byte 3"),

@@ -100,7 +100,7 @@ def test_a_saved_probe_decides_the_plan(model_file, saved_probe, tmp_path):
     assert first["weight_bytes"] / second["weight_bytes"] == pytest.approx(3, rel=0.15)
 
     run = ("run", "-m", model_file("llama"), "-p", "a", "-n", 1, "--probe")
-    numoe.succeed(*run, saved_probe, "--ranks", 2)
+    numoe.succeed(*run, saved_probe, "--ranks", 2, "--link", "10gbe")
     assert "probe again" in numoe.refusal(*run, saved_probe, "--ranks", 3)
     for content, cause in [
         ("{}", "no probe's result"),
@@ -127,6 +127,20 @@ def test_a_slow_link_makes_auto_split_by_layer():
         "0-1",
     )
     assert [plan(*hosts, "--link", link)["split_mode"] for link in ("ib-edr", "1gbe")] == ["graph", "layer"]
+
+
+def test_a_one_way_exchange_hides_behind_the_next(model_file, saved_probe):
+    def seconds(latency):
+        options = ("--ranks", 2, "-sm", "graph", "--attention", "coordinator", "--experts", "sliced")
+        return (
+            1
+            / bench(model_file("qwen3moe"), *options, "--probe", saved_probe, "--link-latency", latency)[0][
+                "forecast_ts"
+            ]
+        )
+
+    # Two for the experts of each of 2 layers, and two for the logits.
+    assert seconds("2ms") - seconds("1ms") == pytest.approx(6e-3)
 
 
 def test_a_sweep_writes_a_page_and_its_data(model_file, tmp_path, page):
