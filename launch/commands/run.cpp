@@ -41,6 +41,17 @@ void log_speed(const GenerationRequest& request, const GenerationResult& result)
   }
 }
 
+void end_line() {
+  // On standard error, so that it ends the terminal's line without adding to the completion.
+  if (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);
+}
+
+void keep_observations(Observations observations, const RunOptions& options, Record record) {
+  if (!options.trace_file.empty()) write_trace(observations, options.trace_file);
+  record.update(describe_use(observations));
+  Report(options.report_file).add(record);
+}
+
 }  // namespace
 
 void execute(const RunOptions& options, engine::Rank& ranks) {
@@ -64,7 +75,7 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   std::optional<File> logits_file = open_logits_file(options);
 
   require_writable(options.trace_file);
-  Report report(options.report_file);
+  require_writable(options.report_file);
 
   LoadSizes sizes{options.threads, options.step_tokens,
                   std::min(context, request.prompt.size() + request.most_tokens)};
@@ -92,19 +103,16 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   if (observes) ranks.begin_observing(!options.trace_file.empty());
   const GenerationResult result = generate(sequence, request, on_logits, on_token);
 
-  if (log_would_take_output) spdlog::set_level(spdlog::level::err);
-  // On standard error, so that it ends the terminal's line without adding to the completion.
-  if (!log_would_take_output && (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0))
-    std::fputc('\n', stderr);
+  if (log_would_take_output)
+    spdlog::set_level(spdlog::level::err);
+  else
+    end_line();
   if (!result.stopped && result.tokens < wanted)
     spdlog::warn("the answer ends here because the context of {} is full; raise -c", model.load.context());
   log_speed(request, result);
-  if (!observes) return;
-  const std::vector<control::Observation> observations = ranks.end_observing();
-  if (!options.trace_file.empty()) write_trace(observations, options.trace_file);
-  Record record = describe_test(source.file, model, {request.prompt.size(), result.tokens});
-  record.update(describe_use(observations));
-  report.add(record);
+  if (observes)
+    keep_observations(ranks.end_observing(), options,
+                      describe_test(source.file, model, {request.prompt.size(), result.tokens}));
 }
 
 }  // namespace numoe::launch

@@ -130,17 +130,10 @@ def test_a_slow_link_makes_auto_split_by_layer():
 
 
 def test_a_one_way_exchange_hides_behind_the_next(model_file, saved_probe):
-    def seconds(latency):
-        options = ("--ranks", 2, "-sm", "graph", "--attention", "coordinator", "--experts", "sliced")
-        return (
-            1
-            / bench(model_file("qwen3moe"), *options, "--probe", saved_probe, "--link-latency", latency)[0][
-                "forecast_ts"
-            ]
-        )
-
+    options = ("--ranks", 2, "-sm", "graph", "--attention", "coordinator", "--experts", "sliced")
+    near, far = bench(model_file("qwen3moe"), *options, "--probe", saved_probe, "--link-latency", "1ms,2ms")
     # Two for the experts of each of 2 layers, and two for the logits.
-    assert seconds("2ms") - seconds("1ms") == pytest.approx(6e-3)
+    assert 1 / far["forecast_ts"] - 1 / near["forecast_ts"] == pytest.approx(6e-3)
 
 
 def test_a_sweep_writes_a_page_and_its_data(model_file, tmp_path, page):
