@@ -73,7 +73,7 @@ class Prober {
       for (size_t second = first + 1; second < ranks; ++second) {
         control::Probed::Series series;
         series.set_peer(static_cast<uint32_t>(second));
-        for (size_t bytes = 4; bytes <= kMiB; bytes *= 8) {
+        for (size_t bytes = 4; bytes <= kMiB && is_quick(bytes); bytes *= 8) {
           *series.add_timings() = timer.ping_pong(first, second, bytes, seconds);
           means_.pulse.beat();
         }
@@ -85,8 +85,9 @@ class Prober {
     const auto add = [&](const char* method, FunctionRef<control::Timing(size_t)> time) {
       control::Probed::Series& series = *result.add_gathers();
       series.set_method(method);
-      for (const uint64_t bytes : request.gather_bytes())
-        *series.add_timings() = time(ceil_div(bytes, ranks));
+      for (const uint64_t bytes : request.gather_bytes()) {
+        if (is_quick(bytes)) *series.add_timings() = time(ceil_div(bytes, ranks));
+      }
     };
     const size_t hosts = group_.hosts().size();
     if (hosts < ranks)
@@ -103,6 +104,13 @@ class Prober {
   }
 
  private:
+  /// Large messages on a slow emulated link would take so long that the rank counts as stuck.
+  [[nodiscard]] bool is_quick(size_t bytes) const {
+    constexpr double kMostSeconds = 0.05;
+    const double rate = group_.emulated_link().bytes_per_second;
+    return rate == 0 || static_cast<double>(bytes) <= rate * kMostSeconds;
+  }
+
   /// Asleep, so that those who wait disturb nobody.
   void line_up() { means_.control.all_gather("."); }
 

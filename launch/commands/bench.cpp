@@ -1,3 +1,5 @@
+#include <spdlog/spdlog.h>
+
 #include <set>
 
 #include "base/error.h"
@@ -75,6 +77,9 @@ class Sweep {
       const control::Load outline = outline_load(file_, setting, sizes);
       const std::optional<control::Load> next =
           model_ ? std::optional(choose(setting, outline)) : std::nullopt;
+      if (next && model_->hardware.hosts.size() == 1 && setting.split_mode == "layer" &&
+          done.insert("layer").second)
+        spdlog::warn("--split-mode layer is left out on one host; add --ranks-per-host 1");
       if (next && done.contains(point_key(*next))) continue;
       if (next &&
           placement_key(*next, ranks_.rank_count()) == placement_key(model_->load, ranks_.rank_count()) &&
@@ -93,7 +98,7 @@ class Sweep {
  private:
   [[nodiscard]] std::string point_key(const control::Load& load) const {
     return placement_key(load, ranks_.rank_count()) +
-           (ranks_.rank_count() > 1 ? load.link().SerializeAsString() : "");
+           (model_->hardware.hosts.size() > 1 ? load.link().SerializeAsString() : "");
   }
 
   void measure_machine(const LoadSizes& sizes) {

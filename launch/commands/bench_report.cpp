@@ -97,7 +97,7 @@ Record known(double value) { return value > 0 && std::isfinite(value) ? Record(v
 }  // namespace
 
 Record describe_test(const gguf::ModelFile& file, const LoadedModel& model, const BenchTest& test) {
-  const control::Link& link = model.load.link();
+  const control::Link link = model.hardware.hosts.size() > 1 ? model.load.link() : control::Link();
   return {{"model_filename", file.name()},
           {"model_type", model_type(file)},
           {"model_size", file.weight_bytes()},
@@ -144,7 +144,7 @@ BenchReport::BenchReport(const BenchOptions& options)
     : format_(options.output),
       shows_links_(!options.engine.links.all().empty() || options.split_modes.size() > 1),
       passes_on_(std::getenv(kSweptRanksVariable) != nullptr),
-      report_(passes_on_ ? "" : options.report_file) {}
+      report_(passes_on_ ? "" : options.report_file, options.trace_file) {}
 
 void BenchReport::take(const Record& record) {
   if (passes_on_) return print_result(coordinator::to_text(record) + '\n');

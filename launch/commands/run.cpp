@@ -46,10 +46,10 @@ void end_line() {
   if (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);
 }
 
-void keep_observations(Observations observations, const RunOptions& options, Record record) {
+void keep_observations(Observations observations, const RunOptions& options, Report& report, Record record) {
   if (!options.trace_file.empty()) write_trace(observations, options.trace_file);
   record.update(describe_use(observations));
-  Report(options.report_file).add(record);
+  report.add(record);
 }
 
 }  // namespace
@@ -75,7 +75,7 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   std::optional<File> logits_file = open_logits_file(options);
 
   require_writable(options.trace_file);
-  require_writable(options.report_file);
+  Report report(options.report_file, options.trace_file);
 
   LoadSizes sizes{options.threads, options.step_tokens,
                   std::min(context, request.prompt.size() + request.most_tokens)};
@@ -111,7 +111,7 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
     spdlog::warn("the answer ends here because the context of {} is full; raise -c", model.load.context());
   log_speed(request, result);
   if (observes)
-    keep_observations(ranks.end_observing(), options,
+    keep_observations(ranks.end_observing(), options, report,
                       describe_test(source.file, model, {request.prompt.size(), result.tokens}));
 }
 

@@ -128,6 +128,8 @@ Record read_probe(const std::string& path) {
 
 void take_figures(const Record& probe, engine::Hardware& hardware) {
   const Record& ranks = probe.at("ranks");
+  if (!probe.at("emulated").get<std::string>().empty())
+    throw Error("it measured an emulated link, and a plan needs the real one");
   std::vector<uint32_t> probed_threads;
   std::vector<uint32_t> threads;
   for (const Record& rank : ranks) probed_threads.push_back(rank.at("threads"));
@@ -165,7 +167,8 @@ void apply_probe(const std::string& path, engine::Hardware& hardware) {
   try {
     take_figures(probe, hardware);
   } catch (const std::exception& error) {
-    throw Error("'{}' does not fit: {}; probe again with the options of this run", path, error.what());
+    throw Error("'{}' does not fit: {}; probe again with the ranks of this run, and no emulated link", path,
+                error.what());
   }
 }
 

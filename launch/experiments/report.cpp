@@ -1,5 +1,7 @@
 #include "launch/experiments/report.h"
 
+#include <fstream>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -46,13 +48,23 @@ std::string csv_lines(const Record& record, bool with_heading) {
                      fmt::join(cells, ","));
 }
 
-Report::Report(std::filesystem::path page)
+Report::Report(std::filesystem::path page, const std::filesystem::path& trace)
     : page_(std::move(page)),
       content_{{"setting", describe_setting()}, {"probe", nullptr}, {"results", Record::array()}} {
+  if (page_.empty()) return;
   require_writable(page_);
+  const std::filesystem::path data = absolute(page_).replace_extension(".json");
+  std::string first_key;
+  std::getline(std::ifstream(data), first_key, ':');
+  const bool is_trace = !trace.empty() && weakly_canonical(absolute(trace)) == weakly_canonical(data);
+  if (is_trace || (exists(data) && first_key != R"({"setting")"))
+    throw Error("the report's data would replace '{}'; give --report another name", data.string());
 }
 
-void Report::set_probe(const Record& probe) { content_["probe"] = probe; }
+void Report::set_probe(const Record& probe) {
+  if (coordinator::member(probe, "ranks").size() > coordinator::member(content_["probe"], "ranks").size())
+    content_["probe"] = probe;
+}
 
 void Report::add(const Record& record) {
   if (page_.empty()) return;

@@ -18,8 +18,10 @@ std::string csv_lines(const Record& record, bool with_heading);
 /// interrupted sweep keeps what it has finished. With an empty path it does nothing.
 class Report {
  public:
-  explicit Report(std::filesystem::path page);
+  /// Throws an Error if its JSON would replace the trace, or a file that is no report's.
+  Report(std::filesystem::path page, const std::filesystem::path& trace);
 
+  /// Of several, it keeps the one with the most ranks.
   void set_probe(const Record& probe);
   void add(const Record& record);
 

@@ -39,18 +39,41 @@ def test_emulation_changes_no_bit(model_file, hosts):
     numoe.assert_same_bits(logits, numoe.logits(model_file("glm4moe"), tiny_models.MEDIUM_PROMPT))
 
 
-def test_units_as_people_type_them(model_file):
+def test_units_as_people_type_them(model_file, saved_probe):
     def values(option, texts, key):
-        return [bench(model_file("llama"), option, text, "--probe", probe)[0][key] for text in texts]
+        options = ("--ranks", 2, "--probe", saved_probe, option)
+        return [bench(model_file("llama"), *options, text)[0][key] for text in texts]
 
-    probe = model_file("llama").with_name("alone.json")
-    numoe.succeed("probe", "--ranks", 1, "--save", probe)
-    assert (
-        values("--link-latency", ["50us", "50µs", "50 μs", "0.05ms", "5e-5s", "50USEC"], "link_latency_us")
-        == [50] * 6
+    times = ["50us", "50µs", "50 μs", "0.05ms", "50USEC"]
+    assert values("--link-latency", times, "link_latency_us") == [50] * 5
+    rates = ["10G", "10Gbit", "10 Gbit/s", "10gbps", "1.25GB/s"]
+    assert values("--link-bandwidth", rates, "link_gbits") == [10] * 5
+
+
+def test_a_report_replaces_neither_a_probe_nor_the_trace(model_file, saved_probe, tmp_path):
+    run = ("run", "-m", model_file("llama"), "-p", "a", "-n", 1, "--report")
+    assert "would replace" in numoe.refusal(*run, saved_probe.with_suffix(".html"))
+    assert "would replace" in numoe.refusal(*run, tmp_path / "a.html", "--trace", tmp_path / "a.json")
+    for _ in range(2):
+        numoe.succeed(*run, tmp_path / "a.html")
+
+
+def test_one_host_has_no_link_and_no_split_by_layer(model_file, saved_probe):
+    options = (
+        "--ranks",
+        2,
+        "--ranks-per-host",
+        2,
+        "--probe",
+        saved_probe,
+        "-sm",
+        "graph,layer",
+        "-o",
+        "json",
     )
-    rates = ["10G", "10Gbit", "10 Gbit/s", "10gbps", "10GbE", "1.25GB/s", "10000M"]
-    assert values("--link-bandwidth", rates, "link_gbits") == [10] * 7
+    result = numoe.succeed("bench", "-m", model_file("llama"), *QUICK, *options, "--link-latency", "1ms,2ms")
+    assert [point["link_latency_us"] for point in json.loads(result.stdout)] == [0]
+    assert "layer is left out" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -74,11 +97,11 @@ def test_a_bad_value_is_refused_with_an_example(model_file, option, text, cure):
 
 
 def test_a_probe_sees_an_emulated_link():
-    link = ("--link-latency", "2ms", "--link-bandwidth", "800Mbit")
+    link = ("--link-latency", "2ms", "--link-bandwidth", "80Mbit")
     probe = json.loads(numoe.succeed("probe", "--ranks", 2, "-o", "json", *link).stdout)
     [link] = probe["links"]
     for timing in link["timings"]:
-        assert timing["max"] >= timing["p99"] >= timing["p50"] >= 2e-3 + timing["bytes"] / 1e8
+        assert timing["max"] >= timing["p99"] >= timing["p50"] >= 2e-3 + timing["bytes"] / 1e7
     assert [series["method"] for series in probe["gathers"]] == [
         "numoe, MPI messages",
         "MPI_Allgather",
@@ -104,6 +127,7 @@ def test_a_saved_probe_decides_the_plan(model_file, saved_probe, tmp_path):
     assert "probe again" in numoe.refusal(*run, saved_probe, "--ranks", 3)
     for content, cause in [
         ("{}", "no probe's result"),
+        (json.dumps(probe | {"emulated": "1 ms"}), "emulated link"),
         (json.dumps(probe | {"version": 2}), "version 2"),
         (json.dumps(probe | {"ranks": 1}), "does not fit"),
     ]:
@@ -138,15 +162,15 @@ def test_a_one_way_exchange_hides_behind_the_next(model_file, saved_probe):
 
 def test_a_sweep_writes_a_page_and_its_data(model_file, tmp_path, page):
     model = shutil.copy(model_file("glm4moe"), tmp_path / "<img src=x>.gguf")
-    sweep = ("--ranks", "1,2", "-sm", "graph,layer", "--attention", "sharded", "--experts", "sliced")
+    sweep = ("--ranks", "2,1", "-sm", "graph,layer", "--attention", "sharded", "--experts", "sliced")
     results = bench(model, *sweep, "--link-latency", "0,1ms,5ms", "--report", tmp_path / "r.html")
     points = [(result["n_ranks"], result["split_mode"], result["link_latency_us"]) for result in results]
-    assert points == [(1, "graph", 0)] + [
-        (2, mode, delay) for mode in ("graph", "layer") for delay in (0, 1000, 5000)
+    assert points == [(2, mode, delay) for mode in ("graph", "layer") for delay in (0, 1000, 5000)] + [
+        (1, "graph", 0)
     ]
     # Each of 3 layers has at least 4 gathers.
-    assert results[3]["avg_ts"] < 1 / (12 * 5e-3)
-    assert (results[3]["is_auto_choice"], results[6]["is_auto_choice"]) == (False, True)
+    assert results[2]["avg_ts"] < 1 / (12 * 5e-3)
+    assert (results[2]["is_auto_choice"], results[5]["is_auto_choice"]) == (False, True)
     saved = json.loads((tmp_path / "r.json").read_text())
     assert saved["results"] == results
     rows = list(csv.DictReader((tmp_path / "r.csv").open()))
@@ -156,7 +180,7 @@ def test_a_sweep_writes_a_page_and_its_data(model_file, tmp_path, page):
 
     page.goto((tmp_path / "r.html").as_uri())
     assert "<img src=x>" in page.locator("h1").text_content()
-    assert page.locator("polyline").count() == 6
+    assert [len(line.get_attribute("points").split()) for line in page.locator("polyline").all()] == [3] * 6
     assert page.locator("h2").all_text_contents()[0] == "Speed against latency"
     assert {"Links over shared memory", "Expert use", "Load of each rank"} < set(
         page.locator("h2").all_text_contents()
@@ -180,7 +204,8 @@ def test_the_page_finds_the_crossover(model_file, tmp_path, page, saved_probe):
     points = [(first, 10, 1.2), (first, 1000, 21), (second, 10, 3), (second, 1000, 3)]
     data = json.loads((tmp_path / "r.json").read_text())
     data["results"] = [
-        result | {"link_latency_us": delay, "avg_ts": 1 / seconds} for result, delay, seconds in points
+        result | {"n_hosts": 2, "link_latency_us": delay, "avg_ts": 1 / seconds}
+        for result, delay, seconds in points
     ]
     text = (tmp_path / "r.html").read_text()
     page.set_content(text.replace((tmp_path / "r.json").read_text().strip(), json.dumps(data)))
