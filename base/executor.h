@@ -9,21 +9,24 @@ namespace numoe {
 
 /// What a job costs, for forecasts.
 struct Work {
-  /// What touching a float that is in cache costs, and multiplying two, in `multiply_adds`.
-  static constexpr double kValueCost = 8;
-  static constexpr double kFloatCost = 1.25;
+  /// What touching a float that is in cache costs, in `float_products`.
+  static constexpr double kValueCost = 6.4;
 
   double memory_bytes = 0;   ///< That are in no cache.
   double multiply_adds = 0;  ///< Or as much time as these take with Q8_0 weights.
+  double float_products = 0;
 
-  static Work of_values(size_t count) { return {0, kValueCost * static_cast<double>(count)}; }
+  static Work of_values(size_t count) { return {0, 0, kValueCost * static_cast<double>(count)}; }
   static Work of_floats(size_t bytes, size_t products) {
-    return {static_cast<double>(bytes), kFloatCost * static_cast<double>(products)};
+    return {static_cast<double>(bytes), 0, static_cast<double>(products)};
   }
-  [[nodiscard]] Work times(double factor) const { return {memory_bytes * factor, multiply_adds * factor}; }
+  [[nodiscard]] Work times(double factor) const {
+    return {memory_bytes * factor, multiply_adds * factor, float_products * factor};
+  }
   Work& operator+=(Work other) {
     memory_bytes += other.memory_bytes;
     multiply_adds += other.multiply_adds;
+    float_products += other.float_products;
     return *this;
   }
 };

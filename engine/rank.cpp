@@ -193,7 +193,7 @@ Startup Rank::start_up(const control::Load& load) {
 std::vector<RankReport> Rank::survey_together(const control::Survey& survey) {
   Startup startup = start_up(survey.load());
   if (survey.measures_link()) startup.measure_link();
-  if (survey.trial_depth() != 0) startup.measure_speeds(survey.trial_depth());
+  if (survey.has_trials()) startup.measure_speeds(survey.trials());
   if (survey.has_probe()) startup.probe(survey.probe());
   return startup.reports();
 }

@@ -34,11 +34,11 @@ void Startup::measure_link() {
   });
 }
 
-void Startup::measure_speeds(size_t depth) {
+void Startup::measure_speeds(const control::Trials& trials) {
   std::optional<Speedometer> meter;
   do_stage([&] { meter.emplace(*crew_->pool, agreement_->instruction_set.kernels, agreement_->resources); });
   // The stage before lines the ranks up, so that they compete for memory as they do in a step.
-  do_stage([&] { *own_.mutable_resources()->mutable_speeds() = meter->measure(depth); });
+  do_stage([&] { *own_.mutable_resources()->mutable_speeds() = meter->measure(trials); });
 }
 
 std::unique_ptr<Crew> Startup::load_model() {

@@ -34,7 +34,7 @@ class Startup {
   Startup(const Means& means, const control::Load& load);
 
   void measure_link();
-  void measure_speeds(size_t depth);
+  void measure_speeds(const control::Trials& trials);
   void probe(const control::Probe& request);
   std::unique_ptr<Crew> load_model();
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "comm/mpirun.h"
-#include "engine/load/keys.h"
+#include "engine/forecast/speeds.h"
 #include "launch/rope_options.h"
 
 namespace numoe::launch {
@@ -14,15 +14,16 @@ std::optional<bool> wish_for(const std::string& option, const char* unusual) {
   return option == "auto" ? std::nullopt : std::optional(option == unusual);
 }
 
-engine::Hardware ask_ranks(engine::Rank& ranks, const control::Load& load, uint32_t trial_depth) {
+engine::Hardware ask_ranks(engine::Rank& ranks, const control::Load& load,
+                           const gguf::ModelFile* measured_for) {
   engine::Hardware hardware{
       .ranks = {}, .hosts = comm::divide_hosts(ranks.hosts(), load.ranks_per_host()), .is_real = true};
   const bool spans_hosts = hardware.hosts.size() > 1;
   control::Survey survey;
   *survey.mutable_load() = load;
   survey.mutable_load()->clear_link();
-  survey.set_measures_link(spans_hosts || (trial_depth != 0 && ranks.rank_count() > 1));
-  survey.set_trial_depth(trial_depth);
+  survey.set_measures_link(spans_hosts || (measured_for != nullptr && ranks.rank_count() > 1));
+  if (measured_for != nullptr) *survey.mutable_trials() = engine::trials_for(*measured_for);
   const std::vector<control::RankReport> reports = ranks.survey(survey);
   for (const control::RankReport& report : reports) hardware.ranks.push_back(report.resources());
   if (survey.measures_link()) {
@@ -89,6 +90,8 @@ engine::Hardware at_pace_of(const engine::Hardware& measured, engine::Hardware h
   scale(&control::Speeds::bytes, &control::Speeds::set_bytes);
   scale(&control::Speeds::core_bytes, &control::Speeds::set_core_bytes);
   scale(&control::Speeds::multiply_adds, &control::Speeds::set_multiply_adds);
+  for (control::Resources& rank : hardware.ranks)
+    *rank.mutable_speeds()->mutable_costs() = measured.ranks[0].speeds().costs();
   return hardware;
 }
 
@@ -108,13 +111,12 @@ engine::Hardware with_emulation(engine::Hardware hardware, const control::Load& 
 }
 
 engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load) {
-  return ask_ranks(ranks, load, 0);
+  return ask_ranks(ranks, load, nullptr);
 }
 
 engine::Hardware measure_hardware(engine::Rank& ranks, const gguf::ModelFile& file,
                                   const control::Load& load) {
-  return ask_ranks(ranks, load,
-                   static_cast<uint32_t>(engine::Keys(file.metadata()).size("embedding_length")));
+  return ask_ranks(ranks, load, &file);
 }
 
 void warn_of_shortfalls(const engine::Hardware& hardware) {

@@ -1,40 +1,53 @@
 #include "engine/compute/product_work.h"
 
-#include <vector>
+#include <cmath>
 
 #include "kernels/formats/quant_layout.h"
 
 namespace numoe::engine {
 namespace {
 
-/// For each weight, in the unit of Work. They are fitted to the AVX2 kernels' benchmarks.
-struct WeightCost {
-  double unpacking;
-  double each_token;
-};
+double passes_for(size_t tokens) {
+  // For more tokens, unpacked weights pass through the cache, which takes as long as one more.
+  constexpr size_t kMostTokensInRegisters = 4;
+  return static_cast<double>(tokens + (tokens > kMostTokensInRegisters ? 1 : 0));
+}
 
-WeightCost cost_of_format(const kernels::WeightFormat& format) {
-  if (format.layout == nullptr) return {0.3, 1.4};
+/// Fitted to the kernels' benchmarks.
+double usual_cost(const kernels::WeightFormat& format, size_t tokens) {
+  if (format.layout == nullptr) return 0.3 + 1.4 * passes_for(tokens);
   // A shuffle looks up 16 entries of a table, and narrow values are summed for longer before they are
   // widened.
   const double shuffles = static_cast<double>(format.layout->table.size()) / 16;
-  return {0.3 + 0.85 * shuffles, format.layout->largest_unsigned_value() < 128 ? 0.76 : 0.97};
+  const double each_pass = format.layout->largest_unsigned_value() < 128 ? 0.76 : 0.97;
+  return 0.3 + 0.85 * shuffles + each_pass * passes_for(tokens);
 }
 
 }  // namespace
 
-Work product_work(const Matrix& weights, size_t tokens) {
-  static const std::vector<WeightCost> kCosts = [] {
-    std::vector<WeightCost> costs;
-    std::ranges::transform(kernels::weight_formats(), std::back_inserter(costs), cost_of_format);
-    return costs;
-  }();
-  // For more tokens, unpacked weights pass through the cache, which takes as long as one more.
-  constexpr size_t kMostTokensInRegisters = 4;
-  const auto passes = static_cast<double>(tokens + (tokens > kMostTokensInRegisters ? 1 : 0));
-  const WeightCost cost = kCosts[weights.format->index()];
-  const auto count = static_cast<double>(round_up(weights.rows.size(), kernels::kPanelRows) * weights.depth);
-  return {static_cast<double>(weights.bytes()), count * (cost.unpacking + passes * cost.each_token)};
+WeightCosts::WeightCosts() {
+  for (const kernels::WeightFormat& format : kernels::weight_formats()) {
+    std::ranges::transform(kCostedTokens, by_format_.emplace_back().begin(),
+                           [&](size_t tokens) { return usual_cost(format, tokens); });
+  }
+}
+
+const WeightCosts& WeightCosts::usual() {
+  static const WeightCosts kUsual;
+  return kUsual;
+}
+
+Work WeightCosts::work_of(const Matrix& weights, size_t tokens) const {
+  const Cost& cost = by_format_[weights.format->index()];
+  const size_t tasks = ceil_div(tokens, kCostedTokens.back());
+  const size_t task_tokens = ceil_div(tokens, tasks);
+  const size_t above = task_tokens <= kCostedTokens[1] ? 1 : 2;
+  const double low = passes_for(kCostedTokens[above - 1]);
+  const double each_weight =
+      std::lerp(cost[above - 1], cost[above],
+                (passes_for(task_tokens) - low) / (passes_for(kCostedTokens[above]) - low));
+  const size_t count = round_up(weights.rows.size(), kernels::kPanelRows) * weights.depth;
+  return {static_cast<double>(weights.bytes()), static_cast<double>(count * tasks) * each_weight};
 }
 
 }  // namespace numoe::engine

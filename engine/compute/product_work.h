@@ -1,11 +1,32 @@
 #pragma once
 
+#include <array>
+#include <vector>
+
 #include "base/executor.h"
 #include "engine/compute/matrix.h"
 
 namespace numoe::engine {
 
-/// What it costs to multiply the weights with some tokens.
-Work product_work(const Matrix& weights, size_t tokens);
+/// Decode, an expert's share of a prompt, and the most tokens of a task.
+inline constexpr std::array<size_t, 3> kCostedTokens{1, 16, 128};
+
+/// What multiplying a weight of each type costs.
+class WeightCosts {
+ public:
+  /// In Work's multiply-adds, for each of kCostedTokens.
+  using Cost = std::array<double, kCostedTokens.size()>;
+
+  /// Those of the AVX2 kernels.
+  static const WeightCosts& usual();
+
+  void set(const kernels::WeightFormat& format, const Cost& cost) { by_format_[format.index()] = cost; }
+  [[nodiscard]] Work work_of(const Matrix& weights, size_t tokens) const;
+
+ private:
+  WeightCosts();
+
+  std::vector<Cost> by_format_;
+};
 
 }  // namespace numoe::engine

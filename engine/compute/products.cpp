@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "engine/compute/product_work.h"
 #include "kernels/vector_math.h"
 
 namespace numoe::engine {
@@ -43,7 +42,7 @@ void Products::add(const Product& product) {
   for (const Matrix* weights : {product.weights, product.up}) {
     if (weights == nullptr) continue;
     weight_bytes_ += weights->bytes();
-    work_ += product_work(*weights, product.output.count);
+    work_ += costs_->work_of(*weights, product.output.count);
   }
   const Operand input = operand_for(*product.weights, product.input);
   entries_.push_back(

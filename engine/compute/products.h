@@ -5,7 +5,7 @@
 
 #include "base/executor.h"
 #include "base/memory.h"
-#include "engine/compute/matrix.h"
+#include "engine/compute/product_work.h"
 #include "engine/compute/rows.h"
 
 namespace numoe::engine {
@@ -34,6 +34,9 @@ class Products {
   void add(const Product& product);
   /// Computes what was added, and forgets it.
   void run();
+
+  /// Only a forecast's threads look at what a job costs.
+  void reckon_with(const WeightCosts& costs) { costs_ = &costs; }
 
   /// Of all matrices that were ever added.
   [[nodiscard]] uint64_t weight_bytes() const { return weight_bytes_; }
@@ -73,6 +76,7 @@ class Products {
   size_t encoded_bytes_ = 0;
   size_t encoded_rows_ = 0;
   uint64_t weight_bytes_ = 0;
+  const WeightCosts* costs_ = &WeightCosts::usual();
   Work work_;
   std::span<float> up_values_;
   std::vector<Encoding> encodings_;

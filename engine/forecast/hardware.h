@@ -13,6 +13,7 @@ namespace numoe::engine {
 inline constexpr double kUsualSocketBytesPerSecond = 50e9;
 inline constexpr double kUsualCoreBytesPerSecond = 8e9;
 inline constexpr double kUsualCoreMultiplyAdds = 32e9;
+inline constexpr double kUsualFloatCost = 1.25;
 inline constexpr double kBarrierSeconds = 1.5e-6;
 inline constexpr comm::Link kUsualSocketLink{5e-6, 12e9};
 inline constexpr comm::Link kUsualNetwork{30e-6, 1.1e9};

@@ -1,7 +1,6 @@
 #include "engine/forecast/rehearsal.h"
 
-#include <cmath>
-
+#include "engine/forecast/overlap.h"
 #include "kernels/instruction_sets.h"
 
 namespace numoe::engine {
@@ -35,18 +34,29 @@ class Rehearsal final : public Executor, public comm::Exchanger {
     schedule.seconds_short_of_tasks += taken - seconds(work, static_cast<double>(size()));
   }
 
-  /// Reading and multiplying overlap, but not perfectly where they take about as long.
   [[nodiscard]] double seconds(Work work, double busy_threads) const {
     const control::Speeds& speeds = hardware_.ranks[rank_].speeds();
     const double reading = work.memory_bytes / std::min(speeds.bytes(), busy_threads * speeds.core_bytes());
-    const double multiplying =
-        work.multiply_adds / (speeds.multiply_adds() * busy_threads / static_cast<double>(size()));
-    return std::sqrt(std::hypot(reading * reading, multiplying * multiplying));
+    const double measured_cost = speeds.costs().float_product();
+    const double multiply_adds =
+        work.multiply_adds + work.float_products * (measured_cost != 0 ? measured_cost : kUsualFloatCost);
+    return overlapped(reading,
+                      multiply_adds / (speeds.multiply_adds() * busy_threads / static_cast<double>(size())));
   }
 
   const Hardware& hardware_;
   size_t rank_;
 };
+
+WeightCosts weight_costs_of(const control::Costs& measured) {
+  WeightCosts costs = WeightCosts::usual();
+  for (const control::Costs::OfWeight& weight : measured.weights()) {
+    WeightCosts::Cost cost;
+    std::copy_n(weight.by_tokens().begin(), cost.size(), cost.begin());
+    costs.set(*kernels::find_weight_format(weight.type()), cost);
+  }
+  return costs;
+}
 
 }  // namespace
 
@@ -67,6 +77,8 @@ Schedule rehearse(Layout& layout, const Hardware& hardware, size_t rank, Range p
   const kernels::KernelSet kernels = kernels::supported_instruction_sets().front().kernels;
   node::Arena scratch({});
   Products products = layout.make_products(kernels, rehearsal, scratch);
+  const WeightCosts costs = weight_costs_of(hardware.ranks[rank].speeds().costs());
+  products.reckon_with(costs);
   layout.model->forward({batch, kernels, rehearsal, products, rehearsal, nullptr, true});
   return std::move(rehearsal.schedule);
 }

@@ -1,8 +1,9 @@
 #include "engine/forecast/speeds.h"
 
 #include "base/units.h"
-#include "engine/compute/product_work.h"
 #include "engine/compute/products.h"
+#include "engine/forecast/overlap.h"
+#include "engine/load/keys.h"
 #include "engine/load/workspace.h"
 #include "kernels/formats/quant_layout.h"
 
@@ -13,8 +14,35 @@ constexpr size_t kTaskBytes = 4 * kMiB;
 /// Far more than a thread's share of any cache.
 constexpr size_t kReadsPerThread = 128;
 constexpr size_t kMostTrialDepth = 16384;
+constexpr size_t kMostTrialTypes = 3;
+
+/// The mean seconds of a call. The first is left out, since it faults its buffers in.
+double time_of(FunctionRef<void(size_t call)> job) {
+  constexpr double kTrialSeconds = 0.2;
+  job(0);
+  const Stopwatch clock;
+  size_t calls = 0;
+  while (clock.seconds() < kTrialSeconds) job(++calls);
+  return clock.seconds() / static_cast<double>(calls);
+}
 
 }  // namespace
+
+control::Trials trials_for(const gguf::ModelFile& file) {
+  constexpr uint64_t kNegligibleShare = 50;
+  std::map<std::string_view, uint64_t> bytes;
+  for (const auto& [name, tensor] : file.tensors()) bytes[tensor.type->name] += tensor.bytes();
+  control::Trials trials;
+  trials.set_depth(static_cast<uint32_t>(Keys(file.metadata()).size("embedding_length")));
+  for (size_t count = 0; count < kMostTrialTypes && !bytes.empty(); ++count) {
+    const auto [type, size] =
+        *std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
+    if (size * kNegligibleShare > file.weight_bytes() && kernels::find_weight_format(type) != nullptr)
+      trials.add_weight_types(std::string(type));
+    bytes.erase(type);
+  }
+  return trials;
+}
 
 double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSet& kernels, Executor& pool,
                               size_t streams) {
@@ -46,14 +74,29 @@ Speedometer::Speedometer(Executor& pool, const kernels::KernelSet& kernels,
   });
 }
 
-control::Speeds Speedometer::measure(size_t depth) const {
-  depth = round_up(std::min<size_t>(depth, kMostTrialDepth), kernels::kLongSpan);
-  control::Speeds speeds;
-  speeds.set_multiply_adds(rate(pool_, {"Q8_0", depth, 128, 0.7}).multiply_adds);
-  speeds.set_bytes(rate(pool_, {"Q4_K", depth, 1, 1}).memory_bytes);
+control::Speeds Speedometer::measure(const control::Trials& trials) const {
+  const size_t depth = round_up(std::min<size_t>(trials.depth(), kMostTrialDepth), kernels::kLongSpan);
+  const Trial reading{kernels::kQ8Format, depth, 1};
+  const Trial multiplying{kernels::kQ8Format, depth, kCostedTokens.back()};
   CallingThread alone;
-  speeds.set_core_bytes(std::max(rate(alone, {"Q4_K", depth, 1, 0.2}).memory_bytes,
+  control::Speeds speeds;
+  speeds.set_multiply_adds(static_cast<double>(multiplying.tokens) / seconds_per_weight(pool_, multiplying));
+  speeds.set_bytes(reading.bytes_per_weight() / seconds_per_weight(pool_, reading));
+  speeds.set_core_bytes(std::max(reading.bytes_per_weight() / seconds_per_weight(alone, reading),
                                  speeds.bytes() / static_cast<double>(pool_.size())));
+
+  control::Costs& costs = *speeds.mutable_costs();
+  costs.set_float_product(seconds_per_float_product() * speeds.multiply_adds());
+  for (const std::string& type : trials.weight_types()) {
+    control::Costs::OfWeight& cost = *costs.add_weights();
+    cost.set_type(type);
+    for (const size_t tokens : kCostedTokens) {
+      const Trial trial{*kernels::find_weight_format(type), depth, tokens};
+      cost.add_by_tokens(
+          multiplying_within(seconds_per_weight(pool_, trial), trial.bytes_per_weight() / speeds.bytes()) *
+          speeds.multiply_adds());
+    }
+  }
   return speeds;
 }
 
@@ -69,26 +112,53 @@ double Speedometer::bandwidth() const {
   return best;
 }
 
-Work Speedometer::rate(Executor& threads, const Trial& trial) const {
+double Speedometer::Trial::bytes_per_weight() const {
+  return static_cast<double>(format.panel_bytes(depth)) / static_cast<double>(kernels::kPanelRows * depth);
+}
+
+double Speedometer::seconds_per_weight(Executor& threads, const Trial& trial) const {
   constexpr size_t kPanelsPerThread = 128;
-  const kernels::WeightFormat* format = kernels::find_weight_format(trial.format);
   const size_t panels =
-      std::min(kPanelsPerThread * threads.size(), filled_.size() / format->panel_bytes(trial.depth));
-  Matrix weights{format, filled_.data(), trial.depth, {0, panels * kernels::kPanelRows}, {}};
+      std::min(kPanelsPerThread * threads.size(), filled_.size() / trial.format.panel_bytes(trial.depth));
+  Matrix weights{&trial.format, filled_.data(), trial.depth, {0, panels * kernels::kPanelRows}, {}};
   node::Arena scratch({});
   Workspace workspace(scratch, trial.tokens);
   const Product product{&weights, workspace.rows("input", trial.depth),
                         workspace.rows("output", weights.rows.size())};
   Products products(kernels_, threads, scratch, 1, scratch.allocated_bytes());
-
-  const Stopwatch clock;
-  size_t done = 0;
-  for (; clock.seconds() < trial.seconds; ++done) {
-    weights.panels = &filled_[done % (filled_.size() / weights.bytes()) * weights.bytes()];
+  const double seconds = time_of([&](size_t call) {
+    weights.panels = &filled_[call % (filled_.size() / weights.bytes()) * weights.bytes()];
     products.add(product);
     products.run();
-  }
-  return product_work(weights, trial.tokens).times(static_cast<double>(done) / clock.seconds());
+  });
+  return seconds / static_cast<double>(weights.rows.size() * trial.depth);
+}
+
+// Attention has nearly all of them.
+double Speedometer::seconds_per_float_product() const {
+  using kernels::kBlockPositions;
+  constexpr size_t kWidth = 256;
+  constexpr size_t kQueries = 48;
+  constexpr size_t kBlocksPerThread = 64;
+  std::array<const std::byte*, kBlockPositions> rows{};
+  for (size_t row = 0; row < rows.size(); ++row) rows[row] = &filled_[row * kWidth * sizeof(uint16_t)];
+  node::Arena scratch({});
+  Workspace workspace(scratch, kQueries);
+  const Rows inputs = workspace.rows("queries", kWidth);
+  const Rows results = workspace.exact_rows("results", kQueries * (kBlockPositions + kWidth), pool_.size());
+  std::array<const float*, kQueries> queries{};
+  for (size_t query = 0; query < kQueries; ++query) queries[query] = inputs[query].data();
+
+  const kernels::CacheKernels& attention = kernels_.cache(kernels::CacheFormat::kF16);
+  const size_t blocks = kBlocksPerThread * pool_.size();
+  const double seconds = time_of([&](size_t /*call*/) {
+    pool_.run(blocks, [&](size_t /*block*/, size_t thread) {
+      float* scores = results[thread].data();
+      attention.score({rows, kWidth}, queries, scores);
+      attention.mix({rows, kWidth}, scores, kQueries, scores + kQueries * kBlockPositions);
+    });
+  });
+  return seconds / static_cast<double>(blocks * kBlockPositions * kQueries * 2 * kWidth);
 }
 
 }  // namespace numoe::engine

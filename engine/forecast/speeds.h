@@ -2,7 +2,8 @@
 
 #include "base/executor.h"
 #include "comm/control.pb.h"
-#include "kernels/kernel_set.h"
+#include "engine/gguf/model_file.h"
+#include "kernels/formats/weight_format.h"
 #include "node/arena.h"
 
 namespace numoe::engine {
@@ -11,6 +12,9 @@ namespace numoe::engine {
 double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSet& kernels, Executor& pool,
                               size_t streams);
 
+/// With rows as long as the model's, in the types that hold most of its weights.
+control::Trials trials_for(const gguf::ModelFile& file);
+
 /// Measures how fast a rank's threads read its memory and multiply, in about two seconds.
 class Speedometer {
  public:
@@ -18,22 +22,22 @@ class Speedometer {
   Speedometer(Executor& pool, const kernels::KernelSet& kernels, const control::Resources& resources);
 
   /// By the kernels themselves, since decode reads slower than a bare stream where memory is nearly
-  /// saturated.
-  /// Their rows have a `depth` like the model's.
-  [[nodiscard]] control::Speeds measure(size_t depth) const;
+  /// saturated, and what a weight type costs differs between CPUs.
+  [[nodiscard]] control::Speeds measure(const control::Trials& trials) const;
   /// Of bare streams.
   [[nodiscard]] double bandwidth() const;
 
  private:
   struct Trial {
-    const char* format;
+    const kernels::WeightFormat& format;
     size_t depth;
     size_t tokens;
-    double seconds;
+
+    [[nodiscard]] double bytes_per_weight() const;
   };
 
-  /// Returns what the threads get through in a second.
-  [[nodiscard]] Work rate(Executor& threads, const Trial& trial) const;
+  [[nodiscard]] double seconds_per_weight(Executor& threads, const Trial& trial) const;
+  [[nodiscard]] double seconds_per_float_product() const;
 
   Executor& pool_;
   const kernels::KernelSet& kernels_;

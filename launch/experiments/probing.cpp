@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "engine/forecast/speeds.h"
 #include "engine/layout.h"
 #include "engine/load/keys.h"
 #include "launch/experiments/setting.h"
@@ -74,6 +75,27 @@ double positive(const Record& object, const char* key) {
   return value;
 }
 
+Record costs_as_json(const control::Costs& costs) {
+  Record weights = Record::object();
+  for (const control::Costs::OfWeight& weight : costs.weights())
+    weights[weight.type()] = std::vector(weight.by_tokens().begin(), weight.by_tokens().end());
+  return {{"float_product", costs.float_product()}, {"weights", weights}};
+}
+
+control::Costs costs_of(const Record& saved) {
+  control::Costs costs;
+  costs.set_float_product(positive(saved, "float_product"));
+  for (const auto& [type, by_tokens] : saved.at("weights").items()) {
+    const auto cost = by_tokens.get<engine::WeightCosts::Cost>();
+    if (kernels::find_weight_format(type) == nullptr || std::ranges::min(cost) < 0)
+      throw Error("it has the costs {} for the weight type {}", by_tokens.dump(), type);
+    control::Costs::OfWeight& weight = *costs.add_weights();
+    weight.set_type(type);
+    weight.mutable_by_tokens()->Assign(cost.begin(), cost.end());
+  }
+  return costs;
+}
+
 }  // namespace
 
 Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control::Load& load) {
@@ -83,9 +105,8 @@ Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control
   control::Survey survey;
   *survey.mutable_load() = load;
   survey.set_measures_link(ranks.rank_count() > 1);
-  survey.set_trial_depth(
-      file == nullptr ? kUsualDepth
-                      : static_cast<uint32_t>(engine::Keys(file->metadata()).size("embedding_length")));
+  survey.mutable_trials()->set_depth(kUsualDepth);
+  if (file != nullptr) *survey.mutable_trials() = engine::trials_for(*file);
   for (const uint64_t bytes : gather_sizes(file, load, hardware))
     survey.mutable_probe()->add_gather_bytes(bytes);
   const std::vector<control::RankReport> reports = ranks.survey(survey);
@@ -100,6 +121,7 @@ Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control
                         : ""},
        {"gather",
         {{"latency", reports[0].link_latency()}, {"bytes_per_second", reports[0].link_bytes_per_second()}}},
+       {"costs", costs_as_json(reports[0].resources().speeds().costs())},
        {"ranks", Record::array()},
        {"links", Record::array()},
        {"gathers", Record::array()}});
@@ -155,6 +177,7 @@ void take_figures(const Record& probe, engine::Hardware& hardware) {
     speeds.set_bytes(speed(rank, "weight_bytes_per_second"));
     speeds.set_core_bytes(speed(rank, "core_bytes_per_second"));
     speeds.set_multiply_adds(speed(rank, "multiply_adds_per_second"));
+    if (probe.contains("costs")) *speeds.mutable_costs() = costs_of(probe["costs"]);
   }
   if (ranks.size() == 1) return;
   const Record& gather = probe.at("gather");
