@@ -2,18 +2,33 @@
 
 #include <fmt/format.h>
 #include <mpi.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
+#include <thread>
 #include <utility>
 
+#include "base/units.h"
 #include "comm/mpirun.h"
 #include "comm/shared_memory.h"
 #include "comm/source_digest.h"
 
 namespace numoe::comm {
+namespace {
+
+/// Open MPI 5 drops what is still in a rank's pipe when the job is aborted, which would be the reason why.
+void wait_until_log_is_read() {
+  constexpr double kPatienceSeconds = 0.1;
+  const Stopwatch clock;
+  int unread = 0;
+  while (ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread != 0 && clock.seconds() < kPatienceSeconds)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+}  // namespace
 
 std::string own_host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
@@ -80,7 +95,10 @@ std::string World::mismatch() const {
 
 void World::abort(int exit_status) const {
   end_launcher_soon(launcher_);
-  if (uses_mpi_) MPI_Abort(MPI_COMM_WORLD, exit_status);
+  if (uses_mpi_) {
+    wait_until_log_is_read();
+    MPI_Abort(MPI_COMM_WORLD, exit_status);
+  }
   std::_Exit(exit_status);
 }
 

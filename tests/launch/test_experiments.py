@@ -155,7 +155,7 @@ def test_a_slow_link_makes_auto_split_by_layer():
 
 def test_a_one_way_exchange_hides_behind_the_next(model_file, saved_probe):
     options = ("--ranks", 2, "-sm", "graph", "--attention", "coordinator", "--experts", "sliced")
-    near, far = bench(model_file("qwen3moe"), *options, "--probe", saved_probe, "--link-latency", "1ms,2ms")
+    near, far = bench(model_file("qwen3moe"), *options, "--probe", saved_probe, "--link-latency", "20ms,21ms")
     # Two for the experts of each of 2 layers, and two for the logits.
     assert 1 / far["forecast_ts"] - 1 / near["forecast_ts"] == pytest.approx(6e-3)
 
