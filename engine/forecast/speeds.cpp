@@ -1,5 +1,7 @@
 #include "engine/forecast/speeds.h"
 
+#include <functional>
+
 #include "base/units.h"
 #include "engine/compute/products.h"
 #include "engine/forecast/overlap.h"
@@ -18,12 +20,27 @@ constexpr size_t kMostTrialTypes = 3;
 
 /// The mean seconds of a call. The first is left out, since it faults its buffers in.
 double time_of(FunctionRef<void(size_t call)> job) {
-  constexpr double kTrialSeconds = 0.2;
+  constexpr double kTrialSeconds = 0.06;
   job(0);
   const Stopwatch clock;
   size_t calls = 0;
   while (clock.seconds() < kTrialSeconds) job(++calls);
   return clock.seconds() / static_cast<double>(calls);
+}
+
+/// In several rounds, so that a slow moment of the machine does not fall on one measurement alone.
+std::vector<double> medians_of(std::span<const std::function<double()>> measurements) {
+  constexpr size_t kRounds = 3;
+  std::vector<std::array<double, kRounds>> samples(measurements.size());
+  for (size_t round = 0; round < kRounds; ++round) {
+    for (size_t index = 0; index < samples.size(); ++index) samples[index][round] = measurements[index]();
+  }
+  std::vector<double> medians;
+  for (std::array<double, kRounds>& own : samples) {
+    std::ranges::sort(own);
+    medians.push_back(own[kRounds / 2]);
+  }
+  return medians;
 }
 
 }  // namespace
@@ -78,24 +95,32 @@ control::Speeds Speedometer::measure(const control::Trials& trials) const {
   const size_t depth = round_up(std::min<size_t>(trials.depth(), kMostTrialDepth), kernels::kLongSpan);
   const Trial reading{kernels::kQ8Format, depth, 1};
   const Trial multiplying{kernels::kQ8Format, depth, kCostedTokens.back()};
-  CallingThread alone;
-  control::Speeds speeds;
-  speeds.set_multiply_adds(static_cast<double>(multiplying.tokens) / seconds_per_weight(pool_, multiplying));
-  speeds.set_bytes(reading.bytes_per_weight() / seconds_per_weight(pool_, reading));
-  speeds.set_core_bytes(std::max(reading.bytes_per_weight() / seconds_per_weight(alone, reading),
-                                 speeds.bytes() / static_cast<double>(pool_.size())));
-
-  control::Costs& costs = *speeds.mutable_costs();
-  costs.set_float_product(seconds_per_float_product() * speeds.multiply_adds());
+  std::vector<Trial> by_type;
   for (const std::string& type : trials.weight_types()) {
-    control::Costs::OfWeight& cost = *costs.add_weights();
-    cost.set_type(type);
-    for (const size_t tokens : kCostedTokens) {
-      const Trial trial{*kernels::find_weight_format(type), depth, tokens};
-      cost.add_by_tokens(
-          multiplying_within(seconds_per_weight(pool_, trial), trial.bytes_per_weight() / speeds.bytes()) *
-          speeds.multiply_adds());
-    }
+    for (const size_t tokens : kCostedTokens)
+      by_type.push_back({*kernels::find_weight_format(type), depth, tokens});
+  }
+  CallingThread alone;
+  std::vector<std::function<double()>> measurements{
+      [&] { return static_cast<double>(multiplying.tokens) / seconds_per_weight(pool_, multiplying); },
+      [&] { return reading.bytes_per_weight() / seconds_per_weight(pool_, reading); },
+      [&] { return reading.bytes_per_weight() / seconds_per_weight(alone, reading); },
+      [&] { return seconds_per_float_product(); }};
+  for (const Trial& trial : by_type)
+    measurements.emplace_back([&] { return seconds_per_weight(pool_, trial); });
+  const std::vector<double> results = medians_of(measurements);
+
+  auto result = results.begin();
+  control::Speeds speeds;
+  speeds.set_multiply_adds(*result++);
+  speeds.set_bytes(*result++);
+  speeds.set_core_bytes(std::max(*result++, speeds.bytes() / static_cast<double>(pool_.size())));
+  control::Costs& costs = *speeds.mutable_costs();
+  costs.set_float_product(*result++ * speeds.multiply_adds());
+  for (const Trial& trial : by_type) {
+    if (trial.tokens == kCostedTokens.front()) costs.add_weights()->set_type(std::string(trial.format.name));
+    costs.mutable_weights()->rbegin()->add_by_tokens(
+        multiplying_within(*result++, trial.bytes_per_weight() / speeds.bytes()) * speeds.multiply_adds());
   }
   return speeds;
 }
