@@ -3,6 +3,7 @@
 #include "base/function_ref.h"
 #include "coordinator/sampler.h"
 #include "coordinator/sequence.h"
+#include "coordinator/speculation/speculator.h"
 
 namespace numoe::coordinator {
 
@@ -17,12 +18,14 @@ struct GenerationRequest {
 struct GenerationResult {
   size_t tokens = 0;  ///< With the stop token.
   bool stopped = false;
+  size_t drafted_tokens = 0;
+  size_t accepted_tokens = 0;
   double prompt_seconds = 0;
   double generation_seconds = 0;  ///< From the first token to the last.
 };
 
 /// Continues a prompt. For each token, `on_logits` sees the model's own logits, then `on_token` the choice.
-GenerationResult generate(Sequence& sequence, const GenerationRequest& request,
+GenerationResult generate(Sequence& sequence, Speculator& speculator, const GenerationRequest& request,
                           FunctionRef<void(std::span<const float>)> on_logits,
                           FunctionRef<void(Token)> on_token);
 

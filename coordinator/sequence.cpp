@@ -11,12 +11,14 @@ namespace numoe::coordinator {
 Sequence::Sequence(engine::Rank& ranks, const control::Load& load, uint32_t index)
     : ranks_(ranks), load_(load), index_(index) {}
 
-void Sequence::add_run(control::Step& step, std::span<const Token> tokens, size_t outputs) const {
+control::Step::Run& Sequence::add_run(control::Step& step, std::span<const Token> tokens,
+                                      size_t outputs) const {
   control::Step::Run& run = *step.add_runs();
   run.set_sequence(index_);
   run.set_position(length_);
   run.mutable_tokens()->Assign(tokens.begin(), tokens.end());
   run.set_outputs(static_cast<uint32_t>(outputs));
+  return run;
 }
 
 std::span<float> Sequence::append(std::span<const Token> tokens) {
@@ -42,17 +44,29 @@ void Sequence::append(std::span<const Token> tokens, size_t outputs,
   }
 }
 
-void Sequence::append_together(std::span<Sequence> sequences, std::span<const Token> tokens) {
-  control::Step& step = sequences.front().step_;
-  step.Clear();
-  for (size_t i = 0; i < sequences.size(); ++i) sequences[i].add_run(step, tokens.subspan(i, 1), 1);
-  const engine::Rows logits = sequences.front().ranks_.step(step);
-  for (size_t i = 0; i < sequences.size(); ++i)
-    require_finite(logits[i], sequences[i].length_++, sequences[i].load_);
+engine::Rows Sequence::append_with_draft(Token token, std::span<const Token> drafted) {
+  step_.Clear();
+  control::Step::Run& run = add_run(step_, {&token, 1}, 1 + drafted.size());
+  run.mutable_tokens()->Add(drafted.begin(), drafted.end());
+  run.set_revocable(static_cast<uint32_t>(drafted.size()));
+  const engine::Rows logits = ranks_.step(step_);
+  length_ += logits.count;
+  return logits;
 }
 
-void Sequence::clear() {
-  length_ = 0;
+void Sequence::append_together(std::span<Sequence> sequences, std::span<const Token> tokens) {
+  const size_t each = tokens.size() / sequences.size();
+  control::Step& step = sequences.front().step_;
+  step.Clear();
+  for (size_t i = 0; i < sequences.size(); ++i)
+    sequences[i].add_run(step, tokens.subspan(i * each, each), each);
+  const engine::Rows logits = sequences.front().ranks_.step(step);
+  for (size_t row = 0; row < logits.count; ++row)
+    require_finite(logits[row], sequences[row / each].length_++, sequences[row / each].load_);
+}
+
+void Sequence::truncate(size_t length) {
+  length_ = length;
   step_.Clear();
   add_run(step_, {}, 0);
   ranks_.step(step_);

@@ -17,6 +17,7 @@ class Sequence {
   Sequence(engine::Rank& ranks, const control::Load& load, uint32_t index = 0);
 
   [[nodiscard]] size_t length() const { return length_; }
+  [[nodiscard]] const control::Load& load() const { return load_; }
 
   /// Runs at least one token, in as many steps as it takes, and returns the logits of the last.
   /// Throws an Error unless they are finite.
@@ -25,16 +26,21 @@ class Sequence {
   /// The same, but passes on the logits of each of the last `outputs` tokens.
   void append(std::span<const Token> tokens, size_t outputs, FunctionRef<void(std::span<float>)> on_logits);
 
-  /// Gives each sequence one token, in one step.
+  /// Runs a token and the guesses that follow it in one step, and returns the logits of all, unchecked.
+  engine::Rows append_with_draft(Token token, std::span<const Token> drafted);
+  /// Requires that the tokens that go were drafted.
+  void truncate(size_t length);
+
+  /// Gives each sequence an equal share of the tokens, all with logits, in one step.
   static void append_together(std::span<Sequence> sequences, std::span<const Token> tokens);
 
-  void clear();
+  void clear() { truncate(0); }
   [[nodiscard]] engine::Snapshot checkpoint() { return ranks_.save(index_, length_); }
   /// Requires a checkpoint of this sequence, since which it has only grown.
   void restore(const engine::Snapshot& checkpoint);
 
  private:
-  void add_run(control::Step& step, std::span<const Token> tokens, size_t outputs) const;
+  control::Step::Run& add_run(control::Step& step, std::span<const Token> tokens, size_t outputs) const;
 
   engine::Rank& ranks_;
   const control::Load& load_;

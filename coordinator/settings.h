@@ -21,4 +21,10 @@ struct ChatSettings {
   bool shows_control_tokens = false;
 };
 
+struct SpeculationSettings {
+  size_t most_tokens = 0;  ///< Of a draft; 0 turns drafting off.
+  float least_confidence = 0;
+  bool autotunes = true;  ///< Else drafts are as long as these two allow.
+};
+
 }  // namespace numoe::coordinator

@@ -63,26 +63,41 @@ void Batch::check(const control::Step& step) const {
 }
 
 void Batch::assign(const control::Step& step) {
-  ++serial_;
-  tokens_.clear();
-  runs_.clear();
-  outputs_.clear();
+  clear();
   // All shrink before any grows, since one run may need the pages that another gives up.
   for (const auto& run : step.runs()) pages_.resize(run.sequence(), run.position());
   for (const auto& run : step.runs()) {
     if (length_of(run) == 0) continue;
-    const Range tokens{tokens_.size(), tokens_.size() + length_of(run)};
-    const Range positions{run.position(), run.position() + length_of(run)};
+    const size_t end = run.position() + length_of(run);
     const size_t settled = pages_.settled(run.sequence());
-    const Range settling{settled, positions.end - std::min<size_t>(run.revocable(), positions.end - settled)};
-    pages_.resize(run.sequence(), positions.end);
+    const Range settling{settled, end - std::min<size_t>(run.revocable(), end - settled)};
+    pages_.resize(run.sequence(), end);
     pages_.settle(run.sequence(), settling.end);
-    runs_.push_back({pages_.placement(run.sequence()), tokens, positions, settling});
-
-    size_t position = positions.begin;
-    for (const uint32_t id : run.tokens()) tokens_.push_back({id, position++, &runs_.back()});
-    for (size_t token = tokens.end - run.outputs(); token < tokens.end; ++token) outputs_.push_back(token);
+    add(run, settling);
   }
+}
+
+void Batch::revisit(const control::Step& step) {
+  clear();
+  for (const auto& run : step.runs()) {
+    if (length_of(run) != 0) add(run, {});
+  }
+}
+
+void Batch::clear() {
+  ++serial_;
+  tokens_.clear();
+  runs_.clear();
+  outputs_.clear();
+}
+
+void Batch::add(const control::Step_Run& run, Range settling) {
+  const Range tokens = Range{0, length_of(run)}.shifted(tokens_.size());
+  runs_.push_back(
+      {pages_.placement(run.sequence()), tokens, Range{0, tokens.size()}.shifted(run.position()), settling});
+  size_t position = run.position();
+  for (const uint32_t id : run.tokens()) tokens_.push_back({id, position++, &runs_.back()});
+  for (size_t token = tokens.end - run.outputs(); token < tokens.end; ++token) outputs_.push_back(token);
 }
 
 }  // namespace numoe::engine

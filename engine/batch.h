@@ -9,7 +9,8 @@
 
 namespace numoe::control {
 class Step;
-}
+class Step_Run;
+}  // namespace numoe::control
 
 namespace numoe::engine {
 
@@ -39,16 +40,22 @@ class Batch {
   void check(const control::Step& step) const;
   /// Requires a step that passed `check`.
   void assign(const control::Step& step);
+  /// The same for tokens that only read the caches, at positions that their sequences have.
+  void revisit(const control::Step& step);
 
   [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
   /// Only those with tokens.
   [[nodiscard]] std::span<const Run> runs() const { return runs_; }
   /// The tokens that get logits, ascending.
   [[nodiscard]] std::span<const size_t> outputs() const { return outputs_; }
-  /// Differs from step to step.
-  [[nodiscard]] uint64_t serial() const { return serial_; }
+  /// Differs from step to step, and from that of a drafter's batch.
+  using Stamp = std::pair<const Batch*, uint64_t>;
+  [[nodiscard]] Stamp stamp() const { return {this, serial_}; }
 
  private:
+  void clear();
+  void add(const control::Step_Run& run, Range settling);
+
   size_t most_tokens_;
   size_t most_outputs_;
   size_t vocabulary_size_;

@@ -1,24 +1,100 @@
 #include "engine/layout.h"
 
+#include <ranges>
+
 #include "engine/families/families.h"
 
 namespace numoe::engine {
 namespace {
 
-gguf::Value value_of(const control::KeyOverride& key) {
-  if (key.has_integer()) return key.integer();
-  if (key.has_real()) return key.real();
-  return key.text();
+/// Makes the sites of one network: the model or its drafter.
+class Sites {
+ public:
+  struct Network {
+    WeightLoader& loader;
+    Caches& caches;
+    Offload* offload;
+  };
+
+  Sites(Layout& layout, const control::Load& load, const Layout::Owner& owner, Network network)
+      : layout_(layout), load_(load), owner_(owner), network_(network) {
+    if (network.offload == nullptr) return;
+    Plan behind = plan(everyone());
+    behind.attention_on_coordinator = true;
+    network.offload->on_gpu.emplace(at({.ranks = behind.ranks, .coordinator_alone = true}));
+    network.offload->behind_gpu.emplace(at(behind));
+  }
+
+  [[nodiscard]] Range everyone() const { return {0, owner_.hosts.back().end}; }
+  [[nodiscard]] comm::Hosts teams() const {
+    return load_.teams() > 1 ? owner_.hosts : comm::Hosts{everyone()};
+  }
+
+  [[nodiscard]] Plan plan(Range team) const {
+    Plan plan{everyone().end, load_.attention_on_coordinator(), load_.whole_experts(), false, team};
+    if (!load_.capacities().empty())
+      plan.capacities.assign(load_.capacities().begin(), load_.capacities().end());
+    return plan;
+  }
+
+  /// It lasts as long as this object.
+  Site& at(const Plan& plan) {
+    const bool on_gpu = plan.coordinator_alone && owner_.rank == 0;
+    const auto memory = [&](Memory& of_rank) -> Memory& { return on_gpu ? layout_.gpu_memory : of_rank; };
+    return sites_.emplace_back(Site{.plan = plan,
+                                    .rank = owner_.rank,
+                                    .threads = owner_.threads,
+                                    .step_outputs = layout_.step_outputs,
+                                    .warns = owner_.loads && owner_.rank == 0,
+                                    .loader = network_.loader,
+                                    .weight_memory = memory(layout_.weight_memory),
+                                    .cache_memory = memory(layout_.cache_memory),
+                                    .workspace = on_gpu ? layout_.gpu_workspace : layout_.workspace,
+                                    .caches = network_.caches,
+                                    .key_type = cache_type(load_.key_type()),
+                                    .value_type = cache_type(load_.value_type()),
+                                    .offload = network_.offload});
+  }
+
+  /// That of the first team, from which those of the others hang.
+  Site& first() {
+    Site* later = nullptr;
+    for (const comm::Hosts all = teams(); const Range team : std::views::reverse(all)) {
+      Site& site = at(plan(team));
+      site.next_team = std::exchange(later, &site);
+    }
+    return sites_.back();
+  }
+
+ private:
+  Layout& layout_;
+  const control::Load& load_;
+  const Layout::Owner& owner_;
+  Network network_;
+  std::deque<Site> sites_;
+};
+
+Sites::Network prepare_drafting(Layout& layout, const ModelFiles& files, const control::Load& load,
+                                const Layout::Owner& owner) {
+  Drafting& drafting = layout.drafting.emplace(load, owner.rank, layout.step_outputs);
+  if (files.draft) drafting.loader.emplace(*files.draft, owner.loads);
+  if (layout.offload && drafting.kind != control::DRAFT_MODEL)
+    drafting.offload.emplace(Offload{load.gpu(), owner.device});
+  return {files.draft ? *drafting.loader : *layout.loader, drafting.caches,
+          drafting.offload ? &*drafting.offload : nullptr};
+}
+
+DraftHead build_draft_head(const ModelFiles& files, Transformer& model, Sites& model_sites, Sites& sites) {
+  const Weights model_end(model_sites.at(model.stack.plan_of(model.stack.layers().size() - 1)));
+  const Weights weights(sites.first());
+  const auto place = [&](const Plan& plan) { return Weights(sites.at(plan)); };
+  const DraftParts parts{model, model_end, weights, place};
+  return model.draft_layer ? mtp_block(parts) : gemma4_assistant(Keys(files.draft->metadata()), parts);
 }
 
 }  // namespace
 
-gguf::ModelFile with_overrides(gguf::ModelFile file, const control::Load& load) {
-  for (const control::KeyOverride& key : load.overrides()) file.override_key(key.key(), value_of(key));
-  return file;
-}
-
-Layout::Layout(const gguf::ModelFile& file, const control::Load& load, const Owner& owner)
+Layout::Layout(const ModelFiles& files, const control::Load& load, const Owner& owner)
     : step_outputs(load.max_step_outputs() != 0 ? load.max_step_outputs() : load.max_step_tokens()),
       weight_memory(owner.nodes),
       cache_memory(owner.nodes),
@@ -28,42 +104,33 @@ Layout::Layout(const gguf::ModelFile& file, const control::Load& load, const Own
       gpu_workspace(gpu_memory, load.max_step_tokens()),
       pages(load.context(), load.max_sequences()),
       caches(owner.rank, pages),
-      loader(std::in_place, file, owner.loads) {
+      loader(std::in_place, files.model, owner.loads) {
   if (load.has_gpu()) offload.emplace(Offload{load.gpu(), owner.device});
+  Sites sites(*this, load, owner, {*loader, caches, offload ? &*offload : nullptr});
+  std::optional<Sites> draft_sites;
+  if (load.drafter() != control::NO_DRAFTER)
+    draft_sites.emplace(*this, load, owner, prepare_drafting(*this, files, load, owner));
 
-  const auto site = [&](const Plan& own_plan, bool on_gpu) {
-    const auto memory = [&](Memory& of_rank) -> Memory& { return on_gpu ? gpu_memory : of_rank; };
-    return Site{.plan = own_plan,
-                .rank = owner.rank,
-                .threads = owner.threads,
-                .step_outputs = step_outputs,
-                .warns = owner.loads && owner.rank == 0,
-                .loader = *loader,
-                .weight_memory = memory(weight_memory),
-                .cache_memory = memory(cache_memory),
-                .workspace = on_gpu ? gpu_workspace : workspace,
-                .caches = caches,
-                .key_type = cache_type(load.key_type()),
-                .value_type = cache_type(load.value_type()),
-                .offload = offload ? &*offload : nullptr};
-  };
-  Plan plan{owner.hosts.back().end, load.attention_on_coordinator(), load.whole_experts()};
-  if (!load.capacities().empty()) plan.capacities.assign(load.capacities().begin(), load.capacities().end());
-  if (offload) {
-    offload->on_gpu.emplace(site({.ranks = plan.ranks, .coordinator_alone = true}, owner.rank == 0));
-    offload->behind_gpu.emplace(site(plan, false)).plan.attention_on_coordinator = true;
-  }
-  std::vector<Site> teams;
-  for (const Range team : load.teams() > 1 ? owner.hosts : comm::Hosts{plan.team})
-    teams.emplace_back(site(plan, false)).plan.team = team;
-  for (size_t team = 1; team < teams.size(); ++team) teams[team - 1].next_team = &teams[team];
-  model.emplace(build_model(file, teams[0]));
+  Site& first = sites.first();
+  if (load.drafter() == control::MTP_BLOCK) first.mtp_block = &draft_sites->first();
+  model.emplace(build_model(files.model, first));
+  // A small model gains nothing from other hosts that their link would not cost it.
+  if (load.drafter() == control::DRAFT_MODEL)
+    drafting->model.emplace(build_model(*files.draft, draft_sites->at(draft_sites->plan(owner.hosts[0]))));
+  else if (drafting)
+    drafting->head.emplace(build_draft_head(files, *model, sites, *draft_sites));
   loader->refuse_unclaimed();
+  if (files.draft) drafting->loader->refuse_unclaimed();
 }
 
 Batch Layout::make_batch() {
   return {workspace.step_tokens(), step_outputs, model->vocabulary_size(), pages,
           std::ranges::any_of(caches.all(), &Cache::is_ring)};
+}
+
+Batch Layout::make_draft_batch() {
+  return {workspace.step_tokens(), step_outputs, drafting->vocabulary_size(),
+          drafting->kind == control::ASSISTANT ? pages : drafting->pages, drafting->forgets()};
 }
 
 // An input may have an encoding for each of up to four types, each smaller than its floats. The workspace has

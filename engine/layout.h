@@ -3,15 +3,13 @@
 #include <optional>
 
 #include "comm/hosts.h"
-#include "engine/blocks/transformer.h"
+#include "engine/drafting/drafting.h"
+#include "engine/model_files.h"
 #include "engine/offload/gpu_memory.h"
 #include "engine/offload/offload.h"
 #include "node/arena.h"
 
 namespace numoe::engine {
-
-/// The file with the keys that the load replaces.
-gguf::ModelFile with_overrides(gguf::ModelFile file, const control::Load& load);
 
 /// One rank's part of a model, checked against the file and given its places in memory. No matrix is read
 /// yet.
@@ -26,13 +24,14 @@ struct Layout {
     bool loads = false;  ///< Else the model is only being measured, and nothing but its header is read.
   };
 
-  /// The file must come from `with_overrides`, and outlast the loader.
-  Layout(const gguf::ModelFile& file, const control::Load& load, const Owner& owner);
+  /// The files must outlast the loaders.
+  Layout(const ModelFiles& files, const control::Load& load, const Owner& owner);
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
   ~Layout() = default;
 
   [[nodiscard]] Batch make_batch();
+  [[nodiscard]] Batch make_draft_batch();
   [[nodiscard]] Products make_products(const kernels::KernelSet& kernels, Executor& pool,
                                        Memory& memory) const;
 
@@ -48,6 +47,7 @@ struct Layout {
   std::optional<WeightLoader> loader;  ///< Until the weights are read.
   std::optional<Offload> offload;
   std::optional<Transformer> model;
+  std::optional<Drafting> drafting;
 };
 
 }  // namespace numoe::engine

@@ -5,11 +5,11 @@
 
 namespace numoe::engine {
 
-void Observer::begin_step(size_t tokens, size_t sequences) {
+void Observer::begin_step(size_t tokens, size_t outputs) {
   // For all ranks together, which makes a file of about 100 MB.
   constexpr size_t kMostMarks = 1'000'000;
   keeps_timeline_ = wants_timeline_ && timeline_.size() * ranks_ < kMostMarks;
-  if (keeps_timeline_) steps_.emplace_back(tokens, sequences);
+  if (keeps_timeline_) steps_.emplace_back(tokens, outputs);
   mark(Phase::kVocabulary);
 }
 
@@ -50,9 +50,9 @@ control::Observation Observer::report(int64_t first_offset, int64_t last_offset)
     result.add_phases(static_cast<uint32_t>(mark.phase));
     result.add_layers(mark.layer);
   }
-  for (const auto& [tokens, sequences] : steps_) {
+  for (const auto& [tokens, outputs] : steps_) {
     result.add_step_tokens(tokens);
-    result.add_step_sequences(sequences);
+    result.add_step_outputs(outputs);
   }
   result.set_is_cut(wants_timeline_ && !keeps_timeline_ && !steps_.empty());
   for (const int64_t nanoseconds : layer_nanoseconds_)

@@ -19,7 +19,7 @@ class Observer final : public comm::Exchanger {
   Observer(comm::Exchanger& group, size_t ranks, bool keeps_timeline)
       : group_(group), ranks_(ranks), wants_timeline_(keeps_timeline) {}
 
-  void begin_step(size_t tokens, size_t sequences);
+  void begin_step(size_t tokens, size_t outputs);
   /// Ends the phase before.
   void mark(Phase phase, size_t layer = 0);
   void count_choice(size_t layer, size_t expert, size_t experts);
@@ -43,7 +43,7 @@ class Observer final : public comm::Exchanger {
   bool keeps_timeline_ = false;
   Mark last_{};
   std::vector<Mark> timeline_;
-  std::vector<std::pair<uint32_t, uint32_t>> steps_;  ///< Their tokens and sequences.
+  std::vector<std::pair<uint32_t, uint32_t>> steps_;  ///< Their tokens and outputs.
   std::vector<int64_t> layer_nanoseconds_;
   std::vector<std::vector<uint64_t>> choices_;  ///< By layer and expert.
 };

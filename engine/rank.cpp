@@ -78,6 +78,8 @@ Snapshot Rank::save_pages(size_t sequence, Range positions) {
 
 CacheTraits Rank::cache_traits() { return shard().snapshots().traits(); }
 
+DrafterTraits Rank::drafter_traits() { return shard().drafter_traits(); }
+
 Snapshot Rank::fill(size_t sequence, Snapshot snapshot) {
   const control::Move move = move_of(sequence, snapshot);
   const Pulse::Scope working = send(control::SAVE, move);

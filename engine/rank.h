@@ -9,6 +9,7 @@
 #include "comm/watchdog.h"
 #include "engine/cache/snapshot.h"
 #include "engine/compute/rows.h"
+#include "engine/drafting/traits.h"
 #include "node/machine.h"
 
 namespace numoe::engine {
@@ -37,7 +38,7 @@ class Rank {
   std::vector<control::RankReport> load(const control::Load& load);
   /// Likewise, but loads nothing in place of the model that it frees.
   std::vector<control::RankReport> survey(const control::Survey& survey);
-  /// Returns the logits of the step's outputs, in order. They last until the next step.
+  /// Returns the logits of the step's outputs, in order. They last until the next step with tokens.
   /// After an Error, nothing has changed.
   Rows step(const control::Step& step);
   /// With `first` at the sequence's length, it holds only what cannot be rewound: a checkpoint to return to.
@@ -46,6 +47,8 @@ class Rank {
   /// it.
   Snapshot save_pages(size_t sequence, Range positions);
   [[nodiscard]] CacheTraits cache_traits();
+  /// Requires a drafter.
+  [[nodiscard]] DrafterTraits drafter_traits();
   /// The sequence must already hold the positions that the snapshot leaves out. After an Error, nothing has
   /// changed.
   void restore(size_t sequence, const Snapshot& snapshot);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "engine/cache/snapshot.h"
+#include "engine/drafting/traits.h"
 #include "engine/handshake.h"
 #include "engine/layout.h"
 
@@ -21,13 +22,19 @@ class Shard {
   void read_weights(bool keep_file_cached);
   [[nodiscard]] control::Measurement measure(const control::Measure& request);
 
-  /// Requires that the weights are not read yet.
-  [[nodiscard]] uint64_t model_fingerprint() const { return file_->fingerprint(); }
+  // These two require that the weights are not read yet.
+  [[nodiscard]] uint64_t model_fingerprint() const { return files_->model.fingerprint(); }
+  [[nodiscard]] uint64_t draft_fingerprint() const {
+    return files_->draft ? files_->draft->fingerprint() : 0;
+  }
   [[nodiscard]] const node::Arena& weight_memory() const { return layout_.weight_memory; }
   [[nodiscard]] const node::Arena& cache_memory() const { return layout_.cache_memory; }
   [[nodiscard]] Snapshots snapshots() { return {layout_.caches, layout_.pages, group_, pool_}; }
 
-  void check(const control::Step& step) const { batch_->check(step); }
+  /// Requires a drafter.
+  [[nodiscard]] DrafterTraits drafter_traits() const;
+
+  void check(const control::Step& step) const;
   /// Collective. See Transformer::forward.
   Rows run(const control::Step& step);
 
@@ -36,15 +43,19 @@ class Shard {
  private:
   bool pin(const node::Arena& memory);
   void prepare_streaming();
+  void begin_on_gpu(const Batch& batch);
+  Rows run_model(const control::Step& step);
+  Rows run_drafter(const control::Step& step);
 
   kernels::KernelSet kernels_;
   node::ThreadPool& pool_;
   comm::Group& group_;
-  std::optional<gguf::ModelFile> file_;  ///< Until the weights are read.
+  std::optional<ModelFiles> files_;  ///< Until the weights are read.
   std::unique_ptr<gpu::Device> device_;
   Layout layout_;
   std::vector<gpu::Run> gpu_runs_;
   std::optional<Batch> batch_;
+  std::optional<Batch> draft_batch_;
   std::optional<Products> products_;
   control::Measurement steps_so_far_;
 };

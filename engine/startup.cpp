@@ -48,9 +48,12 @@ std::unique_ptr<Crew> Startup::load_model() {
     shard.emplace(load_, *agreement_, *crew_->pool, *crew_->group);
     own_.set_weight_bytes(shard->weight_memory().allocated_bytes());
     own_.set_cache_bytes(shard->cache_memory().allocated_bytes());
-    if (means_.world.hosts().size() > 1) own_.set_model_fingerprint(shard->model_fingerprint());
+    if (means_.world.hosts().size() == 1) return;
+    own_.set_model_fingerprint(shard->model_fingerprint());
+    own_.set_draft_fingerprint(shard->draft_fingerprint());
   });
-  require_same_model();
+  require_same_file(load_.model_path(), &control::RankReport::model_fingerprint);
+  require_same_file(load_.draft_path(), &control::RankReport::draft_fingerprint);
   do_stage([&] {
     shard->read_weights(file_fits_beside_weights());
     const node::Arena& memory = shard->weight_memory();
@@ -76,14 +79,14 @@ void Startup::do_stage(FunctionRef<void()> stage) {
   }
 }
 
-void Startup::require_same_model() const {
+void Startup::require_same_file(const std::string& path, Fingerprint fingerprint) const {
   for (size_t rank = 1; rank < reports_.size(); ++rank) {
-    if (reports_[rank].model_fingerprint() == reports_[0].model_fingerprint()) continue;
+    if ((reports_[rank].*fingerprint)() == (reports_[0].*fingerprint)()) continue;
     throw Error(
         "'{}' has the fingerprint {:016x} for rank {} on {}, but {:016x} on {}; copy the same file to every "
         "host",
-        load_.model_path(), reports_[rank].model_fingerprint(), rank, means_.world.host_of(rank),
-        reports_[0].model_fingerprint(), means_.world.host_of(0));
+        path, (reports_[rank].*fingerprint)(), rank, means_.world.host_of(rank), (reports_[0].*fingerprint)(),
+        means_.world.host_of(0));
   }
 }
 

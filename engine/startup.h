@@ -43,7 +43,8 @@ class Startup {
 
  private:
   void do_stage(FunctionRef<void()> stage);
-  void require_same_model() const;
+  using Fingerprint = uint64_t (control::RankReport::*)() const;
+  void require_same_file(const std::string& path, Fingerprint fingerprint) const;
   [[nodiscard]] bool file_fits_beside_weights() const;
 
   Means means_;

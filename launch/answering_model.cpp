@@ -1,6 +1,6 @@
 #include "launch/answering_model.h"
 
-#include "coordinator/server/routes/tasks.h"
+#include "launch/drafter_choice.h"
 #include "launch/inputs.h"
 #include "launch/rope_options.h"
 
@@ -50,14 +50,18 @@ AnsweringModel::AnsweringModel(engine::Rank& ranks, const ChatModel& model, cons
                                uint32_t slots)
     : loaded(load_model(ranks, model.source.file, options.engine, answering_sizes(model, options, slots))),
       cache_bytes(choose_cache_bytes(loaded, ranks.hosts(), options.cache_mebibytes)),
-      scheduler(ranks, loaded.load, model.format.texts(), cache_bytes) {}
+      scheduler(ranks, loaded.load, model.format.texts(), cache_bytes,
+                speculation_settings(options.engine.speculation)) {}
 
 std::string describe_outcome(const coordinator::Outcome& outcome) {
-  const coordinator::Json timings = coordinator::timings_of(outcome);
-  return fmt::format("{} tokens cached, {} evaluated at {:.1f} tokens/s, {} generated at {:.1f} tokens/s",
-                     outcome.cached_tokens, timings["prompt_n"].get<size_t>(),
-                     timings["prompt_per_second"].get<double>(), outcome.generated_tokens,
-                     timings["predicted_per_second"].get<double>());
+  const auto rate = [](size_t tokens, double seconds) {
+    return tokens == 0 ? 0 : static_cast<double>(tokens) / seconds;
+  };
+  return fmt::format("{} tokens cached, {} evaluated at {:.1f} tokens/s, {} generated at {:.1f} tokens/s{}",
+                     outcome.cached_tokens, outcome.evaluated_tokens(),
+                     rate(outcome.evaluated_tokens(), outcome.prompt_seconds), outcome.generated_tokens,
+                     rate(outcome.decoded_tokens(), outcome.generation_seconds),
+                     describe_drafts(outcome.drafted_tokens, outcome.accepted_tokens));
 }
 
 }  // namespace numoe::launch

@@ -120,10 +120,10 @@ control::Load fit(const ExpertWishes& wishes, const EngineOptions& options, size
 
 }  // namespace
 
-void choose_gpu_load(const gguf::ModelFile& file, const EngineOptions& options, GpuBounds bounds,
+void choose_gpu_load(const engine::ModelFiles& files, const EngineOptions& options, GpuBounds bounds,
                      control::Load& load) {
   const GpuOptions& asked = options.gpu;
-  const ExpertWishes wishes(file, asked);
+  const ExpertWishes wishes(files.model, asked);
   if (asked.layers == 0) {
     if (asked != GpuOptions{})
       spdlog::warn("options for the GPU do nothing without -ngl; to use one, add -ngl all");
@@ -136,7 +136,7 @@ void choose_gpu_load(const gguf::ModelFile& file, const EngineOptions& options, 
   try {
     load = fit(
         wishes, options, bounds.least_context,
-        [&](const control::Load& trial) { return engine::measure_gpu_needs(file, trial, bounds.ranks); },
+        [&](const control::Load& trial) { return engine::measure_gpu_needs(files, trial, bounds.ranks); },
         load);
   } catch (const gpu::Unusable& error) {
     spdlog::warn("running on the CPUs alone: {}", error.what());

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "comm/control.pb.h"
-#include "engine/gguf/model_file.h"
+#include "engine/model_files.h"
 #include "launch/options/options.h"
 
 namespace numoe::launch {
@@ -15,7 +15,7 @@ struct GpuBounds {
 
 /// Settles what the GPU takes of a load, and logs that. If it can take nothing, a warning says why, and the
 /// load stays with the CPUs. No model may be loaded.
-void choose_gpu_load(const gguf::ModelFile& file, const EngineOptions& options, GpuBounds bounds,
+void choose_gpu_load(const engine::ModelFiles& files, const EngineOptions& options, GpuBounds bounds,
                      control::Load& load);
 
 }  // namespace numoe::launch

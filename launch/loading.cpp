@@ -4,7 +4,8 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "engine/layout.h"
+#include "engine/load/keys.h"
+#include "launch/drafter_choice.h"
 #include "launch/experiments/probing.h"
 #include "launch/experiments/units.h"
 #include "launch/gpu_choice.h"
@@ -58,13 +59,13 @@ void warn_of_refusals(const std::vector<control::RankReport>& reports) {
   }
 }
 
-control::Load with_gpu(const gguf::ModelFile& file, const EngineOptions& options, const LoadSizes& sizes,
+control::Load with_gpu(const engine::ModelFiles& files, const EngineOptions& options, const LoadSizes& sizes,
                        size_t ranks, const control::Load& on_cpus) {
   control::Load load = on_cpus;
   // A GPU's buffers take memory whether they are used or not.
   load.set_max_step_tokens(static_cast<uint32_t>(
       std::min<size_t>(options.step_tokens_or(sizes.step_tokens, kGpuStepTokens), sizes.context)));
-  choose_gpu_load(file, options, {ranks, sizes.least_context}, load);
+  choose_gpu_load(files, options, {ranks, sizes.least_context}, load);
   return load.has_gpu() ? load : on_cpus;
 }
 
@@ -101,9 +102,10 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
                  hardware.between_hosts.bytes_per_second / 1e9);
   }
 
-  const gguf::ModelFile header = engine::with_overrides(file, load);
-  load = with_gpu(header, options, sizes, ranks.rank_count(), load);
-  const engine::Proposal chosen = propose_placements(header, load, hardware, options, sizes.least_context)[0];
+  const engine::ModelFiles headers(file, load);
+  load = with_gpu(headers, options, sizes, ranks.rank_count(), load);
+  const engine::Proposal chosen =
+      propose_placements(headers, load, hardware, options, sizes.least_context)[0];
   if (!chosen.shortage.empty()) throw Error("{}", describe_shortage(chosen));
   if (chosen.load.context() < load.context())
     spdlog::warn("the context is {} tokens, not {}, for lack of memory; -ctk q8_0 -ctv q8_0 fits more",
@@ -116,6 +118,7 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
                hardware.hosts.size() > 1 ? fmt::format(", split mode {}", split_mode_of(model.load)) : "",
                model.kernels());
   log_ranks(model, chosen.forecast);
+  log_drafter(options.speculation, model.load);
   warn_of_refusals(model.reports);
   return model;
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "comm/mpirun.h"
 #include "engine/forecast/speeds.h"
+#include "launch/drafter_choice.h"
 #include "launch/rope_options.h"
 
 namespace numoe::launch {
@@ -58,7 +59,7 @@ control::Load outline_ranks(const EngineOptions& options, const LoadSizes& sizes
   load.set_context(sizes.context);
   load.set_max_sequences(sizes.sequences);
   load.set_max_step_tokens(options.step_tokens_or(sizes.step_tokens, kCpuStepTokens));
-  load.set_max_step_outputs(sizes.scores_prompts ? 0 : sizes.sequences);
+  load.set_max_step_outputs(sizes.sequences * sizes.outputs_each);
   load.set_key_type(options.key_type);
   load.set_value_type(options.value_type);
   return load;
@@ -69,6 +70,7 @@ control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& opt
   control::Load load = outline_ranks(options, sizes);
   load.set_model_path(file.name());
   add_rope_overrides(file, options.rope, load);
+  add_drafter(file, options.speculation, load);
   return load;
 }
 
@@ -127,7 +129,7 @@ void warn_of_shortfalls(const engine::Hardware& hardware) {
   }
 }
 
-std::vector<engine::Proposal> propose_placements(const gguf::ModelFile& file, const control::Load& load,
+std::vector<engine::Proposal> propose_placements(const engine::ModelFiles& files, const control::Load& load,
                                                  const engine::Hardware& hardware,
                                                  const EngineOptions& options, size_t least_context) {
   const engine::Wishes wishes{wish_for(options.attention, "coordinator"), wish_for(options.experts, "whole"),
@@ -142,7 +144,13 @@ std::vector<engine::Proposal> propose_placements(const gguf::ModelFile& file, co
     spdlog::warn("--split-mode layer does nothing on one host, whose sockets always share every layer");
   else if (wishes.split_by_layer == true && load.has_gpu())
     throw Error("--split-mode layer does not work with a GPU yet; leave it or -ngl out");
-  return engine::propose(file, load, hardware, wishes);
+  std::vector<engine::Proposal> proposals = engine::propose(files, load, hardware, wishes);
+  if (proposals[0].shortage.empty() || !drafter_is_optional(options.speculation, load)) return proposals;
+  control::Load bare = load;
+  bare.clear_drafter();
+  proposals = engine::propose(files, bare, hardware, wishes);
+  if (proposals[0].shortage.empty()) spdlog::warn("drafting without the MTP block, for lack of memory");
+  return proposals;
 }
 
 std::string describe_shortage(const engine::Proposal& proposal) {

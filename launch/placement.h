@@ -14,7 +14,7 @@ struct LoadSizes {
   uint32_t step_tokens;
   size_t context;
   uint32_t sequences = 1;
-  bool scores_prompts = false;     ///< Else only the last token of each sequence gets logits.
+  uint32_t outputs_each = 1;       ///< The tokens of a sequence that get logits in a step; 0 is all.
   size_t least_context = context;  ///< A lack of memory may shorten the context down to this.
 };
 
@@ -45,7 +45,7 @@ engine::Hardware with_emulation(engine::Hardware hardware, const control::Load& 
 void warn_of_shortfalls(const engine::Hardware& hardware);
 
 /// See engine::propose. Throws an Error for options that don't suit the hardware.
-std::vector<engine::Proposal> propose_placements(const gguf::ModelFile& file, const control::Load& load,
+std::vector<engine::Proposal> propose_placements(const engine::ModelFiles& files, const control::Load& load,
                                                  const engine::Hardware& hardware,
                                                  const EngineOptions& options, size_t least_context);
 

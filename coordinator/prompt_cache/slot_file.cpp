@@ -151,7 +151,7 @@ size_t restore_slot(Slots& slots, size_t slot, const CacheOrigin& origin, const 
   RecordReader records(file);
   records.expect(origin.model, "another model");
   records.expect(origin.overrides, "other RoPE options");
-  records.expect(layout, "other cache types (-ctk, -ctv)");
+  records.expect(layout, "other cache types (-ctk, -ctv), or another --spec-type");
   auto tokens = records.next<std::vector<Token>>();
   if (const size_t room = slots.context() - slots.reserved_tokens(); tokens.size() > room) {
     throw Error("'{}' has {} tokens, but the context has room for {}; raise -c, or wait for other requests",

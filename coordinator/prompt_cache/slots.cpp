@@ -144,6 +144,7 @@ void Slots::truncate(size_t slot, size_t length) {
   ranks_.step(step);
   slots_[slot].history.cut(length);
   slots_[slot].settled = std::min(slots_[slot].settled, length);
+  on_truncate(slot, length);
 }
 
 void Slots::erase(size_t slot) { truncate(slot, 0); }
@@ -182,19 +183,22 @@ void Slots::add_checkpoint(size_t slot) {
   slots_[slot].history.thin(std::min(kMostCheckpoints, checkpoint_bytes_ / each));
 }
 
-size_t Slots::plan_run(control::Step& step, size_t slot, std::span<const Token> tokens) const {
+size_t Slots::plan_run(control::Step& step, size_t slot, std::span<const Token> tokens,
+                       std::span<const Token> drafted) const {
   const Slot& own = slots_[slot];
   const size_t position = length(slot);
-  const bool is_prompt = position < own.prompt_tokens;
+  const bool is_prompt = !is_past_prompt(slot);
   if (is_prompt && checkpoint_bytes_ != 0)
     tokens = tokens.first(std::min(tokens.size(), own.next_checkpoint - position));
   control::Step::Run& run = *step.add_runs();
   run.set_sequence(static_cast<uint32_t>(slot));
   run.set_position(position);
   run.mutable_tokens()->Assign(tokens.begin(), tokens.end());
-  run.set_outputs(position + tokens.size() == own.reserved ? 1 : 0);
+  run.mutable_tokens()->Add(drafted.begin(), drafted.end());
+  run.set_outputs(static_cast<uint32_t>(position + tokens.size() == own.reserved ? 1 + drafted.size() : 0));
   // The next turn rewrites the last tokens of this prompt. Decoding is faster with everything settled.
-  if (is_prompt && traits_.forgets) run.set_revocable(engine::kMostRevocableTokens);
+  run.set_revocable(
+      static_cast<uint32_t>(is_prompt && traits_.forgets ? engine::kMostRevocableTokens : drafted.size()));
   return tokens.size();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "coordinator/prompt_cache/shelf.h"
 #include "engine/rank.h"
 
@@ -33,10 +35,17 @@ class Slots {
   void reserve(size_t slot, size_t tokens) { slots_[slot].reserved = tokens; }
   void release(size_t slot) { slots_[slot].reserved = 0; }
   void erase(size_t slot);
+  /// Requires that the tokens that go were drafted.
+  void truncate(size_t slot, size_t length);
 
-  /// Adds to a step a run of at most `tokens`, and returns its length.
-  size_t plan_run(control::Step& step, size_t slot, std::span<const Token> tokens) const;
-  /// Requires that the runs fit their reservations, and those the pool.
+  /// Whether all of the prompt that it was taken for is evaluated.
+  [[nodiscard]] bool is_past_prompt(size_t slot) const { return length(slot) >= slots_[slot].prompt_tokens; }
+
+  /// Adds to a step a run of at most `tokens`, and returns how many it took. Past the prompt, `drafted` ones
+  /// may follow.
+  size_t plan_run(control::Step& step, size_t slot, std::span<const Token> tokens,
+                  std::span<const Token> drafted) const;
+  /// Requires that the runs fit their reservations, and those and the drafts the pool.
   engine::Rows evaluate(const control::Step& step);
 
   /// Passes on the snapshots that make up an idle slot.
@@ -45,6 +54,9 @@ class Slots {
   /// reservations.
   void import_from(size_t slot, std::vector<Token> tokens,
                    FunctionRef<std::optional<engine::Snapshot>()> read);
+
+  /// Called whenever a slot is cut, or is about to be filled anew.
+  std::function<void(size_t slot, size_t length)> on_truncate;
 
  private:
   struct Source {
@@ -60,7 +72,6 @@ class Slots {
   [[nodiscard]] std::optional<size_t> cheapest_idle(FunctionRef<bool(size_t)> qualifies) const;
   void copy_into(size_t slot, const Source& source);
   void rewind(size_t slot, const Resumption& resumption);
-  void truncate(size_t slot, size_t length);
   void shelve(size_t slot, size_t tokens_that_stay);
   void make_room(size_t tokens, std::optional<size_t> spared);
   void add_checkpoint(size_t slot);

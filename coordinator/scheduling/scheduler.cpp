@@ -17,8 +17,13 @@ constexpr double kMeasuringSeconds = 0.5;
 }  // namespace
 
 Scheduler::Scheduler(engine::Rank& ranks, const control::Load& load, const TokenTexts& texts,
-                     size_t cache_bytes)
-    : ranks_(ranks), load_(load), texts_(texts), slots_(ranks, load, cache_bytes) {
+                     size_t cache_bytes, const SpeculationSettings& speculation)
+    : ranks_(ranks),
+      load_(load),
+      texts_(texts),
+      slots_(ranks, load, cache_bytes),
+      speculator_(ranks, load, speculation, texts.size()) {
+  slots_.on_truncate = [this](size_t slot, size_t length) { speculator_.forget(slot, length); };
   measure_ranks();
   publish();
 }
@@ -174,7 +179,18 @@ size_t Scheduler::tokens_left(const Entry& entry) const {
   return entry.writer.tokens().size() - slots_.length(entry.outcome.slot);
 }
 
+// Beside a prompt, a step is bound by multiplying, and a guess would save nothing.
+void Scheduler::draft() {
+  const auto is_decoding = [&](const Entry& entry) { return slots_.is_past_prompt(entry.outcome.slot); };
+  if (active_.size() >= load_.max_step_tokens() || !std::ranges::all_of(active_, is_decoding)) return;
+  for (const Entry& entry : active_)
+    speculator_.request(entry.outcome.slot, entry.writer.tokens(), entry.writer.most_tokens_left());
+  speculator_.draft(load_.context() - slots_.reserved_tokens());
+}
+
 void Scheduler::step() {
+  const Stopwatch round_clock;
+  draft();
   std::vector<Entry*> order;
   for (Entry& entry : active_) order.push_back(&entry);
   std::ranges::stable_sort(order, {}, [&](const Entry* entry) { return tokens_left(*entry); });
@@ -191,8 +207,9 @@ void Scheduler::step() {
     const size_t left = tokens_left(*entry);
     const size_t most =
         std::min({left, room - tokens, engine::prompt_step_tokens(load_, entry->writer.tokens().size())});
-    const size_t taken =
-        slots_.plan_run(step_, entry->outcome.slot, entry->writer.tokens().last(left).first(most));
+    const size_t slot = entry->outcome.slot;
+    const size_t taken = slots_.plan_run(step_, slot, entry->writer.tokens().last(left).first(most),
+                                         speculator_.drafted(slot));
     tokens += taken;
     if (entry->writer.written() == 0) prompt_tokens += taken;
     if (taken == left) writers.push_back(entry);
@@ -201,31 +218,53 @@ void Scheduler::step() {
 
   const Stopwatch clock;
   const engine::Rows logits = slots_.evaluate(step_);
+  const double step_seconds = clock.seconds();
   Status::Totals& totals = status_.totals;
   ++totals.steps;
   totals.runs += static_cast<size_t>(step_.runs_size());
   totals.prompt_tokens += prompt_tokens;
-  (prompt_tokens != 0 ? totals.prompt_seconds : totals.generation_seconds) += clock.seconds();
-  for (size_t row = 0; row < writers.size(); ++row) write(*writers[row], logits[row]);
+  (prompt_tokens != 0 ? totals.prompt_seconds : totals.generation_seconds) += round_clock.seconds();
+  Range rows;
+  for (Entry* entry : writers) {
+    rows = {rows.end, rows.end + 1 + speculator_.drafted(entry->outcome.slot).size()};
+    take_logits(*entry, logits.slice(rows));
+  }
+  speculator_.end_round(step_seconds);
   // Hosts that are split by layer would have to finish their steps for it.
   const bool is_pipelining = load_.teams() > 1 && writers.empty();
   if (!is_pipelining && uptime_.seconds() > status_.measured_at + kMeasuringSeconds) measure_ranks();
 }
 
-void Scheduler::write(Entry& entry, std::span<float> logits) {
+void Scheduler::take_logits(Entry& entry, engine::Rows logits) {
+  const size_t slot = entry.outcome.slot;
+  bool goes_on = true;
+  const size_t drafted = logits.count - 1;
+  const size_t accepted = speculator_.verify(slot, [&](size_t row) {
+    goes_on = write(entry, logits[row]);
+    return goes_on ? std::optional(entry.writer.tokens().back()) : std::nullopt;
+  });
+  if (accepted < drafted) slots_.truncate(slot, slots_.length(slot) - (drafted - accepted));
+  entry.outcome.drafted_tokens += drafted;
+  entry.outcome.accepted_tokens += accepted;
+  status_.totals.drafted_tokens += drafted;
+  status_.totals.accepted_tokens += accepted;
+  slots_.reserve(slot, entry.writer.tokens().size());
+  if (!goes_on) retire(entry);
+}
+
+bool Scheduler::write(Entry& entry, std::span<float> logits) {
   Writer& writer = entry.writer;
   if (writer.written() == 0) entry.outcome.prompt_seconds = std::exchange(entry.clock, {}).seconds();
   try {
     require_finite(logits, writer.tokens().size() - 1, load_);
-    if (entry.job->task.most_tokens != 0) entry.job->add(writer.write(logits));
+    if (entry.job->task.most_tokens == 0) return false;
+    entry.job->add(writer.write(logits));
   } catch (const Error& error) {
     entry.job->fail(error.what());
-    retire(entry);
-    return;
+    return false;
   }
-  status_.totals.generated_tokens += writer.written() != 0 ? 1 : 0;
-  slots_.reserve(entry.outcome.slot, writer.tokens().size());
-  if (writer.ending() || writer.written() == 0) retire(entry);
+  ++status_.totals.generated_tokens;
+  return !writer.ending();
 }
 
 void Scheduler::retire(Entry& entry) {

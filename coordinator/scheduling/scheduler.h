@@ -9,6 +9,7 @@
 #include "coordinator/scheduling/job.h"
 #include "coordinator/scheduling/status.h"
 #include "coordinator/scheduling/writer.h"
+#include "coordinator/speculation/speculator.h"
 
 namespace numoe::coordinator {
 
@@ -16,7 +17,8 @@ namespace numoe::coordinator {
 /// One thread, which the ranks belong to, calls `run`. Any thread may call the rest.
 class Scheduler {
  public:
-  Scheduler(engine::Rank& ranks, const control::Load& load, const TokenTexts& texts, size_t cache_bytes);
+  Scheduler(engine::Rank& ranks, const control::Load& load, const TokenTexts& texts, size_t cache_bytes,
+            const SpeculationSettings& speculation);
 
   /// Returns after `stop`.
   void run();
@@ -56,8 +58,11 @@ class Scheduler {
   void admit();
   [[nodiscard]] bool will_gain_by_waiting(const Entry& entry) const;
   [[nodiscard]] size_t tokens_left(const Entry& entry) const;
+  void draft();
   void step();
-  void write(Entry& entry, std::span<float> logits);
+  void take_logits(Entry& entry, engine::Rows logits);
+  /// Returns whether the answer goes on.
+  bool write(Entry& entry, std::span<float> logits);
   void retire(Entry& entry);
   void measure_ranks();
   void publish();
@@ -66,6 +71,7 @@ class Scheduler {
   const control::Load& load_;
   const TokenTexts& texts_;
   Slots slots_;
+  Speculator speculator_;
   Entries waiting_;
   Entries active_;  ///< The oldest first.
   bool may_admit_ = false;

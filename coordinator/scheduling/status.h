@@ -22,6 +22,8 @@ struct Status {
     size_t cached_tokens = 0;
     size_t cache_hits = 0;  ///< Requests with any cached token.
     size_t generated_tokens = 0;
+    size_t drafted_tokens = 0;
+    size_t accepted_tokens = 0;
     size_t preemptions = 0;
     double prompt_seconds = 0;
     double generation_seconds = 0;

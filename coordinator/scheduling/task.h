@@ -63,9 +63,15 @@ struct Outcome {
   size_t prompt_tokens = 0;
   size_t cached_tokens = 0;  ///< Those of the prompt that were not evaluated.
   size_t generated_tokens = 0;
+  size_t drafted_tokens = 0;   ///< That the model checked.
+  size_t accepted_tokens = 0;  ///< Those of them that saved it a step.
   double prompt_seconds = 0;
   double generation_seconds = 0;  ///< From the first token to the last.
   size_t slot = 0;
+
+  [[nodiscard]] size_t evaluated_tokens() const { return prompt_tokens - cached_tokens; }
+  /// The first token came with the prompt.
+  [[nodiscard]] size_t decoded_tokens() const { return std::max<size_t>(generated_tokens, 1) - 1; }
 };
 
 }  // namespace numoe::coordinator

@@ -13,6 +13,7 @@ class Writer {
   /// The prompt, and what has been written.
   [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
   [[nodiscard]] size_t written() const { return tokens_.size() - task_.prompt.size(); }
+  [[nodiscard]] size_t most_tokens_left() const { return most_tokens_ - written(); }
   [[nodiscard]] std::optional<Ending> ending() const { return ending_; }
   [[nodiscard]] const std::string& stop_text() const { return stop_text_; }
 

@@ -72,6 +72,8 @@ std::string Metrics::report(const Status& status, size_t context) const {
                 status.totals.cache_hits);
   figures.count("numoe_cached_tokens_total", "Prompt tokens taken from the cache",
                 status.totals.cached_tokens);
+  figures.count("numoe_drafted_tokens_total", "Guesses that the model checked", status.totals.drafted_tokens);
+  figures.count("numoe_accepted_tokens_total", "Guesses that saved it a step", status.totals.accepted_tokens);
   figures.count("numoe_preemptions_total", "Times that an answer paused for lack of context",
                 status.totals.preemptions);
   figures.gauge("numoe_prompt_cache_bytes", "Prompts and checkpoints in the coordinator's memory",

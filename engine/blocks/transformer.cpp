@@ -40,13 +40,8 @@ Shares divide_layers(const Site& first, size_t layers, Transformer::LayerTest fo
   return shares;
 }
 
-Rows keep_outputs(const Pass& pass, Rows residual) {
-  const std::span<const size_t> outputs = pass.batch.outputs();
-  for (size_t row = 0; pass.is_lead && row < outputs.size(); ++row) {
-    if (outputs[row] != row)
-      pass.copy(residual.slice({outputs[row], outputs[row] + 1}), residual.slice({row, row + 1}));
-  }
-  return residual.first(outputs.size());
+MatrixSource vocabulary_matrix(const Weights& weights, const std::string& name, size_t width) {
+  return {weights.has(name) ? name : "token_embd", width, weights.shape("token_embd").extents[1]};
 }
 
 }  // namespace
@@ -62,22 +57,16 @@ TransformerConfig TransformerConfig::read(const Keys& keys) {
           .norm_epsilon = keys.factor("attention.layer_norm_rms_epsilon")};
 }
 
-Transformer::Stage::Stage(const Weights& weights, size_t width, Range own_layers)
-    : plan(weights.plan()),
-      device(weights.is_on_gpu() ? weights.site().offload->device : nullptr),
-      layers(own_layers),
-      sent_columns(plan.rows_over_leads(width)),
-      needed_columns(plan.whole_on_leads(width)),
-      residual(weights.workspace().rows("residual", width)),
-      normalized(weights.workspace().rows("normalized", width)) {}
-
-Transformer::Transformer(const Weights& weights, const TransformerConfig& config,
+Transformer::Transformer(const Weights& weights, const TransformerConfig& model,
                          FunctionRef<Layer(const Weights&, size_t)> make_layer, LayerTest follows_closely)
-    : config_(config),
-      vocabulary_(weights, config.width, config.logits),
-      output_norm_(config.norm(weights.on_gpu(), "output_norm")) {
+    : config(model),
+      embedding(weights, vocabulary_matrix(weights, "token_embd", model.width), model.embedding_scale),
+      head(weights, vocabulary_matrix(weights, "output", model.width), model.logits,
+           weights.has("output") ? nullptr : &embedding.matrix()),
+      output_norm(model.norm(weights.on_gpu(), "output_norm")),
+      stack(model.width, model.branch_scale) {
   // A draft block gives itself away even if no key counts it.
-  size_t layers = config.layers;
+  size_t layers = model.layers;
   while (layers > 1 && weights.layer(layers - 1).has("nextn.eh_proj")) --layers;
   require_trunk(weights, layers);
   size_t cpu_layers = layers;
@@ -86,78 +75,25 @@ Transformer::Transformer(const Weights& weights, const TransformerConfig& config
     cpu_layers -= std::min<size_t>(layers, offload->load.layers());
   }
   const auto add_stage = [&](const Weights& placed, Range own) {
-    stages_.emplace_back(placed, config.width, own);
+    stack.add_stage(placed);
     for (size_t index = own.begin; index < own.end; ++index)
-      layers_.push_back(make_layer(placed.layer(index), index));
+      stack.add_layer(make_layer(placed.layer(index), index));
   };
   const Site* site = &weights.site();
   for (const Range own : divide_layers(*site, cpu_layers, follows_closely))
     add_stage(Weights(*std::exchange(site, site->next_team)), own);
   add_stage(weights.on_gpu(), {cpu_layers, layers});
-  for (size_t draft = layers; draft < config.layers + config.draft_layers; ++draft)
+  for (size_t draft = layers; draft < model.layers + model.draft_layers; ++draft)
     weights.layer(draft).ignore("");
-}
-
-Range Transformer::layers_of(size_t rank) const {
-  return std::ranges::find_if(stages_, [&](const Stage& stage) { return stage.plan.team.contains(rank); })
-      ->layers;
+  if (const Site* block = weights.site().mtp_block)
+    draft_layer = make_layer(Weights(*block).layer(layers), layers);
 }
 
 Rows Transformer::forward(const Pass& pass) {
-  const auto pass_of = [&](const Stage& stage) { return pass.led_by(stage.plan.leads(), stage.device); };
-  const Stage* holder = &stages_.front();
-  Rows residual = holder->residual.first(pass.batch.tokens().size());
-  if (residual.count == 0) return {};
-  vocabulary_.embed(pass_of(*holder), config_.embedding_scale, residual);
-  for (const Stage& stage : stages_) {
-    if (stage.layers.empty() && &stage != &stages_.back()) continue;
-    residual = hand_over(pass_of(stage), *std::exchange(holder, &stage), stage, residual);
-    residual = run_layers(pass_of(stage), stage, residual);
-    if (residual.count == 0) return {};
-  }
-  pass.mark(Phase::kVocabulary);
-  const Pass end = pass_of(*holder);
-  return vocabulary_.logits(end, output_norm_.apply(end, residual, holder->normalized));
-}
-
-Rows Transformer::hand_over(const Pass& pass, const Stage& from, const Stage& to, Rows residual) {
-  if (from.plan.team != to.plan.team)
-    pass.exchange({residual.by_columns(from.sent_columns, to.needed_columns)});
-  if (pass.gpu != nullptr) pass.copy(residual, to.residual);
-  return to.residual.first(residual.count);
-}
-
-Rows Transformer::run_layers(const Pass& pass, const Stage& stage, Rows residual) {
-  for (const Layer& layer : std::span(layers_).subspan(stage.layers.begin, stage.layers.size())) {
-    const auto index = static_cast<size_t>(&layer - layers_.data());
-    pass.mark(Phase::kAttention, index);
-    const Rows attended =
-        layer.attention->apply(pass, layer.attention_norm.apply(pass, residual, stage.normalized));
-    add_branch(pass, attended, layer.after_attention, 1, residual);
-    // Past the last attention, a token without logits affects nothing.
-    if (&layer == &layers_.back()) residual = keep_outputs(pass, residual);
-    if (residual.count == 0) break;
-    pass.mark(Phase::kExperts, index);
-    const Rows mixed = layer.ffn->apply(pass, layer.ffn_norm.apply(pass, residual, stage.normalized));
-    add_branch(pass, mixed, layer.after_ffn, layer.output_scale, residual);
-  }
-  return residual;
-}
-
-void Transformer::add_branch(const Pass& pass, Rows branch, const std::optional<RmsNorm>& norm,
-                             float output_scale, Rows residual) const {
-  if (!pass.is_lead) return;
-  if (pass.gpu != nullptr) {
-    const Rows addend = norm ? norm->apply(pass, branch, branch) : branch;
-    return pass.gpu->apply(
-        gpu::Addition{residual.table(), addend.table(), residual.width, config_.branch_scale, output_scale},
-        residual.count);
-  }
-  pass.pool.for_each(residual.count, residual.width, [&](size_t token) {
-    if (norm) norm->apply_in_place(branch[token]);
-    kernels::add_scaled(residual[token], branch[token].data(), config_.branch_scale);
-    if (output_scale != 1) kernels::scale(residual[token], output_scale);
-  });
+  if (pass.batch.tokens().empty()) return {};
+  embedding.look_up(stack.at_entry(pass), stack.input(pass.batch.tokens().size()));
+  const Rows states = stack.apply(pass, output_norm);
+  return states.count == 0 ? Rows{} : head.logits(stack.at_exit(pass), states);
 }
 
 }  // namespace numoe::engine

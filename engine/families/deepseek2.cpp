@@ -52,8 +52,14 @@ Transformer glm_dsa(const Keys& keys, const Weights& weights) {
   auto attention = LatentConfig::read(keys, weights);
   attention.indexer = IndexerConfig::read(keys, *attention.rope);
   return assemble(keys, weights, RouterConfig::read(keys, Score::kSigmoid), [&](size_t index) {
-    attention.reuses_choice = !has_own_indexer(keys, index);
-    return attention;
+    LatentConfig own = attention;
+    // An MTP block runs apart from the layers, so it cannot reuse their choice.
+    const Site* block = weights.site().mtp_block;
+    if (block == nullptr || !Weights(*block).layer(index).has("nextn.eh_proj"))
+      own.reuses_choice = !has_own_indexer(keys, index);
+    else if (!Weights(*block).layer(index).has("indexer.attn_k"))
+      own.indexer.reset();
+    return own;
   });
 }
 

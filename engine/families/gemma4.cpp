@@ -1,10 +1,11 @@
 // Gemma 4: sliding and global attention in turn, with norms after each branch as well as before it.
 
+#include "engine/families/gemma4.h"
+
 #include <cmath>
 
 #include "engine/blocks/attention/grouped_attention.h"
 #include "engine/blocks/ffn/dense_and_experts.h"
-#include "engine/blocks/transformer.h"
 
 namespace numoe::engine {
 namespace {
@@ -41,6 +42,21 @@ AttentionConfig read_attention(const Keys& layer_keys, const Ropes& ropes) {
 
 }  // namespace
 
+Layer gemma4_layer(const Keys& keys, const TransformerConfig& model, const Weights& layer,
+                   std::unique_ptr<Block> attention) {
+  const bool has_experts = layer.has("ffn_gate_inp");
+  const std::span<const float> scale = layer.on_cpus().optional_vector("layer_output_scale", 1);
+  return {.attention_norm = model.norm(layer, "attn_norm"),
+          .attention = std::move(attention),
+          .ffn_norm = has_experts ? RmsNorm{{}, model.norm_epsilon} : model.norm(layer, "ffn_norm"),
+          .ffn = has_experts ? make_block<DenseAndExperts>(layer, RouterConfig::read_softmax(keys),
+                                                           model.norm_epsilon)
+                             : make_block<GatedFfn>(layer, model.width, "", kernels::Activation::kGelu),
+          .after_attention = model.norm(layer, "post_attention_norm"),
+          .after_ffn = model.norm(layer, "post_ffw_norm"),
+          .output_scale = scale.empty() ? 1 : scale[0]};
+}
+
 Transformer gemma4(const Keys& keys, const Weights& weights) {
   keys.refuse_variant("embedding_length_per_layer_input", "an embedding for each layer, as E2B and E4B do");
   keys.refuse_variant("attention.shared_kv_layers", "layers that share a cache, as E2B and E4B do");
@@ -52,18 +68,9 @@ Transformer gemma4(const Keys& keys, const Weights& weights) {
 
   return {weights, model, [&](const Weights& layer, size_t index) {
             layer.require({"attn_q_norm", "attn_k_norm"});
-            const bool has_experts = layer.has("ffn_gate_inp");
-            const std::span<const float> scale = layer.on_cpus().optional_vector("layer_output_scale", 1);
-            return Layer{
-                .attention_norm = model.norm(layer, "attn_norm"),
-                .attention = make_block<GroupedAttention>(layer, read_attention(keys.layer(index), ropes)),
-                .ffn_norm = has_experts ? RmsNorm{{}, model.norm_epsilon} : model.norm(layer, "ffn_norm"),
-                .ffn = has_experts ? make_block<DenseAndExperts>(layer, RouterConfig::read_softmax(keys),
-                                                                 model.norm_epsilon)
-                                   : make_block<GatedFfn>(layer, model.width, "", kernels::Activation::kGelu),
-                .after_attention = model.norm(layer, "post_attention_norm"),
-                .after_ffn = model.norm(layer, "post_ffw_norm"),
-                .output_scale = scale.empty() ? 1 : scale[0]};
+            return gemma4_layer(
+                keys, model, layer,
+                make_block<GroupedAttention>(layer, read_attention(keys.layer(index), ropes)));
           }};
 }
 

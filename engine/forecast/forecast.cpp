@@ -70,7 +70,7 @@ StepForecast combine(std::span<const Schedule> schedules, const Hardware& hardwa
 
 }  // namespace
 
-Forecast forecast(const gguf::ModelFile& file, const control::Load& load, const Hardware& hardware,
+Forecast forecast(const ModelFiles& files, const control::Load& load, const Hardware& hardware,
                   const Request& request) {
   const auto within_context = [&](size_t first, size_t count) {
     count = std::min<size_t>(count, load.context());
@@ -86,10 +86,11 @@ Forecast forecast(const gguf::ModelFile& file, const control::Load& load, const 
   std::vector<Schedule> prefill;
   std::vector<Schedule> decode;
   for (size_t rank = 0; rank < hardware.ranks.size(); ++rank) {
-    Layout layout(file, load,
+    Layout layout(files, load,
                   {.rank = rank, .hosts = hardware.hosts, .threads = hardware.ranks[rank].threads()});
     result.ranks.push_back({layout.weight_memory.allocated_bytes(), layout.cache_memory.allocated_bytes(),
-                            buffer_bytes(layout), layout.model->layers_of(rank), layout.loader->holdings()});
+                            buffer_bytes(layout), layout.model->stack.layers_of(rank),
+                            layout.loader->holdings()});
     if (load.has_gpu()) continue;
     prefill.push_back(rehearse(layout, hardware, rank, prompt_step));
     decode.push_back(rehearse(layout, hardware, rank, answer_step));

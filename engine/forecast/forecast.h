@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "engine/forecast/hardware.h"
-#include "engine/gguf/model_file.h"
 #include "engine/load/weight_loader.h"
+#include "engine/model_files.h"
 
 namespace numoe::engine {
 
@@ -50,7 +50,7 @@ struct Forecast {
 
 /// The cost model: what a load would take of memory and time. It reads only the file's header. A request that
 /// the context cannot hold is cut short.
-Forecast forecast(const gguf::ModelFile& file, const control::Load& load, const Hardware& hardware,
+Forecast forecast(const ModelFiles& files, const control::Load& load, const Hardware& hardware,
                   const Request& request);
 
 }  // namespace numoe::engine

@@ -66,8 +66,8 @@ std::vector<bool> choices(std::optional<bool> wish, bool matters) {
 
 class Planner {
  public:
-  Planner(const gguf::ModelFile& file, const Hardware& hardware, const Wishes& wishes)
-      : file_(file), hardware_(hardware), wishes_(wishes), pools_(list_pools(hardware)) {}
+  Planner(const ModelFiles& files, const Hardware& hardware, const Wishes& wishes)
+      : files_(files), hardware_(hardware), wishes_(wishes), pools_(list_pools(hardware)) {}
 
   /// Prefill wants shares that follow the ranks' cores, and decode ones that follow their memory channels.
   [[nodiscard]] Proposal share_out(const control::Load& load) const {
@@ -124,7 +124,7 @@ class Planner {
   }
 
   [[nodiscard]] Proposal assess(const control::Load& load) const {
-    Proposal proposal{load, forecast(file_, load, hardware_, {})};
+    Proposal proposal{load, forecast(files_, load, hardware_, {})};
     const auto short_pool = std::ranges::find_if(
         pools_, [&](const Pool& pool) { return pool.needed_bytes(proposal.forecast) > pool.free_bytes; });
     if (short_pool == pools_.end()) return proposal;
@@ -164,7 +164,7 @@ class Planner {
     std::ranges::transform(proportions, factors, proportions.begin(), std::multiplies());
   }
 
-  const gguf::ModelFile& file_;
+  const ModelFiles& files_;
   const Hardware& hardware_;
   const Wishes& wishes_;
   std::vector<Pool> pools_;
@@ -172,9 +172,9 @@ class Planner {
 
 }  // namespace
 
-std::vector<Proposal> propose(const gguf::ModelFile& file, const control::Load& load,
-                              const Hardware& hardware, const Wishes& wishes) {
-  const Planner planner(file, hardware, wishes);
+std::vector<Proposal> propose(const ModelFiles& files, const control::Load& load, const Hardware& hardware,
+                              const Wishes& wishes) {
+  const Planner planner(files, hardware, wishes);
   const bool has_choice = hardware.ranks.size() > 1 && !load.has_gpu();
   control::Load trial = load;
   trial.set_context(std::min<uint64_t>(load.context(), wishes.least_context));

@@ -25,7 +25,7 @@ struct Proposal {
 
 /// Every placement that the wishes allow, with the one to take first: the fastest that fits, unless the usual
 /// one is nearly as fast. Shares follow the ranks' speeds, as far as its memory lets them.
-std::vector<Proposal> propose(const gguf::ModelFile& file, const control::Load& load,
-                              const Hardware& hardware, const Wishes& wishes);
+std::vector<Proposal> propose(const ModelFiles& files, const control::Load& load, const Hardware& hardware,
+                              const Wishes& wishes);
 
 }  // namespace numoe::engine

@@ -25,6 +25,7 @@ struct Site {
   const CacheType& value_type;
   Offload* offload = nullptr;       ///< Null without a GPU.
   const Site* next_team = nullptr;  ///< If hosts are split by layer, that of the next host.
+  const Site* mtp_block = nullptr;  ///< Where that block is loaded, if it is to draft.
 };
 
 }  // namespace numoe::engine

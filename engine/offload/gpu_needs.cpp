@@ -4,8 +4,8 @@
 
 namespace numoe::engine {
 
-GpuNeeds measure_gpu_needs(const gguf::ModelFile& file, const control::Load& load, size_t ranks) {
-  const Layout layout(file, load, {.rank = 0, .hosts = {{0, ranks}}});
+GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, size_t ranks) {
+  const Layout layout(files, load, {.rank = 0, .hosts = {{0, ranks}}});
   uint64_t cache_bytes = 0;
   for (const Cache& cache : layout.caches.all())
     cache_bytes += cache.memory().is_addressable() ? 0 : cache.bytes();

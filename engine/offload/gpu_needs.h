@@ -3,7 +3,7 @@
 #include <map>
 
 #include "comm/control.pb.h"
-#include "engine/gguf/model_file.h"
+#include "engine/model_files.h"
 #include "gpu/device.h"
 
 namespace numoe::engine {
@@ -19,6 +19,6 @@ struct GpuNeeds {
 
 /// What a load would take of a GPU, from the model's header alone. Throws gpu::Unusable if the GPU cannot run
 /// the model.
-GpuNeeds measure_gpu_needs(const gguf::ModelFile& file, const control::Load& load, size_t ranks);
+GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, size_t ranks);
 
 }  // namespace numoe::engine

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "engine/layout.h"
 #include "launch/commands/bench_timer.h"
 #include "launch/commands/commands.h"
 #include "launch/experiments/probing.h"
@@ -20,15 +19,19 @@ std::vector<BenchTest> list_tests(const BenchOptions& options) {
   for (const size_t depth : options.depths) {
     for (const size_t length : options.prompt_lengths) tests.push_back({length, 0, depth});
     for (const size_t sequences : options.sequences) {
-      for (const size_t length : options.generation_lengths) tests.push_back({0, length, depth, sequences});
-      for (size_t i = 0; i < options.pairs.size(); i += 2)
-        tests.push_back({options.pairs[i], options.pairs[i + 1], depth, sequences});
+      for (const size_t verified : options.verified_tokens) {
+        for (const size_t length : options.generation_lengths)
+          tests.push_back({0, length, depth, sequences, verified});
+        for (size_t i = 0; i < options.pairs.size(); i += 2)
+          tests.push_back({options.pairs[i], options.pairs[i + 1], depth, sequences, verified});
+      }
     }
   }
   std::erase_if(tests, [](const BenchTest& test) { return test.tokens() == 0; });
   if (tests.empty()) throw Error("there is nothing to measure; give -p or -n a number above 0");
-  if (std::ranges::max(options.sequences) > std::ranges::max(tests, {}, &BenchTest::sequences).sequences)
-    throw Error("-npl applies to decoding, and no test decodes; give -n or -pg");
+  if (std::ranges::max(options.sequences) * std::ranges::max(options.verified_tokens) >
+      std::ranges::max(tests, {}, &BenchTest::step_tokens).step_tokens())
+    throw Error("-npl and --n-verify apply to decoding, and no test decodes; give -n or -pg");
   return tests;
 }
 
@@ -120,17 +123,15 @@ class Sweep {
     const bool is_paced = measured_ && choice_needs_pace(file_, setting, model_->hardware);
     const engine::Hardware hardware =
         with_emulation(is_paced ? at_pace_of(*measured_, model_->hardware) : model_->hardware, outline);
-    return propose_placements(engine::with_overrides(file_, outline), outline, hardware, setting,
-                              outline.context())[0]
-        .load;
+    return propose_placements({file_, outline}, outline, hardware, setting, outline.context())[0].load;
   }
 
   [[nodiscard]] double forecast_seconds(const LoadedModel& model, const BenchTest& test) const {
-    if (test.sequences != 1 || model.load.has_gpu() || (!measured_ && options_.engine.probe_file.empty()))
+    if (test.step_tokens() != 1 || model.load.has_gpu() || (!measured_ && options_.engine.probe_file.empty()))
       return 0;
     const engine::Request request{std::max<size_t>(test.prompt_tokens, 1), test.generated_tokens, test.depth};
     const engine::Forecast forecast =
-        engine::forecast(engine::with_overrides(file_, model.load), model.load,
+        engine::forecast({file_, model.load}, model.load,
                          with_emulation(measured_.value_or(model.hardware), model.load), request);
     return forecast.seconds_for(request) - (test.prompt_tokens == 0 ? forecast.prompt_seconds : 0);
   }
@@ -188,11 +189,13 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
   if (context > kMostPositions)
     throw Error("a test needs a context of {}, above the limit of {}; lower -p, -n, -d or -npl", context,
                 kMostPositions);
+  const auto verified = static_cast<uint32_t>(std::ranges::max(options.verified_tokens));
   const auto is_too_small = [&](uint32_t tokens) {
-    return tokens != kDefaultStepTokens && tokens < sequences;
+    return tokens != kDefaultStepTokens && tokens < sequences * verified;
   };
   if (std::ranges::any_of(options.step_tokens, is_too_small) || is_too_small(options.engine.batch_tokens))
-    throw Error("{} sequences do not fit in one step; raise -ub and -b", sequences);
+    throw Error("{} sequences{} do not fit in one step; raise -ub and -b", sequences,
+                verified > 1 ? fmt::format(" of {} tokens", verified) : "");
   const std::vector<EngineOptions> settings = list_settings(options);
   if (!options.trace_file.empty() &&
       settings.size() * options.threads.size() * options.step_tokens.size() > 1)
@@ -201,7 +204,7 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
   Sweep sweep(options, tests, ranks);
   for (const uint32_t step_tokens : options.step_tokens) {
     for (const uint32_t threads : options.threads)
-      sweep.run(settings, {threads, step_tokens, context, sequences});
+      sweep.run(settings, {threads, step_tokens, context, sequences, verified});
   }
   sweep.finish();
 }

@@ -45,6 +45,7 @@ std::string name_of(const BenchTest& test) {
   std::string name = test.prompt_tokens != 0 ? fmt::format("pp{}", test.prompt_tokens) : "";
   if (test.generated_tokens != 0)
     name += fmt::format("{}tg{}", name.empty() ? "" : "+", test.generated_tokens);
+  if (test.verified_tokens != 1) name += fmt::format(" by {}", test.verified_tokens);
   if (test.sequences != 1) name += fmt::format(" x {}", test.sequences);
   return test.depth != 0 ? fmt::format("{} @ d{}", name, test.depth) : name;
 }
@@ -117,6 +118,7 @@ Record describe_test(const gguf::ModelFile& file, const LoadedModel& model, cons
           {"n_gen", test.generated_tokens},
           {"n_depth", test.depth},
           {"n_sequences", test.sequences},
+          {"n_verify", test.verified_tokens},
           {"test", name_of(test)},
           {"n_hosts", model.hardware.hosts.size()},
           {"link_latency_us", std::round(link.latency() * 1e9) / 1e3},
@@ -151,8 +153,12 @@ void BenchReport::take(const Record& record) {
   if (record.contains("probe")) return report_.set_probe(record["probe"]);
   report_.add(record);
   const bool is_first = !std::exchange(has_heading_, true);
-  if (format_ == "json")
-    print_result((is_first ? "[\n" : ",\n") + record.dump(2, ' ', false, Record::error_handler_t::replace));
+  if (format_ == "json") {
+    std::string text = record.dump(2, ' ', false, Record::error_handler_t::replace);
+    // The closing brace waits for the rest of its line; see mpirun_holds_unfinished_lines.
+    text.pop_back();
+    print_result((is_first ? "[\n" : "},\n") + text);
+  }
   if (format_ == "csv") print_result(csv_lines(record, is_first));
   if (format_ != "md") return;
   if (is_first)
@@ -163,7 +169,7 @@ void BenchReport::take(const Record& record) {
 }
 
 void BenchReport::finish() const {
-  if (format_ == "json" && has_heading_) print_result("\n]\n");
+  if (format_ == "json" && has_heading_) print_result("}\n]\n");
 }
 
 }  // namespace numoe::launch

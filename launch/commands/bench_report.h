@@ -13,7 +13,9 @@ struct BenchTest {
   size_t generated_tokens;  ///< By each sequence.
   size_t depth = 0;         ///< The tokens that each sequence has before the timing starts.
   size_t sequences = 1;
+  size_t verified_tokens = 1;  ///< Of each sequence, in a step of decoding.
 
+  [[nodiscard]] size_t step_tokens() const { return sequences * verified_tokens; }
   [[nodiscard]] size_t tokens() const { return (prompt_tokens + generated_tokens) * sequences; }
   [[nodiscard]] size_t context() const { return depth * sequences + tokens(); }
 };

@@ -78,8 +78,11 @@ class BenchTimer {
     for (size_t index = 0; test.prompt_tokens != 0 && index < sequences.size();
          ++index, tokens = tokens.subspan(test.prompt_tokens))
       sequences[index].append(tokens.first(test.prompt_tokens));
-    for (; !tokens.empty(); tokens = tokens.subspan(sequences.size()))
-      coordinator::Sequence::append_together(sequences, tokens.first(sequences.size()));
+    while (!tokens.empty()) {
+      const size_t count = std::min(tokens.size(), test.step_tokens());
+      coordinator::Sequence::append_together(sequences, tokens.first(count));
+      tokens = tokens.subspan(count);
+    }
     return clock.seconds();
   }
 

@@ -28,7 +28,7 @@ void execute(const PerplexityOptions& options, engine::Rank& ranks) {
                                        {.threads = options.threads,
                                         .step_tokens = options.step_tokens,
                                         .context = context,
-                                        .scores_prompts = true});
+                                        .outputs_each = 0});
   coordinator::Sequence sequence(ranks, model.load);
   coordinator::Perplexity perplexity(sequence, source.tokenizer.added_bos());
   spdlog::info("{} tokens: scoring the second half of {} chunks of {}", tokens.size(), chunks, context);

@@ -1,7 +1,6 @@
 #include <spdlog/spdlog.h>
 
 #include "engine/handshake.h"
-#include "engine/layout.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/plan_report.h"
 #include "launch/experiments/probing.h"
@@ -61,7 +60,6 @@ class Planning {
       throw Error("-d {} is beyond the context of {}; lower it or raise -c", options.depth, context);
     least_context_ = options.context != 0 ? context : options.depth + kLeastAnswerTokens;
     load_ = outline_load(file_, options.engine, {options.threads, options.step_tokens, context});
-    file_ = engine::with_overrides(std::move(file_), load_);
   }
 
   [[nodiscard]] const gguf::ModelFile& file() const { return file_; }
@@ -76,10 +74,11 @@ class Planning {
       surveyed = at_pace_of(*measured, surveyed);
     surveyed = with_emulation(surveyed, load_);
     const engine::Hardware hardware = measured != nullptr ? with_emulation(*measured, load_) : surveyed;
+    const engine::ModelFiles files(file_, load_);
     std::vector<engine::Proposal> proposals =
-        propose_placements(file_, load_, surveyed, options_.engine, least_context_);
+        propose_placements(files, load_, surveyed, options_.engine, least_context_);
     for (engine::Proposal& proposal : proposals)
-      proposal.forecast = engine::forecast(file_, proposal.load, hardware, request_);
+      proposal.forecast = engine::forecast(files, proposal.load, hardware, request_);
     const std::string model = options_.shape.empty() ? file_.name() : options_.shape + " " + options_.type;
     const PlanReport report{model, file_, hardware, measured != nullptr || is_probed, request_, proposals};
     print_result(options_.output == "json" ? report.json() : report.text());

@@ -5,6 +5,7 @@
 #include "coordinator/generation.h"
 #include "launch/commands/bench_report.h"
 #include "launch/commands/commands.h"
+#include "launch/drafter_choice.h"
 #include "launch/experiments/trace.h"
 #include "launch/front/front.h"
 #include "launch/inputs.h"
@@ -19,14 +20,14 @@ namespace {
 using coordinator::GenerationRequest;
 using coordinator::GenerationResult;
 
-std::optional<File> open_logits_file(const RunOptions& options) {
-  const std::filesystem::path path = options.logits_file;
+std::optional<File> open_logits_file(const char* option, const std::filesystem::path& path,
+                                     const RunOptions& options) {
   if (path.empty()) return std::nullopt;
   std::error_code ignored;
   if (path.extension() == ".gguf" || std::filesystem::equivalent(path, options.model.path, ignored) ||
+      std::filesystem::equivalent(path, options.engine.speculation.draft_path, ignored) ||
       std::filesystem::equivalent(path, options.prompt.file, ignored)) {
-    throw Error("--logits-out '{}' could overwrite a model or the prompt; choose another name",
-                path.string());
+    throw Error("{} '{}' could overwrite a model or the prompt; choose another name", option, path.string());
   }
   return File(path, File::Mode::kOverwrite);
 }
@@ -36,14 +37,34 @@ void log_speed(const GenerationRequest& request, const GenerationResult& result)
                static_cast<double>(request.prompt.size()) / result.prompt_seconds);
   // The first token came with the prefill.
   if (result.tokens > 1) {
-    spdlog::info("decode: {} tokens, {:.1f} tokens/s", result.tokens - 1,
-                 static_cast<double>(result.tokens - 1) / result.generation_seconds);
+    spdlog::info("decode: {} tokens, {:.1f} tokens/s{}", result.tokens - 1,
+                 static_cast<double>(result.tokens - 1) / result.generation_seconds,
+                 describe_drafts(result.drafted_tokens, result.accepted_tokens));
   }
 }
 
 void end_line() {
   // On standard error, so that it ends the terminal's line without adding to the completion.
   if (spdlog::should_log(spdlog::level::info) || isatty(STDERR_FILENO) != 0) std::fputc('\n', stderr);
+}
+
+bool observes(const RunOptions& options) {
+  return !options.trace_file.empty() || !options.report_file.empty();
+}
+
+/// Observations tell where a token's time goes, so a step should be one token.
+EngineOptions engine_options_of(const RunOptions& options) {
+  EngineOptions engine = options.engine;
+  SpeculationOptions& speculation = engine.speculation;
+  if (observes(options) && speculation.type == "auto" && speculation.draft_path.empty())
+    speculation.type = "none";
+  return engine;
+}
+
+coordinator::LogitsWatcher writing_to(std::optional<File>& file) {
+  return [&file](std::span<const float> logits) {
+    if (file) file->write(std::as_bytes(logits));
+  };
 }
 
 void keep_observations(Observations observations, const RunOptions& options, Report& report, Record record) {
@@ -72,7 +93,9 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   request.most_tokens = std::min(wanted, context - request.prompt.size() + 1);
   request.sampling.seed =
       options.answer.seed < 0 ? std::random_device()() : static_cast<uint64_t>(options.answer.seed);
-  std::optional<File> logits_file = open_logits_file(options);
+  std::optional<File> logits_file = open_logits_file("--logits-out", options.logits_file, options);
+  std::optional<File> draft_logits_file =
+      open_logits_file("--draft-logits-out", options.draft_logits_file, options);
 
   require_writable(options.trace_file);
   Report report(options.report_file, options.trace_file);
@@ -81,7 +104,10 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
                   std::min(context, request.prompt.size() + request.most_tokens)};
   if (options.context == 0 && options.answer.most_tokens < 0)
     sizes.least_context = std::min(context, request.prompt.size() + kLeastAnswerTokens);
-  const LoadedModel model = load_model(ranks, source.file, options.engine, sizes);
+  const EngineOptions engine = engine_options_of(options);
+  const LoadedModel model = load_model(ranks, source.file, engine, sizes);
+  if (draft_logits_file && model.load.drafter() == control::NO_DRAFTER)
+    spdlog::warn("--draft-logits-out stays empty without an MTP block or --model-draft");
   request.most_tokens = std::min(request.most_tokens, model.load.context() - request.prompt.size() + 1);
   if (options.answer.seed < 0 && request.sampling.temperature != 0)
     spdlog::info("seed {}", request.sampling.seed);
@@ -92,16 +118,14 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
         "this mpirun passes on whole lines only; start numoe without it to see each token and the speed");
 
   coordinator::Sequence sequence(ranks, model.load);
-  const auto on_logits = [&](std::span<const float> logits) {
-    if (logits_file) logits_file->write(std::as_bytes(logits));
-  };
+  coordinator::Speculator speculator(ranks, model.load, speculation_settings(engine.speculation),
+                                     tokenizer.size(), writing_to(draft_logits_file));
   const auto on_token = [&](coordinator::Token token) {
     const bool is_marker = tokenizer.is_control(token) || std::ranges::count(request.stop_tokens, token) != 0;
     if (options.show_special || !is_marker) print_result(tokenizer.decode(token));
   };
-  const bool observes = !options.trace_file.empty() || !options.report_file.empty();
-  if (observes) ranks.begin_observing(!options.trace_file.empty());
-  const GenerationResult result = generate(sequence, request, on_logits, on_token);
+  if (observes(options)) ranks.begin_observing(!options.trace_file.empty());
+  const GenerationResult result = generate(sequence, speculator, request, writing_to(logits_file), on_token);
 
   if (log_would_take_output)
     spdlog::set_level(spdlog::level::err);
@@ -110,7 +134,7 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   if (!result.stopped && result.tokens < wanted)
     spdlog::warn("the answer ends here because the context of {} is full; raise -c", model.load.context());
   log_speed(request, result);
-  if (observes)
+  if (observes(options))
     keep_observations(ranks.end_observing(), options, report,
                       describe_test(source.file, model, {request.prompt.size(), result.tokens}));
 }

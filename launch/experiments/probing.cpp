@@ -4,9 +4,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "engine/compute/product_work.h"
 #include "engine/forecast/speeds.h"
-#include "engine/layout.h"
-#include "engine/load/keys.h"
 #include "launch/experiments/setting.h"
 #include "launch/experiments/units.h"
 #include "launch/inputs.h"
@@ -21,7 +20,7 @@ std::set<uint64_t> gather_sizes(const gguf::ModelFile* file, const control::Load
                                 const engine::Hardware& hardware) {
   constexpr size_t kMostSizes = 7;
   if (file == nullptr || hardware.ranks.size() == 1) return {640, 20 * kKiB, 48 * kKiB, 10 * kMiB};
-  const engine::Forecast forecast = engine::forecast(engine::with_overrides(*file, load), load, hardware, {});
+  const engine::Forecast forecast = engine::forecast({*file, load}, load, hardware, {});
   std::set<uint64_t> sizes;
   for (const size_t bytes : forecast.decode.stream_bytes) {
     if (sizes.size() < kMostSizes) sizes.insert(bytes * hardware.ranks.size());

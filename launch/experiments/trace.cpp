@@ -53,7 +53,7 @@ class TraceBuilder {
     events.push_back(fmt::format(
         R"({{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {1}"}}}})", rank + 1, rank));
     for (int step = 0, mark = 0; step < own.step_tokens_size(); ++step, ++mark) {
-      const std::string kind = own.step_tokens(step) == own.step_sequences(step) ? "decode" : "prefill";
+      const std::string kind = own.step_tokens(step) == own.step_outputs(step) ? "decode" : "prefill";
       Spending& spending = spendings_[kind];
       if (rank == 0) spending.tokens += own.step_tokens(step);
       int last = mark;

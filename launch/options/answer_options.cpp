@@ -53,6 +53,7 @@ void add_answering(CLI::App& app, AnsweringOptions& options) {
   add_number(app, "-c,--ctx-size", options.context, 0, kMostPositions,
              "Tokens for all requests together; 0 is the model's, as far as memory allows");
   add_answer(app, options.defaults);
+  add_speculation(app, options.engine.speculation);
   add_template(app, options);
   app.add_flag("--special", options.chat.shows_control_tokens, "(-sp) Show control tokens in answers");
   add_number(app, "--cache-ram", options.cache_mebibytes, -1, INT32_MAX,
@@ -70,6 +71,21 @@ void add_answer(CLI::App& app, coordinator::AnswerDefaults& defaults) {
   add_sampling(app, defaults.sampling);
   add_number(app, "-s,--seed", defaults.seed, -1, 0x1p53, "-1 picks one at random");
   app.add_flag("--ignore-eos", defaults.ignores_stop_tokens, "Never sample a token that ends the answer");
+}
+
+void add_speculation(CLI::App& app, SpeculationOptions& speculation) {
+  speculation.type = "auto";
+  add_choice(app, "--spec-type", speculation.type, {"auto", "mtp", "draft", "ngram", "none"},
+             "What guesses tokens ahead; auto is the draft file, the model's MTP block or else n-grams");
+  app.add_option("--model-draft", speculation.draft_path,
+                 "(-md) A small model with the same vocabulary, an assistant, or an MTP block")
+      ->type_name("FILE");
+  add_number(app, "--draft-max,--draft,--draft-n", speculation.most_tokens, 0, kMostPositions,
+             "The most tokens in a draft");
+  add_number(app, "--draft-p-min", speculation.least_confidence, 0, 1,
+             "End a draft at a guess with less confidence");
+  app.add_flag("--spec-autotune,!--no-spec-autotune", speculation.autotunes,
+               "Draft only as far as it is measured to pay; on by default");
 }
 
 void describe(CLI::App& app, ServeOptions& serve) {

@@ -48,9 +48,11 @@ constexpr std::array kForeignOptions{
     ForeignOptions{"-cnv --conversation -i --interactive -if --interactive-first",
                    "numoe chat is always a conversation, and numoe run never"},
     ForeignOptions{"-np --parallel", "only numoe serve answers several requests at once"},
-    ForeignOptions{"-md --model-draft --spec-type --spec-autotune --draft --draft-max --draft-min "
-                   "--draft-p-min -ngld --gpu-layers-draft",
-                   "numoe has no speculative decoding"},
+    ForeignOptions{"--draft-min --draft-n-min", "a draft of any length is checked if that pays"},
+    ForeignOptions{
+        "-ngld --gpu-layers-draft --n-gpu-layers-draft -devd --device-draft -td --threads-draft -cd "
+        "--ctx-size-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft",
+        "a drafter is placed with the model, and shares its threads, context and cache types"},
 };
 
 }  // namespace

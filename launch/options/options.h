@@ -76,6 +76,14 @@ struct LinkOptions {
   [[nodiscard]] std::vector<comm::EmulatedLink> all() const;
 };
 
+struct SpeculationOptions {
+  std::string type = "none";
+  std::string draft_path;
+  size_t most_tokens = 16;
+  float least_confidence = 0;
+  bool autotunes = true;
+};
+
 /// How a model is split and run. None of it changes a result, but for the cache types and RoPE.
 struct EngineOptions {
   std::string attention = "auto";
@@ -94,6 +102,7 @@ struct EngineOptions {
   uint32_t batch_tokens = UINT32_MAX;
   RopeOptions rope;
   GpuOptions gpu;
+  SpeculationOptions speculation;
 
   [[nodiscard]] uint32_t step_tokens_or(uint32_t wanted, uint32_t usual) const {
     return std::min(wanted != kDefaultStepTokens ? wanted : usual, batch_tokens);
@@ -114,6 +123,7 @@ struct RunOptions : LoadOptions {
   coordinator::AnswerDefaults answer;
   bool show_special = false;
   std::string logits_file;
+  std::string draft_logits_file;
   std::string trace_file;
   std::string report_file;
 };
@@ -160,6 +170,7 @@ struct BenchOptions {
   std::vector<size_t> pairs;  ///< A prompt's length, then a generation's, and so on.
   std::vector<size_t> depths{0};
   std::vector<size_t> sequences{1};
+  std::vector<size_t> verified_tokens{1};
   size_t repetitions = 5;
   bool warm_up = true;
   std::string output = "md";
@@ -204,6 +215,7 @@ struct SynthOptions {
   size_t layers = 0;
   size_t vocabulary = 0;
   size_t experts = 0;
+  bool has_mtp_block = false;
   uint64_t seed = 1;
   bool dry_run = false;
   std::string path;

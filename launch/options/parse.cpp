@@ -25,6 +25,7 @@ const std::map<std::string, std::string> kShortForms{{"-hf", "--hf-repo"},
                                                      {"-sys", "--system-prompt"},
                                                      {"-sysf", "--system-prompt-file"},
                                                      {"-st", "--single-turn"},
+                                                     {"-md", "--model-draft"},
                                                      {"-co", "--color"}};
 
 void add_prompt(CLI::App& app, PromptChoice& prompt) {
@@ -44,6 +45,10 @@ void describe(CLI::App& app, RunOptions& run) {
   app.add_flag("--special", run.show_special, "Print control tokens too");
   app.add_option("--logits-out", run.logits_file,
                  "Write the logits behind each sampled token, as little-endian f32")
+      ->type_name("FILE");
+  add_speculation(app, run.engine.speculation);
+  app.add_option("--draft-logits-out", run.draft_logits_file,
+                 "Write the logits behind each guess of a drafter, as --logits-out does")
       ->type_name("FILE");
   add_threads_and_steps(app, run.threads, run.step_tokens);
   add_observing(app, run.trace_file, run.report_file);
@@ -71,6 +76,8 @@ void describe(CLI::App& app, BenchOptions& bench) {
   add_list(app, "-d,--n-depth", bench.depths, 0, kMostPositions,
            "Tokens in the context before a test starts");
   add_list(app, "--n-parallel", bench.sequences, 1, 256, "(-npl) Sequences that decode side by side");
+  add_list(app, "--n-verify", bench.verified_tokens, 1, 64,
+           "Tokens in each step of decoding, all with logits, as when a draft is checked");
   add_number(app, "-r,--repetitions", bench.repetitions, 1, 1e6, "Timed runs of each test");
   app.add_option("-w,--warmup", bench.warm_up, "Run one untimed step before each test: 1 or 0")
       ->capture_default_str();
@@ -103,6 +110,7 @@ void describe(CLI::App& app, PlanOptions& plan) {
   add_number(app, "-d,--n-depth", plan.depth, 0, kMostPositions, "Forecast the speed after this many tokens");
   add_choice(app, "-o,--output", plan.output, {"text", "json"}, "The format of the plan");
   add_threads_and_steps(app, plan.threads, plan.step_tokens);
+  add_speculation(app, plan.engine.speculation);
   add_engine(app, plan.engine);
 }
 
@@ -133,6 +141,7 @@ void describe(CLI::App& app, SynthOptions& synth) {
   add_number(app, "--vocab", synth.vocabulary, 0, 1 << 20,
              "Tokens; 0 is the real number, cut in proportion to --layers");
   add_number(app, "--expert-count", synth.experts, 0, 4096, "Experts in a layer; 0 is the real number");
+  app.add_flag("--mtp", synth.has_mtp_block, "Add the block for multi-token prediction of a GLM model");
   add_number(app, "-s,--seed", synth.seed, 0, 0x1p53, "The same seed gives the same file");
   app.add_flag("--dry-run", synth.dry_run, "Print the number of parameters and the size, and write nothing");
   app.add_option("OUT", synth.path, "The GGUF file to write");

@@ -1,4 +1,4 @@
-// The GLM models share their FFN and differ in attention. The block for multi-token prediction is left out.
+// The GLM models share their FFN and differ in attention.
 
 #include "launch/synth/parts.h"
 
@@ -74,7 +74,7 @@ void describe_glm_4_7(RandomModel& model, const ShapeSizes& sizes) {
                    {"attention.key_length", kAttention.head_size},
                    {"attention.value_length", kAttention.head_size},
                    {"rope.dimension_count", kAttention.head_size / 2},
-                   {"nextn_predict_layers", 0}});
+                   {"nextn_predict_layers", sizes.draft_layers}});
 
   add_transformer(model, sizes, kGlm.width, [&](const LayerParts& layer, size_t index) {
     layer.add_norm("attn_norm.weight");
@@ -91,6 +91,7 @@ void describe_glm_4_7_flash(RandomModel& model, const ShapeSizes& sizes) {
   const ShapeKeys keys(model, "deepseek2", "GLM-4.7-Flash", sizes);
   add_common_keys(keys, kGlm, sizes);
   add_latent_keys(keys, kAttention, sizes);
+  if (sizes.draft_layers != 0) keys.add_counts({{"nextn_predict_layers", sizes.draft_layers}});
 
   add_transformer(model, sizes, kGlm.width, [&](const LayerParts& layer, size_t index) {
     layer.add_norm("attn_norm.weight");
@@ -112,7 +113,7 @@ void describe_glm_5_1(RandomModel& model, const ShapeSizes& sizes) {
   keys.add_counts({{"attention.indexer.head_count", kIndexerHeads},
                    {"attention.indexer.key_length", kIndexerHeadSize},
                    {"attention.indexer.top_k", 2048},
-                   {"nextn_predict_layers", 0}});
+                   {"nextn_predict_layers", sizes.draft_layers}});
 
   add_transformer(model, sizes, kGlm.width, [&](const LayerParts& layer, size_t index) {
     layer.add_norm("attn_norm.weight");

@@ -7,7 +7,7 @@ ShapeKeys::ShapeKeys(RandomModel& model, const std::string& architecture, const 
     : writer_(model.writer()), prefix_(architecture + ".") {
   writer_.add_string("general.architecture", architecture);
   writer_.add_string("general.name", title + " shape, random weights");
-  add_counts({{"block_count", sizes.layers},
+  add_counts({{"block_count", sizes.layers + sizes.draft_layers},
               {"expert_count", sizes.experts},
               {"expert_used_count", sizes.active_experts}});
 }
@@ -54,7 +54,14 @@ void add_transformer(RandomModel& model, const ShapeSizes& sizes, size_t width,
                      FunctionRef<void(const LayerParts& layer, size_t index)> add_layer) {
   model.add_tokenizer(sizes.vocabulary);
   model.add_embedding("token_embd.weight", {width, sizes.vocabulary});
-  for (size_t index = 0; index < sizes.layers; ++index) add_layer(LayerParts(model, index, width), index);
+  for (size_t index = 0; index < sizes.layers + sizes.draft_layers; ++index) {
+    const LayerParts layer(model, index, width);
+    add_layer(layer, index);
+    if (index < sizes.layers) continue;
+    for (const char* norm : {"nextn.enorm.weight", "nextn.hnorm.weight", "nextn.shared_head_norm.weight"})
+      layer.add_norm(norm);
+    layer.add_matrix("nextn.eh_proj.weight", {2 * width, width});
+  }
   model.add_constant("output_norm.weight", width, 1);
   model.add_matrix("output.weight", {width, sizes.vocabulary});
 }

@@ -13,6 +13,7 @@ struct ShapeSizes {
   size_t experts;
   size_t active_experts;
   size_t vocabulary;
+  size_t draft_layers = 0;  ///< MTP blocks, after the layers.
 };
 
 struct ModelShape {

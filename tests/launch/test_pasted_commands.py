@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import numoe
+from support import drafters, numoe
 from support.chat_models import chatting
 from support.server import serving
 
@@ -57,17 +57,24 @@ def test_server(model, line, unused):
         assert without_effect(server.log) == unused
 
 
-def test_chat(model):
+def test_chat(tmp_path):
+    model = drafters.target("gemma4")
+    model.keys["tokenizer.chat_template"] = "{{ messages[-1].content }}"
+    files = (
+        "--model",
+        model.write(tmp_path / "m.gguf"),
+        "--model-draft",
+        drafters.assistant("gemma4").write(tmp_path / "a.gguf"),
+    )
     line = (
         "--spec-type mtp --draft-max 3 --draft-p-min 0.0 --spec-autotune -cnv --color --jinja --special "
         "-sm graph -smgs -sas -mea 256 --split-mode-f32 --temp 0.7 -t 8 --parallel 8 --cpu-moe "
         "--merge-up-gate-experts --flash-attn on --mla-use 3 --mlock --run-time-repack --no-kv-offload"
     )
-    result = numoe.succeed(
-        "chat", "--model", model, "--model-draft", model, *line.split(), "-n", 9, stdin=b"Tide?\n"
-    )
-    assert b"\033[2m" in result.stdout
-    assert len(without_effect(result.stderr).split()) == 17
+    result = numoe.succeed("chat", *files, *line.split(), "-n", 9, stdin=b"Tide?\n")
+    assert b"\033[32m" in result.stdout
+    assert "drafting up to 3 tokens with the assistant" in result.stderr
+    assert len(without_effect(result.stderr).split()) == 12
 
 
 @pytest.mark.parametrize("option", ["--lora", "--mmproj", "--ssl-key-file", "--grammar"])

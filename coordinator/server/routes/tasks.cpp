@@ -180,11 +180,10 @@ Json timings_of(const Outcome& outcome) {
     timings[phase + "_per_token_ms"] = timed_tokens == 0 ? 0 : seconds * 1e3 / timed;
     timings[phase + "_per_second"] = timed_tokens == 0 ? 0 : timed / seconds;
   };
-  const size_t evaluated = outcome.prompt_tokens - outcome.cached_tokens;
-  add("prompt", evaluated, evaluated, outcome.prompt_seconds);
-  // The first token came with the prompt.
-  add("predicted", outcome.generated_tokens, std::max<size_t>(outcome.generated_tokens, 1) - 1,
-      outcome.generation_seconds);
+  add("prompt", outcome.evaluated_tokens(), outcome.evaluated_tokens(), outcome.prompt_seconds);
+  add("predicted", outcome.generated_tokens, outcome.decoded_tokens(), outcome.generation_seconds);
+  timings["draft_n"] = outcome.drafted_tokens;
+  timings["draft_n_accepted"] = outcome.accepted_tokens;
   return timings;
 }
 

@@ -36,6 +36,12 @@ class GroupedAttention final : public Block {
 
   Rows apply(const Pass& pass, Rows input) override;
 
+  // For BorrowedAttention.
+  [[nodiscard]] const AttentionConfig& config() const { return config_; }
+  [[nodiscard]] const HeadShares& shares() const { return shares_; }
+  [[nodiscard]] const Cache& key_cache() const { return key_cache_; }
+  [[nodiscard]] const Cache& value_cache() const { return value_cache_; }
+
  private:
   void load_projections(const Weights& weights);
   void place_heads(const Pass& pass, size_t tokens) const;

@@ -79,7 +79,7 @@ Rope::Rope(RopeConfig config, const Weights& weights)
 }
 
 void Rope::prepare(const Pass& pass) {
-  const uint64_t step = pass.batch.serial();
+  const Batch::Stamp step = pass.batch.stamp();
   if (std::exchange(prepared_step_, step) != step) compute_rotations(pass);
   if (pass.gpu != nullptr && std::exchange(uploaded_step_, step) != step)
     pass.gpu->upload(on_gpu_.data(), std::as_bytes(rotations_.first(pass.batch.tokens().size() * pairs_)));
@@ -89,7 +89,7 @@ void Rope::compute_rotations(const Pass& pass) const {
   const auto amplitude = static_cast<float>(config_.amplitude);
   constexpr size_t kValuesPerRotation = 32;
   pass.pool.for_each(pass.batch.tokens().size(), pairs_ * kValuesPerRotation, [&](size_t token) {
-    const auto position = static_cast<double>(pass.batch.tokens()[token].position);
+    const auto position = static_cast<double>(pass.batch.tokens()[token].position + config_.position_shift);
     for (size_t pair = 0; pair < pairs_; ++pair) {
       const kernels::Rotation unit = kernels::rotation_by(position * config_.frequencies[pair]);
       rotations_[token * pairs_ + pair] = {unit.cos * amplitude, unit.sin * amplitude};

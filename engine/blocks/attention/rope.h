@@ -14,6 +14,7 @@ struct RopeConfig {
   std::vector<double> frequencies = {};  ///< Of each pair that turns.
   double amplitude = 1;
   double yarn_factor = 1;  ///< 1 without YaRN.
+  size_t position_shift = 0;
 
   /// With no scaling. Keys for sliding layers end in a `suffix`.
   static RopeConfig read_plain(const Keys& keys, size_t head_size, kernels::RopePairing pairing,
@@ -32,6 +33,8 @@ struct RopeConfig {
 class Rope {
  public:
   Rope(RopeConfig config, const Weights& weights);
+
+  [[nodiscard]] const RopeConfig& config() const { return config_; }
 
   /// How many of a head's first values turn.
   [[nodiscard]] size_t size() const { return 2 * pairs_; }
@@ -52,8 +55,8 @@ class Rope {
   size_t pairs_;
   std::span<kernels::Rotation> rotations_;
   std::span<kernels::Rotation> on_gpu_;
-  uint64_t prepared_step_ = 0;
-  uint64_t uploaded_step_ = 0;
+  Batch::Stamp prepared_step_;
+  Batch::Stamp uploaded_step_;
 };
 
 }  // namespace numoe::engine

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "coordinator/settings.h"
+#include "coordinator/speculation/autotuner.h"
+#include "coordinator/speculation/network_drafter.h"
+
+namespace numoe::coordinator {
+
+/// Has the model check guesses at its next tokens in the step that it takes anyway. Each token is still
+/// chosen from the model's own logits, just as without guesses, and a guess counts only if it is that token.
+/// So no answer changes, with any sampler and seed.
+///
+/// A round: `request` for each sequence of the step, `draft`, the step, `verify` for each, `end_round`.
+class Speculator {
+ public:
+  /// It uses the drafter of the load, or else n-grams.
+  Speculator(engine::Rank& ranks, const control::Load& load, const SpeculationSettings& settings,
+             size_t vocabulary_size, LogitsWatcher watcher = {});
+
+  /// The model must have given the logits for the text's last token since it last had other work for the
+  /// sequence. `tokens_left` are those that the answer may still take.
+  void request(size_t sequence, std::span<const Token> text, size_t tokens_left);
+  /// `room` is what the context has beside the texts.
+  void draft(size_t room);
+  /// What the step is to have after the text's last token: all with logits, and revocable.
+  [[nodiscard]] std::span<const Token> drafted(size_t sequence) const { return attempts_[sequence].checked; }
+
+  /// Has `choose` pick a token from each row of the sequence's logits in turn, until one is not the guess or
+  /// the answer ends, for which it returns nothing. Returns how many of the drafted tokens stay.
+  size_t verify(size_t sequence, FunctionRef<std::optional<Token>(size_t row)> choose);
+  void end_round(double step_seconds);
+
+  /// The model's sequence has been cut to this length.
+  void forget(size_t sequence, size_t length) { drafter_->forget(sequence, length); }
+
+ private:
+  struct Attempt {
+    Draft draft;
+    size_t tokens_left = 0;
+    std::vector<Token> checked;  ///< All guesses, or all but the last.
+    double chance = 1;           ///< That they are all right.
+  };
+
+  [[nodiscard]] size_t backlog() const;
+  [[nodiscard]] bool should_begin();
+  [[nodiscard]] bool should_go_on();
+  bool check_latest_guess(Attempt& attempt);
+
+  const control::Load& load_;
+  SpeculationSettings settings_;
+  std::unique_ptr<Drafter> drafter_;
+  Autotuner tuner_;
+  std::vector<Attempt> attempts_;  ///< By sequence.
+  std::vector<Draft*> open_;
+  std::vector<double> chances_;
+  size_t requests_ = 0;
+  size_t step_tokens_ = 0;
+  size_t most_step_tokens_ = 0;
+  size_t written_ = 0;
+};
+
+}  // namespace numoe::coordinator

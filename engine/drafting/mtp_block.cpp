@@ -1,0 +1,43 @@
+// The block for multi-token prediction of the GLM and DeepSeek models: one more layer of the model's own
+// kind.
+
+#include "engine/drafting/draft_head.h"
+
+namespace numoe::engine {
+
+DraftHead mtp_block(const DraftParts& parts) {
+  Transformer& model = parts.model;
+  const TransformerConfig& config = model.config;
+  const Weights block = parts.weights.layer(model.stack.layers().size());
+  const auto by_token = [&](const char* name) {
+    return MatrixSource{name, config.width, model.vocabulary_size()};
+  };
+  // A file that has only the block repeats the model's ends.
+  parts.weights.ignore("token_embd.");
+  parts.weights.ignore("output");
+
+  LayerStack stack(config.width, config.branch_scale);
+  stack.add_stage(block);
+  stack.add_layer(std::move(*model.draft_layer));
+  stack.add_stage(block.on_gpu());
+  return {.embedding = block.has("nextn.embed_tokens")
+                           ? Embedding(block, by_token("nextn.embed_tokens"), config.embedding_scale)
+                           : model.embedding,
+          // Among the model's caches, so that they travel with a saved prompt. The block's own cache is made
+          // from them when a draft is wanted.
+          .model_states = parts.log_model_states(parts.model_end.site().caches, {}),
+          .own_states = parts.own_state_log(),
+          .joined = block.workspace().rows("draft.joined", 2 * config.width),
+          .embedding_norm = config.norm(block, "nextn.enorm"),
+          .state_norm = config.norm(block, "nextn.hnorm"),
+          .projection = GatheredProduct(block, "nextn.eh_proj", 2 * config.width, config.width),
+          .stack = std::move(stack),
+          .output_norm = block.has("nextn.shared_head_norm")
+                             ? config.norm(block.on_gpu(), "nextn.shared_head_norm")
+                             : model.output_norm,
+          .head = block.has("nextn.shared_head_head")
+                      ? OutputHead(block, by_token("nextn.shared_head_head"), config.logits)
+                      : model.head};
+}
+
+}  // namespace numoe::engine
