@@ -1,4 +1,4 @@
-"""Measures decode through numoe serve with a drafter, in turn with the same request to a server without one."""
+"""Measures decode through numoe serve with a drafter, in turn with a server that has none."""
 
 import argparse
 import inspect

@@ -29,7 +29,7 @@ control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& opt
 
 /// Frees any model, and asks the ranks what they have. Only the real link between hosts is measured.
 engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load);
-/// The same with measured speeds, which takes a second or two.
+/// The same with measured speeds, which takes a few seconds.
 engine::Hardware measure_hardware(engine::Rank& ranks, const gguf::ModelFile& file,
                                   const control::Load& load);
 

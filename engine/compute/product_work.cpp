@@ -41,7 +41,8 @@ Work WeightCosts::work_of(const Matrix& weights, size_t tokens) const {
   const Cost& cost = by_format_[weights.format->index()];
   const size_t tasks = ceil_div(tokens, kCostedTokens.back());
   const size_t task_tokens = ceil_div(tokens, tasks);
-  const size_t above = task_tokens <= kCostedTokens[1] ? 1 : 2;
+  size_t above = 1;
+  while (kCostedTokens[above] < task_tokens) ++above;
   const double low = passes_for(kCostedTokens[above - 1]);
   const double each_weight =
       std::lerp(cost[above - 1], cost[above],

@@ -8,8 +8,8 @@
 
 namespace numoe::engine {
 
-/// Decode, an expert's share of a prompt, and the most tokens of a task.
-inline constexpr std::array<size_t, 3> kCostedTokens{1, 16, 128};
+/// Decode, an expert's shares of a short and a long prompt, and the most tokens of a task.
+inline constexpr std::array<size_t, 4> kCostedTokens{1, 6, 24, 128};
 
 /// What multiplying a weight of each type costs.
 class WeightCosts {

@@ -15,7 +15,7 @@ double measure_read_bandwidth(const node::Arena& memory, const kernels::KernelSe
 /// With rows as long as the model's, in the types that hold most of its weights.
 control::Trials trials_for(const gguf::ModelFile& file);
 
-/// Measures how fast a rank's threads read its memory and multiply, in about two seconds.
+/// Measures how fast a rank's threads read its memory and multiply, in a few seconds.
 class Speedometer {
  public:
   /// Takes and fills memory on the rank's nodes.
