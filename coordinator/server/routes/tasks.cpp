@@ -155,6 +155,8 @@ Outcome sum_outcomes(const std::vector<Ticket>& tickets, size_t copies) {
   for (size_t index = 0; index < tickets.size(); ++index) {
     const Outcome& outcome = tickets[index]->outcome();
     sum.generated_tokens += outcome.generated_tokens;
+    sum.drafted_tokens += outcome.drafted_tokens;
+    sum.accepted_tokens += outcome.accepted_tokens;
     sum.generation_seconds += outcome.generation_seconds;
     if (index % copies != 0) continue;
     sum.prompt_tokens += outcome.prompt_tokens;

@@ -98,6 +98,13 @@ def test_a_schema_and_stop_texts_hold(tmp_path):
     assert list(map(answer, drafted)) == list(map(answer, plain))
 
 
+def test_timings_add_up_the_drafts_of_all_choices(tmp_path):
+    model, _ = drafters.write_pair(tmp_path, "ngram", "llama")
+    request = {"messages": [{"role": "user", "content": "Tide?"}], "max_tokens": 7, "temperature": 0, "n": 2}
+    with serving(model, "--model-draft", model, *FIXED, "--chat-template", "chatml", "-np", 1) as server:
+        assert counts(server.json("/v1/chat/completions", request)) == (10, 10)
+
+
 def test_sampling_keeps_its_distribution(tmp_path):
     """Pearson's test of the second token, which is checked against a guess, by the model's own odds."""
     model, drafter = drafters.write_pair(tmp_path, "mtp", "glm4moe")
