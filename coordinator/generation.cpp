@@ -35,7 +35,7 @@ GenerationResult generate(Sequence& sequence, Speculator& speculator, const Gene
   const Stopwatch generation_clock;
   if (goes_on()) choose(first_logits);
   while (goes_on()) {
-    speculator.request(0, history, request.most_tokens - result.tokens);
+    speculator.request(0, history, result.tokens, request.most_tokens - result.tokens);
     speculator.draft(sequence.load().context() - history.size());
     const Stopwatch step_clock;
     const engine::Rows logits = sequence.append_with_draft(history.back(), speculator.drafted(0));

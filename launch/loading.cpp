@@ -108,8 +108,9 @@ LoadedModel load_model(engine::Rank& ranks, const gguf::ModelFile& file, const E
       propose_placements(headers, load, hardware, options, sizes.least_context)[0];
   if (!chosen.shortage.empty()) throw Error("{}", describe_shortage(chosen));
   if (chosen.load.context() < load.context())
-    spdlog::warn("the context is {} tokens, not {}, for lack of memory; -ctk q8_0 -ctv q8_0 fits more",
-                 chosen.load.context(), load.context());
+    spdlog::warn("the context is {} tokens, not {}, for lack of memory; -ctk q8_0 -ctv q8_0 fits more{}",
+                 chosen.load.context(), load.context(),
+                 chosen.load.drafter() != control::NO_DRAFTER ? ", as does --spec-type ngram" : "");
 
   LoadedModel model{chosen.load, ranks.load(chosen.load), real};
   spdlog::info("loaded in {:.1f} s: {} rank{}, attention {}, experts {}{}, {} kernels", clock.seconds(),

@@ -184,7 +184,8 @@ void Scheduler::draft() {
   const auto is_decoding = [&](const Entry& entry) { return slots_.is_past_prompt(entry.outcome.slot); };
   if (active_.size() >= load_.max_step_tokens() || !std::ranges::all_of(active_, is_decoding)) return;
   for (const Entry& entry : active_)
-    speculator_.request(entry.outcome.slot, entry.writer.tokens(), entry.writer.most_tokens_left());
+    speculator_.request(entry.outcome.slot, entry.writer.tokens(), entry.writer.written(),
+                        entry.writer.most_tokens_left());
   speculator_.draft(load_.context() - slots_.reserved_tokens());
 }
 
@@ -275,6 +276,8 @@ void Scheduler::retire(Entry& entry) {
   outcome.generated_tokens = entry.writer.written();
   outcome.generation_seconds = entry.clock.seconds();
   if (on_answer) on_answer(outcome);
+  // A shorter one had no round in which to draft.
+  if (outcome.generated_tokens > 2) speculator_.end_answer(outcome.generated_tokens);
   slots_.release(outcome.slot);
   active_.remove_if([&](const Entry& other) { return other.job == job; });
   may_admit_ = true;

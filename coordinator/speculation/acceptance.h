@@ -17,6 +17,16 @@ class Acceptance {
       *tally = {tally->guesses * kRetention + 1, tally->hits * kRetention + (was_right ? 1 : 0)};
   }
 
+  /// For a round without guesses. What was seen long ago must not outweigh the next few.
+  void fade() {
+    const auto shrink = [](Tally& tally) { tally = {tally.guesses * kRetention, tally.hits * kRetention}; };
+    shrink(all_);
+    for (Grade& grade : grades_) {
+      shrink(grade.tally);
+      grade.share *= kRetention;
+    }
+  }
+
   [[nodiscard]] double chance(float confidence) const { return chance(grades_[grade_of(confidence)]); }
 
   /// The mean of `worth(chance)` over guesses like the latest.
@@ -24,7 +34,7 @@ class Acceptance {
   [[nodiscard]] double expect(const Worth& worth) const {
     double sum = 0;
     for (const Grade& grade : grades_) sum += grade.share * worth(chance(grade));
-    return all_.guesses != 0 ? sum / all_.guesses : 0;
+    return sum / std::max(all_.guesses, 1.0);
   }
 
  private:

@@ -7,15 +7,16 @@ namespace {
 
 /// The shares of the time that trials may take.
 constexpr double kGuessingShare = 0.01;
+constexpr double kCatchingUpShare = 0.01;
 constexpr double kCheckingShare = 0.005;
-/// These come first, when nothing is known.
-constexpr size_t kFreeTrials = 3;
+/// A backlog may grow faster than its share, so this part of what drafts have saved may go to it too.
+constexpr double kReinvestedShare = 0.25;
 /// A guess that is less likely would not be worth checking at any price that a trial might find.
 constexpr double kLeastTrialChance = 0.15;
 /// Estimates are rough, and a tie is not worth a risk.
 constexpr double kCostMargin = 1.1;
-/// The rounds over which working off a backlog must pay, at most.
-constexpr size_t kHorizon = 256;
+/// Until one has ended.
+constexpr double kUsualAnswerTokens = 256;
 constexpr double kRoundRetention = 7.0 / 8;
 
 }  // namespace
@@ -31,15 +32,44 @@ double Autotuner::gain_of_guessing(double chance_before) const {
       [&](double alone) { return std::max(0.0, gain_of_checking(chance_before * alone)); });
 }
 
+// An answer that outlasts the usual ones is taken to be half done.
+double Autotuner::rounds_to_come(const Outlook& outlook) const {
+  const auto written = static_cast<double>(outlook.written);
+  const double usual = answer_tokens_.get() != 0 ? answer_tokens_.get() : kUsualAnswerTokens;
+  const double tokens =
+      std::min(static_cast<double>(outlook.tokens_left), std::max(usual - written, written));
+  return tokens / (1 + acceptance_.expect([](double chance) { return chance; }));
+}
+
+void Autotuner::begin_round(size_t sequences) {
+  sequences_ = sequences;
+  // Enough of them to lengthen the step measurably.
+  const size_t checks = (sequences + 3) / 4;
+  trial_checks_ = checking_allowance_ >= times_.token_cost() * static_cast<double>(checks) ? checks : 0;
+}
+
 bool Autotuner::should_begin(const Outlook& outlook) {
+  if (free_trials_ != 0) {
+    --free_trials_;
+    return true;
+  }
   const double gain =
       gain_of_guessing(1) * static_cast<double>(sequences_) - kCostMargin * times_.guess_cost();
   const double catching_up = times_.backlog_cost(outlook.backlog);
-  const bool is_new = beginnings_++ < kFreeTrials;
-  if (is_new || gain * static_cast<double>(std::min(outlook.tokens_left, kHorizon)) > catching_up)
-    return true;
-  if (guessing_allowance_ < times_.guess_cost() + catching_up) return false;
+  if (gain * rounds_to_come(outlook) > catching_up || affords_trial(catching_up)) return true;
+  // Evidence that guesses pay is kept for an answer that is long enough to use it.
+  if (gain <= 0) acceptance_.fade();
+  return false;
+}
+
+bool Autotuner::affords_trial(double catching_up) {
+  const size_t guesses = catching_up > kTrialsInARow * times_.guess_cost() ? kTrialsInARow : 1;
+  if (guessing_allowance_ < times_.guess_cost() * static_cast<double>(guesses) ||
+      catching_up_allowance_ < catching_up)
+    return false;
   guessing_allowance_ = 0;
+  catches_up_for_trial_ = true;
+  free_trials_ = guesses - 1;
   return true;
 }
 
@@ -51,7 +81,8 @@ bool Autotuner::should_go_on(std::span<const double> chances) const {
 
 bool Autotuner::should_check(double chance) {
   if (gain_of_checking(chance) > 0) return true;
-  if (chance < kLeastTrialChance || checking_allowance_ < times_.token_cost()) return false;
+  if (chance < kLeastTrialChance || trial_checks_ == 0) return false;
+  --trial_checks_;
   checking_allowance_ = 0;
   return true;
 }
@@ -59,6 +90,8 @@ bool Autotuner::should_check(double chance) {
 void Autotuner::note_guessing(size_t backlog, double seconds) {
   times_.note_guessing(backlog, seconds);
   round_guessing_cost_ += times_.guess_cost();
+  if (std::exchange(catches_up_for_trial_, false))
+    catching_up_allowance_ -= times_.cost_of(seconds) - times_.guess_cost();
 }
 
 void Autotuner::end_round(size_t tokens, double seconds, size_t written) {
@@ -68,6 +101,14 @@ void Autotuner::end_round(size_t tokens, double seconds, size_t written) {
   recent_tokens_ = recent_tokens_ * kRoundRetention + static_cast<double>(written);
   guessing_allowance_ += kGuessingShare * cost;
   checking_allowance_ += kCheckingShare * cost;
+  const double plain_cost =
+      times_.step_cost(sequences_) * static_cast<double>(written) / static_cast<double>(sequences_);
+  const double saved = tokens > sequences_ ? plain_cost - cost : 0;
+  catching_up_allowance_ += kCatchingUpShare * cost + kReinvestedShare * saved;
+}
+
+void Autotuner::note_prompt_step(double seconds) {
+  catching_up_allowance_ += kCatchingUpShare * times_.cost_of(seconds);
 }
 
 }  // namespace numoe::coordinator

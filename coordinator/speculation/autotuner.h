@@ -17,9 +17,10 @@ class Autotuner {
   struct Outlook {
     size_t backlog;      ///< See StepTimes::note_guessing.
     size_t tokens_left;  ///< The most that any of the answers may still take.
+    size_t written;      ///< The most that any has taken.
   };
 
-  void begin_round(size_t sequences) { sequences_ = sequences; }
+  void begin_round(size_t sequences);
   /// Whether to make a first guess for each sequence.
   bool should_begin(const Outlook& outlook);
   /// Whether to make one more for those whose last guesses have these chances.
@@ -33,8 +34,15 @@ class Autotuner {
   void note_guess(float confidence, bool was_right) { acceptance_.note(confidence, was_right); }
   /// The model's step had `tokens`, and yielded `written`.
   void end_round(size_t tokens, double seconds, size_t written);
+  void note_prompt_step(double seconds);
+  void note_answer(size_t tokens) { answer_tokens_.add(static_cast<double>(tokens)); }
 
  private:
+  /// At the start, and after a costly backlog, which one unlucky guess must not waste.
+  static constexpr size_t kTrialsInARow = 3;
+
+  [[nodiscard]] double rounds_to_come(const Outlook& outlook) const;
+  bool affords_trial(double catching_up);
   [[nodiscard]] double gain_of_checking(double chance) const;
   [[nodiscard]] double gain_of_guessing(double chance_before) const;
 
@@ -44,8 +52,12 @@ class Autotuner {
   double round_guessing_cost_ = 0;
   double recent_cost_ = 0;
   double recent_tokens_ = 0;
-  size_t beginnings_ = 0;
+  RecentMedian<9> answer_tokens_;
+  size_t free_trials_ = kTrialsInARow;
+  size_t trial_checks_ = 0;  ///< That are left in this round.
+  bool catches_up_for_trial_ = false;
   double guessing_allowance_ = 0;
+  double catching_up_allowance_ = 0;
   double checking_allowance_ = 0;
 };
 

@@ -14,12 +14,13 @@ Speculator::Speculator(engine::Rank& ranks, const control::Load& load, const Spe
     drafter_ = std::make_unique<NetworkDrafter>(ranks, load, vocabulary_size, std::move(watcher));
 }
 
-void Speculator::request(size_t sequence, std::span<const Token> text, size_t tokens_left) {
+void Speculator::request(size_t sequence, std::span<const Token> text, size_t written, size_t tokens_left) {
   ++requests_;
   if (settings_.most_tokens == 0 || tokens_left < 2) return;
   Attempt& attempt = attempts_[sequence];
   attempt.draft.sequence = sequence;
   attempt.draft.text = text;
+  attempt.written = written;
   attempt.tokens_left = tokens_left;
   attempt.chance = 1;
   open_.push_back(&attempt.draft);
@@ -51,10 +52,12 @@ size_t Speculator::backlog() const {
 }
 
 bool Speculator::should_begin() {
-  size_t tokens_left = 0;
-  for (const Draft* draft : open_)
-    tokens_left = std::max(tokens_left, attempts_[draft->sequence].tokens_left);
-  return !settings_.autotunes || tuner_.should_begin({backlog(), tokens_left});
+  Autotuner::Outlook outlook{backlog(), 0, 0};
+  for (const Draft* draft : open_) {
+    outlook.tokens_left = std::max(outlook.tokens_left, attempts_[draft->sequence].tokens_left);
+    outlook.written = std::max(outlook.written, attempts_[draft->sequence].written);
+  }
+  return !settings_.autotunes || tuner_.should_begin(outlook);
 }
 
 bool Speculator::should_go_on() {
@@ -92,7 +95,10 @@ size_t Speculator::verify(size_t sequence, FunctionRef<std::optional<Token>(size
 }
 
 void Speculator::end_round(double step_seconds) {
-  if (requests_ != 0) tuner_.end_round(step_tokens_, step_seconds, written_);
+  if (requests_ != 0)
+    tuner_.end_round(step_tokens_, step_seconds, written_);
+  else
+    tuner_.note_prompt_step(step_seconds);
   requests_ = written_ = 0;
 }
 

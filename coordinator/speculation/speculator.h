@@ -18,8 +18,8 @@ class Speculator {
              size_t vocabulary_size, LogitsWatcher watcher = {});
 
   /// The model must have given the logits for the text's last token since it last had other work for the
-  /// sequence. `tokens_left` are those that the answer may still take.
-  void request(size_t sequence, std::span<const Token> text, size_t tokens_left);
+  /// sequence. The answer has `written` tokens, and may take `tokens_left` more.
+  void request(size_t sequence, std::span<const Token> text, size_t written, size_t tokens_left);
   /// `room` is what the context has beside the texts.
   void draft(size_t room);
   /// What the step is to have after the text's last token: all with logits, and revocable.
@@ -28,7 +28,9 @@ class Speculator {
   /// Has `choose` pick a token from each row of the sequence's logits in turn, until one is not the guess or
   /// the answer ends, for which it returns nothing. Returns how many of the drafted tokens stay.
   size_t verify(size_t sequence, FunctionRef<std::optional<Token>(size_t row)> choose);
+  /// Also after a step for which nothing was requested.
   void end_round(double step_seconds);
+  void end_answer(size_t tokens) { tuner_.note_answer(tokens); }
 
   /// The model's sequence has been cut to this length.
   void forget(size_t sequence, size_t length) { drafter_->forget(sequence, length); }
@@ -36,6 +38,7 @@ class Speculator {
  private:
   struct Attempt {
     Draft draft;
+    size_t written = 0;
     size_t tokens_left = 0;
     std::vector<Token> checked;  ///< All guesses, or all but the last.
     double chance = 1;           ///< That they are all right.

@@ -48,10 +48,9 @@ class StepTimes {
   [[nodiscard]] double backlog_cost(size_t tokens) const {
     return cost_of(backlog_seconds_.get() * static_cast<double>(tokens));
   }
-
- private:
   [[nodiscard]] double cost_of(double seconds) const { return pace_.get() != 0 ? seconds / pace_.get() : 0; }
 
+ private:
   RecentMedian<5> pace_;
   RecentMedian<15> token_cost_;
   RecentMedian<7> guess_seconds_;

@@ -29,9 +29,8 @@ StateLog DraftParts::log_model_states(Caches& caches, Retention retention) const
   return log;
 }
 
-StateLog DraftParts::own_state_log() const {
-  return {weights.on_gpu(),   weights.plan(),       weights.site().caches,
-          model.config.width, Retention::summary(), std::nullopt};
+StateLog DraftParts::own_state_log(const Weights& end) const {
+  return {end, weights.plan(), weights.site().caches, model.config.width, Retention::summary(), std::nullopt};
 }
 
 }  // namespace numoe::engine

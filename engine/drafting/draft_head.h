@@ -39,7 +39,8 @@ struct DraftParts {
 
   /// Has the model log its states.
   [[nodiscard]] StateLog log_model_states(Caches& caches, Retention retention) const;
-  [[nodiscard]] StateLog own_state_log() const;
+  /// `end` is placed as the drafter's head is.
+  [[nodiscard]] StateLog own_state_log(const Weights& end) const;
 };
 
 DraftHead mtp_block(const DraftParts& parts);

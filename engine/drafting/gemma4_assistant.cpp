@@ -76,7 +76,7 @@ DraftHead gemma4_assistant(const Keys& keys, const DraftParts& parts) {
     weights.ignore(unused);
   return {.embedding = parts.model.embedding,
           .model_states = parts.log_model_states(weights.site().caches, {kMostRevocableTokens + 1, 1}),
-          .own_states = parts.own_state_log(),
+          .own_states = parts.own_state_log(weights.on_gpu()),
           .joined = weights.workspace().rows("draft.joined", 2 * model_width),
           .projection = GatheredProduct(weights, spelling.projection, 2 * model_width, config.width),
           .stack = stack_layers(keys, config, parts),

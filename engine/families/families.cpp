@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "engine/drafting/draft_head.h"
 
 namespace numoe::engine {
 
@@ -22,6 +23,9 @@ Family& family_of(const gguf::ModelFile& file) {
   const Keys keys(file.metadata());
   if (const auto found = families.find(keys.architecture()); found != families.end()) return *found->second;
 
+  if (!assistant_width_key(keys.architecture()).empty())
+    throw Error("'{}' is an assistant, which only drafts; give it with -md, and its model with -m",
+                file.name());
   std::string names;
   for (const auto& [name, family] : families) names.append(names.empty() ? "" : ", ").append(name);
   throw Error("'{}' is of the family '{}', which numoe does not run; use a model of one of: {}", file.name(),

@@ -32,6 +32,11 @@ std::vector<BenchTest> list_tests(const BenchOptions& options) {
   if (std::ranges::max(options.sequences) * std::ranges::max(options.verified_tokens) >
       std::ranges::max(tests, {}, &BenchTest::step_tokens).step_tokens())
     throw Error("-npl and --n-verify apply to decoding, and no test decodes; give -n or -pg");
+  for (const BenchTest& test : tests) {
+    if (test.generated_tokens != 0 && test.generated_tokens < test.verified_tokens)
+      throw Error("--n-verify {} is more than the {} tokens to decode; raise -n", test.verified_tokens,
+                  test.generated_tokens);
+  }
   return tests;
 }
 

@@ -21,7 +21,9 @@ gguf::ModelFile open_header(const PlanOptions& options) {
   if (options.shape.empty()) return gguf::ModelFile(model_path(options.model));
   const ModelShape& shape = shape_named(options.shape);
   RandomModel model(weight_format_named(options.type, false), 1);
-  shape.describe(model, shape.real_sizes);
+  ShapeSizes sizes = shape.real_sizes;
+  if (options.engine.speculation.type == "mtp") shape.add_mtp_block(sizes);
+  shape.describe(model, sizes);
   const MemoryFile file;
   model.writer().write_hollow(file.path());
   return gguf::ModelFile(file.path());

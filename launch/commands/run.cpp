@@ -97,6 +97,9 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   std::optional<File> draft_logits_file =
       open_logits_file("--draft-logits-out", options.draft_logits_file, options);
 
+  if (logits_file && draft_logits_file &&
+      std::filesystem::equivalent(options.logits_file, options.draft_logits_file))
+    throw Error("--logits-out and --draft-logits-out name one file; give each its own");
   require_writable(options.trace_file);
   Report report(options.report_file, options.trace_file);
 

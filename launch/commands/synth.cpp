@@ -24,9 +24,7 @@ ShapeSizes choose_sizes(const ModelShape& shape, const SynthOptions& options) {
   }
   if (options.vocabulary != 0) sizes.vocabulary = options.vocabulary;
   if (options.experts != 0) sizes.experts = options.experts;
-  sizes.draft_layers = options.has_mtp_block ? 1 : 0;
-  if (options.has_mtp_block && !shape.name.starts_with("glm"))
-    throw Error("{} has no MTP block; leave --mtp out", shape.name);
+  if (options.has_mtp_block) shape.add_mtp_block(sizes);
   // llama.cpp and ik_llama.cpp abort on a model that lacks a kind of layer.
   if (sizes.layers < shape.layer_period) {
     throw Error("--layers {} leaves out one of the kinds of layer in {}; give at least {}", sizes.layers,

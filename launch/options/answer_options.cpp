@@ -77,12 +77,19 @@ void add_speculation(CLI::App& app, SpeculationOptions& speculation) {
   speculation.type = "auto";
   add_choice(app, "--spec-type", speculation.type, {"auto", "mtp", "draft", "ngram", "none"},
              "What guesses tokens ahead; auto is the draft file, the model's MTP block or else n-grams");
-  app.add_option("--model-draft", speculation.draft_path,
+  // llama.cpp has several kinds of each.
+  app.get_option("--spec-type")->transform([](const std::string& given) -> std::string {
+    const std::string name = ascii_lowercase(given);
+    if (name.starts_with("ngram-") || name.starts_with("ngram_")) return "ngram";
+    if (name == "draft-mtp") return "mtp";
+    return name == "draft-simple" ? "draft" : name;
+  });
+  app.add_option("--model-draft,--spec-draft-model", speculation.draft_path,
                  "(-md) A small model with the same vocabulary, an assistant, or an MTP block")
       ->type_name("FILE");
-  add_number(app, "--draft-max,--draft,--draft-n", speculation.most_tokens, 0, kMostPositions,
-             "The most tokens in a draft");
-  add_number(app, "--draft-p-min", speculation.least_confidence, 0, 1,
+  add_number(app, "--draft-max,--draft,--draft-n,--spec-draft-n-max", speculation.most_tokens, 0,
+             kMostPositions, "The most tokens in a draft");
+  add_number(app, "--draft-p-min,--spec-draft-p-min", speculation.least_confidence, 0, 1,
              "End a draft at a guess with less confidence");
   app.add_flag("--spec-autotune,!--no-spec-autotune", speculation.autotunes,
                "Draft only as far as it is measured to pay; on by default");

@@ -48,7 +48,10 @@ constexpr std::array kForeignOptions{
     ForeignOptions{"-cnv --conversation -i --interactive -if --interactive-first",
                    "numoe chat is always a conversation, and numoe run never"},
     ForeignOptions{"-np --parallel", "only numoe serve answers several requests at once"},
-    ForeignOptions{"--draft-min --draft-n-min", "a draft of any length is checked if that pays"},
+    ForeignOptions{"--draft-min --draft-n-min --spec-draft-n-min --draft-p-split --spec-draft-p-split",
+                   "a draft is one chain, of any length that pays"},
+    ForeignOptions{"--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits",
+                   "n-grams of 2 to 32 tokens are always looked up"},
     ForeignOptions{
         "-ngld --gpu-layers-draft --n-gpu-layers-draft -devd --device-draft -td --threads-draft -cd "
         "--ctx-size-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft",

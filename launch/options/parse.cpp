@@ -26,6 +26,8 @@ const std::map<std::string, std::string> kShortForms{{"-hf", "--hf-repo"},
                                                      {"-sysf", "--system-prompt-file"},
                                                      {"-st", "--single-turn"},
                                                      {"-md", "--model-draft"},
+                                                     {"-mtp", "--spec-type=mtp"},
+                                                     {"--multi-token-prediction", "--spec-type=mtp"},
                                                      {"-co", "--color"}};
 
 void add_prompt(CLI::App& app, PromptChoice& prompt) {
@@ -111,6 +113,7 @@ void describe(CLI::App& app, PlanOptions& plan) {
   add_choice(app, "-o,--output", plan.output, {"text", "json"}, "The format of the plan");
   add_threads_and_steps(app, plan.threads, plan.step_tokens);
   add_speculation(app, plan.engine.speculation);
+  app.get_option("--shape")->excludes("--model-draft");
   add_engine(app, plan.engine);
 }
 

@@ -29,6 +29,11 @@ constexpr std::array kShapes{
 
 }  // namespace
 
+void ModelShape::add_mtp_block(ShapeSizes& sizes) const {
+  if (!name.starts_with("glm")) throw Error("{} has no MTP block; ask for one only with a GLM shape", name);
+  sizes.draft_layers = 1;
+}
+
 const ModelShape& shape_named(const std::string& name) {
   std::vector<std::string_view> names;
   for (const ModelShape& shape : kShapes) {

@@ -21,6 +21,9 @@ struct ModelShape {
   ShapeSizes real_sizes;
   void (*describe)(RandomModel& model, const ShapeSizes& sizes);
   size_t layer_period = 1;  ///< The kinds of layer repeat after this many.
+
+  /// Throws an Error if the real model has none.
+  void add_mtp_block(ShapeSizes& sizes) const;
 };
 
 /// Throws an Error for an unknown name.

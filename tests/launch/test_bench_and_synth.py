@@ -222,3 +222,11 @@ def test_compare_reports_ratios_to_a_peer(model_file, tmp_path):
     report = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
     assert report["pp512"]["ratio"] > 1 > report["tg64"]["ratio"]
     assert report["tg64"]["ratio"] == pytest.approx(statistics.median(report["tg64"]["numoe"]) / 1e12)
+
+
+def test_steps_that_verify_several_tokens_read_dense_weights_once(model_file):
+    options = ("bench", "-m", model_file("llama"), "-p", 0, "-n", 12, "-r", 1, "-o", "json", "--n-verify")
+    one, four = json.loads(numoe.succeed(*options, "1,4").stdout)
+    assert (four["test"], four["n_verify"]) == ("tg12 by 4", 4)
+    assert one["weights_gbs"] / one["avg_ts"] == pytest.approx(4 * four["weights_gbs"] / four["avg_ts"])
+    assert "raise -n" in numoe.refusal(*options, 13)

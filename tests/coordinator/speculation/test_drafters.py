@@ -1,6 +1,7 @@
 """Drafts change no bit of an answer, and are those of an independent implementation."""
 
 import functools
+import json
 import re
 import shutil
 
@@ -154,6 +155,19 @@ def test_an_mtp_block_uses_its_own_embedding_and_head(pair, run, tmp_path):
     numoe.assert_same_bits(own.drafts, 2 * run(pair("mtp", "glm4moe")[0], *FIXED).drafts)
 
 
+def test_an_mtp_blocks_own_head_takes_nothing_of_a_gpu(run, tmp_path):
+    model = drafters.with_mtp("glm4moe")
+    model.tensors["blk.3.nextn.shared_head_head.weight"] = -model.tensors["output.weight"]
+    model.remove("shared_head_norm")
+    path, settings = model.write(tmp_path / "m.gguf", "Q8_0"), {"prompt": "The tide", "tokens": 4}
+    drafting, plain = (
+        run(path, *FIXED, "-ngl", "all", "--spec-type", kind, program=gpus.EMULATED, **settings)
+        for kind in ("mtp", "none")
+    )
+    assert re.search("GPU .*", drafting.log)[0] == re.search("GPU .*", plain.log)[0]
+    numoe.assert_same_bits(drafting.drafts, run(path, *FIXED, *gpus.EXACT_KERNELS, **settings).drafts)
+
+
 def test_a_draft_model_may_have_other_padding(pair, run, tmp_path):
     model, _ = pair("ngram", "llama")
     draft = drafters.target("llama")
@@ -185,6 +199,44 @@ def test_defaults(pair, run, tmp_path):
     path = faulty.write(tmp_path / "m.gguf")
     assert "drafting without the MTP block" in run(path).log
     assert "nextn.hnorm" in numoe.refusal("run", "-m", path, "-p", "a", "--spec-type", "mtp")
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--spec-type ngram-mod --spec-ngram-size-n 24 --spec-draft-n-max 5", "5 tokens with n-grams"),
+        ("--spec-type ngram -mtp", "with the MTP block"),
+        ("--spec-type Draft-MTP", "with the MTP block"),
+    ],
+)
+def test_llama_cpp_spellings(pair, run, line, expected):
+    assert expected in run(pair("mtp", "glm4moe")[0], *line.split(), tokens=1).log
+
+
+def test_plan_counts_a_shapes_mtp_block():
+    def weight_bytes(kind):
+        options = (
+            "--shape",
+            "glm-4.7-flash",
+            "--type",
+            "f32",
+            "--topology",
+            "x3950",
+            "--numa-nodes",
+            0,
+            "-c",
+            64,
+        )
+        plan = json.loads(numoe.succeed("plan", *options, "--spec-type", kind, "-o", "json").stdout)
+        return plan["ranks"][0]["weight_bytes"]
+
+    # The published counts with and without the block, less the block's own embedding and head.
+    parameters = 31_221_488_576 - 29_943_393_920 - 2 * 154_880 * 2048
+    assert weight_bytes("mtp") - weight_bytes("auto") == pytest.approx(4 * parameters, rel=1e-3)
+
+
+def test_an_assistant_is_no_model(pair):
+    assert "give it with -md" in numoe.refusal("run", "-m", pair("assistant", "gemma4")[1][1], "-p", "a")
 
 
 def with_keys(model, **keys):
@@ -221,3 +273,6 @@ def test_logits_do_not_overwrite_the_draft_file(model_file, tmp_path):
     draft = shutil.copy(model_file("llama"), tmp_path / "draft")
     options = ("-m", model_file("llama"), "-md", draft, "-p", "a", "--draft-logits-out", draft)
     assert "could overwrite" in numoe.refusal("run", *options)
+    assert "name one file" in numoe.refusal(
+        "run", *options[:-1], tmp_path / "l", "--logits-out", tmp_path / "l"
+    )
