@@ -1,5 +1,6 @@
 #include "launch/last_words.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -42,6 +43,15 @@ LastWords::~LastWords() {
   waiter_.join();
   close(sockets_[0]);
   ranks_.set_farewell({});
+}
+
+void outlast_last_words() {
+  std::signal(SIGTERM, [](int signal) {
+    constexpr int kMilliseconds = 300;
+    poll(nullptr, 0, kMilliseconds);
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  });
 }
 
 }  // namespace numoe::launch

@@ -22,4 +22,8 @@ class LastWords {
   std::thread waiter_;
 };
 
+/// For the other ranks. As soon as one has ended on mpirun's SIGTERM, mpirun kills the rest, which would cut
+/// the coordinator's last words short.
+void outlast_last_words();
+
 }  // namespace numoe::launch

@@ -12,6 +12,7 @@
 #include "launch/front/front.h"
 #include "launch/inputs.h"
 #include "launch/keyboard.h"
+#include "launch/last_words.h"
 
 namespace numoe::launch {
 namespace {
@@ -117,6 +118,7 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
 int run_rank(const comm::World& world, engine::Rank& rank, const std::vector<std::string>& arguments) {
   if (world.rank() != 0) {
     spdlog::set_level(spdlog::level::warn);
+    outlast_last_words();
     return rank.follow();
   }
   const FrontLink front(arguments);
