@@ -1,7 +1,5 @@
 #include "engine/layout.h"
 
-#include <ranges>
-
 #include "engine/families/families.h"
 
 namespace numoe::engine {
@@ -58,12 +56,13 @@ class Sites {
 
   /// That of the first team, from which those of the others hang.
   Site& first() {
-    Site* later = nullptr;
-    for (const comm::Hosts all = teams(); const Range team : std::views::reverse(all)) {
-      Site& site = at(plan(team));
-      site.next_team = std::exchange(later, &site);
+    Site& first = at(plan(teams()[0]));
+    Site* last = &first;
+    for (size_t team = 1; team < teams().size(); ++team) {
+      Site& next = at(plan(teams()[team]));
+      std::exchange(last, &next)->next_team = &next;
     }
-    return sites_.back();
+    return first;
   }
 
  private:

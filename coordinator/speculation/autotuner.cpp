@@ -15,6 +15,8 @@ constexpr double kReinvestedShare = 0.25;
 constexpr double kLeastTrialChance = 0.15;
 /// Estimates are rough, and a tie is not worth a risk.
 constexpr double kCostMargin = 1.1;
+/// One answer says little about a drafter, so this many begin with trials at any price.
+constexpr size_t kAnswersOnTrust = 4;
 /// Until one has ended.
 constexpr double kUsualAnswerTokens = 256;
 constexpr double kRoundRetention = 7.0 / 8;
@@ -109,6 +111,11 @@ void Autotuner::end_round(size_t tokens, double seconds, size_t written) {
 
 void Autotuner::note_prompt_step(double seconds) {
   catching_up_allowance_ += kCatchingUpShare * times_.cost_of(seconds);
+}
+
+void Autotuner::note_answer(size_t tokens) {
+  answer_tokens_.add(static_cast<double>(tokens));
+  if (++answers_ < kAnswersOnTrust) free_trials_ = kTrialsInARow;
 }
 
 }  // namespace numoe::coordinator

@@ -35,10 +35,10 @@ class Autotuner {
   /// The model's step had `tokens`, and yielded `written`.
   void end_round(size_t tokens, double seconds, size_t written);
   void note_prompt_step(double seconds);
-  void note_answer(size_t tokens) { answer_tokens_.add(static_cast<double>(tokens)); }
+  void note_answer(size_t tokens);
 
  private:
-  /// At the start, and after a costly backlog, which one unlucky guess must not waste.
+  /// In the first answers, and after a costly backlog, which one unlucky guess must not waste.
   static constexpr size_t kTrialsInARow = 3;
 
   [[nodiscard]] double rounds_to_come(const Outlook& outlook) const;
@@ -53,6 +53,7 @@ class Autotuner {
   double recent_cost_ = 0;
   double recent_tokens_ = 0;
   RecentMedian<9> answer_tokens_;
+  size_t answers_ = 0;
   size_t free_trials_ = kTrialsInARow;
   size_t trial_checks_ = 0;  ///< That are left in this round.
   bool catches_up_for_trial_ = false;

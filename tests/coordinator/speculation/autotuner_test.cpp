@@ -103,7 +103,7 @@ TEST(Autotuner, NeverLosesThreePercentAndComesNearTheBestLength) {
       for (const double guess_cost : {0.0001, 0.04, 0.2, 1.0}) {
         const World world{acceptance, token_cost, guess_cost};
         const double speed = Simulation().speed_in(world, 4000);
-        SCOPED_TRACE(testing::Message() << acceptance << ' ' << token_cost << ' ' << guess_cost);
+        SCOPED_TRACE(::testing::Message() << acceptance << ' ' << token_cost << ' ' << guess_cost);
         EXPECT_GT(speed, 0.97);
         EXPECT_GT(speed, 0.9 * world.best_speed());
       }
@@ -132,11 +132,22 @@ TEST(Autotuner, ReturnsToADrafterThatHasFallenBehind) {
   }
 }
 
+TEST(Autotuner, DoesNotJudgeADrafterByOneAnswer) {
+  const World predictable{0.9, 0.1, 0.1, 0.02};
+  Simulation simulation;
+  simulation.ask(20);
+  simulation.speed_in({0, 0.1, 0.1, 0.02}, 8);
+  simulation.ask(150);
+  EXPECT_GT(simulation.speed_in(predictable, 200), 0.7 * predictable.best_speed());
+}
+
 TEST(Autotuner, TriesAgainAfterALongPrompt) {
   const World predictable{0.85, 0.48, 0.04, 0.001};
   Simulation simulation;
-  simulation.ask(100);
-  simulation.speed_in({0, 0.48, 0.04, 0.001}, 200);
+  for (int answer = 0; answer < 5; ++answer) {
+    simulation.ask(100);
+    simulation.speed_in({0, 0.48, 0.04, 0.001}, 200);
+  }
   simulation.ask(8000);
   EXPECT_GT(simulation.speed_in(predictable, 1000), 0.9 * predictable.best_speed());
 }

@@ -5,8 +5,8 @@
 namespace numoe::coordinator {
 namespace {
 
-using testing::ElementsAre;
-using testing::IsEmpty;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
 
 std::vector<Token> guess(NgramDrafter& drafter, const std::vector<Token>& text, size_t count) {
   Draft draft{0, text, {}};
