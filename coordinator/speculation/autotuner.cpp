@@ -115,7 +115,8 @@ void Autotuner::note_prompt_step(double seconds) {
 
 void Autotuner::note_answer(size_t tokens) {
   answer_tokens_.add(static_cast<double>(tokens));
-  if (++answers_ < kAnswersOnTrust) free_trials_ = kTrialsInARow;
+  // Any that are left over would pay for the next prompt.
+  free_trials_ = ++answers_ < kAnswersOnTrust ? kTrialsInARow : 0;
 }
 
 }  // namespace numoe::coordinator
