@@ -48,6 +48,7 @@ LastWords::~LastWords() {
 void outlast_last_words() {
   std::signal(SIGTERM, [](int signal) {
     constexpr int kMilliseconds = 300;
+    close(STDERR_FILENO);  // Its watchdog would report the fault that is ending the job once more.
     poll(nullptr, 0, kMilliseconds);
     std::signal(signal, SIG_DFL);
     std::raise(signal);
