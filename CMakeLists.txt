@@ -1,10 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
-project(numoe LANGUAGES C CXX)
+project(numoe VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Runs mixture-of-experts GGUF models on NUMA machines")
 
 option(NUMOE_TESTS "Build the tests and the benchmarks" OFF)
 option(NUMOE_CUDA "Build the GPU back end if there is a CUDA toolkit" ON)
 option(NUMOE_UNITY "Compile several files of a folder as one, which halves the time of a whole build" ON)
 option(NUMOE_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
+set(NUMOE_SANITIZERS "" CACHE STRING "What to give to -fsanitize=")
 
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
@@ -39,6 +40,7 @@ target_compile_options(numoe_comm PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobjec
 
 # The headers are MPI's C interface; the mpirun is the one that belongs to them.
 target_compile_definitions(numoe_comm PRIVATE OMPI_SKIP_MPICXX NUMOE_MPIRUN="${MPIEXEC_EXECUTABLE}")
+target_compile_definitions(numoe_launch PRIVATE NUMOE_VERSION="${PROJECT_VERSION}")
 
 # Ranks compare a digest of their source, since each host may have been built apart.
 set(patterns base kernels gpu comm node engine coordinator launch)
@@ -64,7 +66,7 @@ endforeach()
 # Only these files get newer instructions, so the binary starts on any x86-64 CPU.
 file(GLOB avx2_sources CONFIGURE_DEPENDS kernels/avx2/*.cpp)
 file(GLOB avx512_sources CONFIGURE_DEPENDS kernels/avx512/*.cpp)
-set(avx2_options -mavx2 -mfma -mf16c -O3)
+set(avx2_options -mavx2 -mfma -mf16c ${simd_optimisation})
 set(avx512_options ${avx2_options} -mavx512bw -mavx512vnni -mtune=icelake-server ${avx512_warnings})
 set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "${avx2_options};-mtune=haswell")
 set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "${avx512_options}")
@@ -74,10 +76,17 @@ set_property(SOURCE kernels/avx512/bf16.cpp APPEND PROPERTY COMPILE_OPTIONS -mav
 set_source_files_properties(kernels/formats/weight_format.cpp PROPERTIES
                             COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=2000>)
 
+# No input steers a kernel, so counting its branches would only slow the fuzzer down.
+if(NUMOE_SANITIZERS MATCHES fuzzer)
+  target_compile_options(numoe_kernels PRIVATE -fno-sanitize=fuzzer-no-link)
+endif()
+
 add_library(numoe_main OBJECT launch/main.cpp)
 target_link_libraries(numoe_main PUBLIC numoe_launch)
 add_executable(numoe)
 target_link_libraries(numoe PRIVATE numoe_main)
+
+add_subdirectory(packaging)
 
 if(NUMOE_TESTS)
   enable_testing()

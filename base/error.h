@@ -17,6 +17,12 @@ class Error : public std::runtime_error {
   template <typename... Args>
   explicit Error(fmt::format_string<Args...> format, Args&&... args)
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+
+  /// Without the cure, for a caller that knows a better one.
+  [[nodiscard]] std::string_view cause() const {
+    const std::string_view message = what();
+    return message.substr(0, message.rfind("; "));
+  }
 };
 
 inline std::string errno_text() { return std::generic_category().message(errno); }

@@ -7,7 +7,6 @@
 
 #include "base/units.h"
 #include "benchmarks/benchmarks.h"
-#include "engine/gguf/tensor_type.h"
 #include "kernels/formats/random_rows.h"
 #include "node/arena.h"
 
@@ -24,7 +23,7 @@ constexpr size_t kWeightBytes = 256 * kMiB;
 
 std::vector<std::byte> random_panel_rows(const kernels::WeightFormat& format) {
   std::mt19937_64 random;
-  return kernels::random_rows(format, gguf::tensor_type(format.name).row_bytes(kDepth), kPanelRows, kDepth,
+  return kernels::random_rows(format, kPanelRows, kDepth,
                               0.02F, random);
 }
 

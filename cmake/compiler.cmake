@@ -14,6 +14,17 @@ if(NUMOE_WARNINGS_AS_ERRORS)
   list(APPEND cxx_options -Werror)
 endif()
 
+set(simd_optimisation -O3)
+if(NUMOE_SANITIZERS)
+  set(simd_optimisation -O1)
+  list(APPEND cxx_options -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS -fno-omit-frame-pointer -fsanitize=${NUMOE_SANITIZERS}
+       -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${NUMOE_SANITIZERS})
+endif()
+if(NUMOE_SANITIZERS MATCHES address)
+  add_compile_definitions(NUMOE_RED_ZONES)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

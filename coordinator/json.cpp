@@ -9,6 +9,8 @@ namespace {
 /// its order finds each key by a search.
 class Bounds final : public Json::json_sax_t {
  public:
+  Bounds(size_t most_keys, size_t most_values) : most_keys_(most_keys), most_values_(most_values) {}
+
   bool null() override { return count_value(); }
   bool boolean(bool /*value*/) override { return count_value(); }
   bool number_integer(int64_t /*value*/) override { return count_value(); }
@@ -22,8 +24,8 @@ class Bounds final : public Json::json_sax_t {
   bool end_array() override { return close(); }
 
   bool key(std::string& /*key*/) override {
-    if (++keys_.back() > kMostJsonKeys)
-      throw Error("an object has more than {} keys; send fewer", kMostJsonKeys);
+    if (++keys_.back() > most_keys_)
+      throw Error("an object has more than {} keys; use fewer", most_keys_);
     return true;
   }
 
@@ -36,7 +38,7 @@ class Bounds final : public Json::json_sax_t {
 
  private:
   bool count_value() {
-    if (++values_ > kMostJsonValues) throw Error("it has more than {} values; send fewer", kMostJsonValues);
+    if (++values_ > most_values_) throw Error("it has more than {} values; use fewer", most_values_);
     return true;
   }
 
@@ -51,15 +53,21 @@ class Bounds final : public Json::json_sax_t {
     return true;
   }
 
+  size_t most_keys_;
+  size_t most_values_;
   std::vector<size_t> keys_;
   size_t values_ = 0;
 };
 
 }  // namespace
 
-Json parse_json(std::string_view text) {
-  Bounds bounds;
+void require_json(std::string_view text, size_t most_keys, size_t most_values) {
+  Bounds bounds(most_keys, most_values);
   Json::sax_parse(text, &bounds);
+}
+
+Json parse_json(std::string_view text) {
+  require_json(text, kMostJsonKeys, kMostJsonValues);
   return Json::parse(text);
 }
 

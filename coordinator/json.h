@@ -12,7 +12,9 @@ inline constexpr size_t kMostJsonDepth = 128;
 inline constexpr size_t kMostJsonKeys = 4096;
 inline constexpr size_t kMostJsonValues = 2'000'000;
 
-/// Throws an Error for a text that is malformed or past those limits.
+/// Throws an Error for a text that is malformed, too deep, or has more keys in an object or values in all.
+void require_json(std::string_view text, size_t most_keys, size_t most_values);
+/// Throws an Error for a text that is malformed or past the limits above.
 Json parse_json(std::string_view text);
 /// The same, but empty in place of the Error.
 std::optional<Json> try_parse_json(std::string_view text);

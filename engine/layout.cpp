@@ -124,7 +124,7 @@ Layout::Layout(const ModelFiles& files, const control::Load& load, const Owner& 
 
 Batch Layout::make_batch() {
   return {workspace.step_tokens(), step_outputs, model->vocabulary_size(), pages,
-          std::ranges::any_of(caches.all(), &Cache::is_ring)};
+          caches.forget()};
 }
 
 Batch Layout::make_draft_batch() {

@@ -78,6 +78,8 @@ Snapshot Rank::save_pages(size_t sequence, Range positions) {
 
 CacheTraits Rank::cache_traits() { return shard().snapshots().traits(); }
 
+bool Rank::is_whole(const Snapshot& snapshot) { return shard().snapshots().is_whole(snapshot); }
+
 DrafterTraits Rank::drafter_traits() { return shard().drafter_traits(); }
 
 Snapshot Rank::fill(size_t sequence, Snapshot snapshot) {

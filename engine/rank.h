@@ -47,6 +47,8 @@ class Rank {
   /// it.
   Snapshot save_pages(size_t sequence, Range positions);
   [[nodiscard]] CacheTraits cache_traits();
+  /// See Snapshots::is_whole.
+  [[nodiscard]] bool is_whole(const Snapshot& snapshot);
   /// Requires a drafter.
   [[nodiscard]] DrafterTraits drafter_traits();
   /// The sequence must already hold the positions that the snapshot leaves out. After an Error, nothing has

@@ -31,12 +31,15 @@ bool bind_to_nodes(void* start, size_t bytes, const std::vector<unsigned>& nodes
 void Arena::Unmap::operator()(std::byte* start) const { munmap(start, bytes); }
 
 void* Arena::allocate_bytes(size_t bytes) {
-  bytes = round_up(bytes, kFalseSharingBytes);
+  allocated_bytes_ += round_up(bytes, kFalseSharingBytes);
+  const size_t asked = std::exchange(bytes, round_up(bytes + RedZones::kLeastBytes, kFalseSharingBytes));
   if (mappings_.empty() || mappings_.back().used + bytes > mappings_.back().start.get_deleter().bytes) {
     add_mapping(round_up(std::max(bytes, kSmallestMapping), kHugePageBytes));
   }
   Mapping& mapping = mappings_.back();
-  return mapping.start.get() + std::exchange(mapping.used, mapping.used + bytes);
+  std::byte* start = mapping.start.get() + std::exchange(mapping.used, mapping.used + bytes);
+  red_zones_.add({start + asked, start + bytes});
+  return start;
 }
 
 void Arena::copy(const RowCopy& rows) const {
@@ -57,13 +60,8 @@ void Arena::add_mapping(size_t bytes) {
   if (!nodes_.empty() && !bind_to_nodes(start, bytes, nodes_)) binding_failure_ = errno_text();
 }
 
-size_t Arena::allocated_bytes() const {
-  size_t bytes = 0;
-  for (const Mapping& mapping : mappings_) bytes += mapping.used;
-  return bytes;
-}
-
 std::vector<std::span<const std::byte>> Arena::used_spans() const {
+  red_zones_.lift();
   std::vector<std::span<const std::byte>> spans;
   spans.reserve(mappings_.size());
   for (const Mapping& mapping : mappings_) spans.emplace_back(mapping.start.get(), mapping.used);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "node/red_zones.h"
 
 namespace numoe::node {
 
@@ -21,7 +22,8 @@ class Arena final : public Memory {
   [[nodiscard]] bool is_addressable() const override { return true; }
   void copy(const RowCopy& rows) const override;
 
-  [[nodiscard]] size_t allocated_bytes() const;
+  [[nodiscard]] size_t allocated_bytes() const { return allocated_bytes_; }
+  /// All that was handed out, with the gaps between.
   [[nodiscard]] std::vector<std::span<const std::byte>> used_spans() const;
 
   /// Why the kernel refused to bind the memory, or empty.
@@ -48,6 +50,8 @@ class Arena final : public Memory {
 
   std::vector<unsigned> nodes_;
   std::vector<Mapping> mappings_;
+  size_t allocated_bytes_ = 0;
+  RedZones red_zones_;
   std::string binding_failure_;
 };
 

@@ -62,7 +62,7 @@ ChatFormat::ChatFormat(const gguf::Metadata& metadata, const Tokenizer& tokenize
     if (const auto token = tokenizer.token_in_key(metadata, role))
       variables_[role + "_token"] = tokenizer.decode(*token);
   }
-  variables_.update(Json::parse(settings.variables));
+  variables_.update(parse_json(settings.variables));
   takes_later_system_messages_ = takes_later_system_messages();
 }
 

@@ -100,12 +100,13 @@ class RecordReader {
                   otherwise);
   }
 
- private:
-  [[nodiscard]] std::string name() const { return file_.path().filename(); }
   [[noreturn]] void fail() const {
     throw Error("'{}' is damaged or cut short near byte {}; send the prompt again, and save anew", name(),
                 offset_);
   }
+
+ private:
+  [[nodiscard]] std::string name() const { return file_.path().filename(); }
 
   void read(std::span<std::byte> bytes) {
     if (bytes.size() > size_ - offset_) fail();
@@ -158,8 +159,8 @@ size_t restore_slot(Slots& slots, size_t slot, const CacheOrigin& origin, const 
                 path.filename().string(), tokens.size(), room);
   }
   // It may be too large for memory, so it is read twice.
-  for (RecordReader rehearsal = records; rehearsal.next_snapshot(layout);) {
-  }
+  RecordReader rehearsal = records;
+  if (!slots.is_export(tokens.size(), [&] { return rehearsal.next_snapshot(layout); })) rehearsal.fail();
   slots.import_from(slot, std::move(tokens), [&] { return records.next_snapshot(layout); });
   return file.size();
 }

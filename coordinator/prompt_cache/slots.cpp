@@ -227,8 +227,21 @@ void Slots::export_to(size_t slot, FunctionRef<void(const engine::Snapshot&)> wr
   if (traits_.forgets) write(ranks_.save(slot, length(slot)));
 }
 
-void Slots::import_from(size_t slot, std::vector<Token> tokens,
-                        FunctionRef<std::optional<engine::Snapshot>()> read) {
+bool Slots::is_export(size_t tokens, SnapshotSource read) const {
+  size_t paged = 0;
+  std::optional<size_t> latest_state;
+  while (const std::optional<engine::Snapshot> snapshot = read()) {
+    const control::Extent& extent = snapshot->extent;
+    const bool is_next = extent.only_pages()
+        ? paged < tokens && extent.first() == paged && extent.length() == std::min(paged + kSegmentTokens, tokens)
+        : traits_.forgets && paged == tokens && extent.first() == extent.length() && extent.length() >= latest_state;
+    if (!is_next || !ranks_.is_whole(*snapshot)) return false;
+    if (extent.only_pages()) paged = extent.length(); else latest_state = extent.length();
+  }
+  return paged == tokens && (!traits_.forgets || latest_state == tokens);
+}
+
+void Slots::import_from(size_t slot, std::vector<Token> tokens, SnapshotSource read) {
   shelve(slot, 0);
   erase(slot);
   make_room(tokens.size(), std::nullopt);

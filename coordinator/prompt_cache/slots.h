@@ -50,10 +50,12 @@ class Slots {
 
   /// Passes on the snapshots that make up an idle slot.
   void export_to(size_t slot, FunctionRef<void(const engine::Snapshot&)> write);
-  /// Fills an idle slot from such snapshots; `read` gives none after the last. Requires room beside the
-  /// reservations.
-  void import_from(size_t slot, std::vector<Token> tokens,
-                   FunctionRef<std::optional<engine::Snapshot>()> read);
+  /// Gives none after the last.
+  using SnapshotSource = FunctionRef<std::optional<engine::Snapshot>()>;
+  /// Whether these are snapshots that `export_to` could give for so many tokens.
+  [[nodiscard]] bool is_export(size_t tokens, SnapshotSource read) const;
+  /// Fills an idle slot from such snapshots. Requires room beside the reservations.
+  void import_from(size_t slot, std::vector<Token> tokens, SnapshotSource read);
 
   /// Called whenever a slot is cut, or is about to be filled anew.
   std::function<void(size_t slot, size_t length)> on_truncate;

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "coordinator/tokenizer/character_alphabet.h"
 #include "coordinator/tokenizer/scheme.h"
 
@@ -19,6 +22,8 @@ class SentencePiece final : public Scheme {
       metadata.reject("tokenizer.ggml.scores",
                       fmt::format("has {} values for {} tokens", scores_.size(), table.size()));
     }
+    if (std::ranges::any_of(scores_, [](double score) { return std::isnan(score); }))
+      metadata.reject("tokenizer.ggml.scores", "has a value that is not a number");
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {

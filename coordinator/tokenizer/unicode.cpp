@@ -4,7 +4,8 @@
 
 #include <array>
 #include <bit>
-#include <memory>
+#include <utility>
+#include <vector>
 
 #include "base/error.h"
 
@@ -74,13 +75,24 @@ char32_t code_point_of(std::string_view text) {
 }
 
 std::string to_nfc(std::string_view text) {
-  utf8proc_uint8_t* composed = nullptr;
-  const utf8proc_ssize_t length =
-      utf8proc_map(bytes_of(text), std::ssize(text), &composed,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  if (length < 0) throw Error("cannot normalise the text: {}", utf8proc_errmsg(length));
-  const std::unique_ptr<void, void (*)(void*)> owner(composed, std::free);
-  return {composed, composed + length};
+  constexpr auto kOptions = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+  std::vector<utf8proc_int32_t> points;
+  for (; !text.empty(); text.remove_prefix(first_character(text).size())) {
+    std::array<utf8proc_int32_t, 4> parts{};
+    const utf8proc_ssize_t count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(code_point_of(text)),
+                                                           parts.data(), parts.size(), kOptions, nullptr);
+    points.insert(points.end(), parts.begin(), parts.begin() + count);
+  }
+  // utf8proc_map would order each run of combining marks itself, but in quadratic time.
+  const auto class_of = [](utf8proc_int32_t point) { return utf8proc_get_property(point)->combining_class; };
+  for (auto run = points.begin(); run != points.end();) {
+    run = std::ranges::find_if(run, points.end(), std::identity(), class_of);
+    const auto end = std::ranges::find(run, points.end(), 0, class_of);
+    std::ranges::stable_sort(std::exchange(run, end), end, {}, class_of);
+  }
+  points.push_back(0);  // Room for the byte that ends the result.
+  const utf8proc_ssize_t length = utf8proc_reencode(points.data(), std::ssize(points) - 1, kOptions);
+  return {reinterpret_cast<const char*>(points.data()), static_cast<size_t>(length)};
 }
 
 std::string byte_level_symbol(unsigned char byte) {

@@ -10,6 +10,8 @@
 namespace numoe::engine {
 namespace {
 
+constexpr size_t kMostBlocks = 1024;
+
 void require_trunk(const Weights& weights, size_t layers) {
   const Weights draft = weights.layer(layers);
   if (draft.has("nextn.eh_proj") && !weights.layer(0).has("attn_norm"))
@@ -48,6 +50,7 @@ MatrixSource vocabulary_matrix(const Weights& weights, const std::string& name, 
 
 TransformerConfig TransformerConfig::read(const Keys& keys) {
   const size_t blocks = keys.size("block_count");
+  if (blocks > kMostBlocks) keys.reject("block_count", fmt::format("is {}, and the limit is {}", blocks, kMostBlocks));
   const size_t draft_layers = keys.count("nextn_predict_layers");
   if (draft_layers >= blocks)
     keys.reject("nextn_predict_layers", fmt::format("is {}, of only {} blocks", draft_layers, blocks));

@@ -94,6 +94,8 @@ class Caches {
 
   [[nodiscard]] const std::deque<Cache>& all() const { return all_; }
   [[nodiscard]] const PageTable& pages() const { return pages_; }
+  /// Whether some keep only the latest positions.
+  [[nodiscard]] bool forget() const { return std::ranges::any_of(all_, &Cache::is_ring); }
 
  private:
   size_t rank_;

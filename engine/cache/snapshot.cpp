@@ -67,9 +67,8 @@ Snapshot Snapshots::prepare_pages(size_t sequence, Range positions) const {
 }
 
 CacheTraits Snapshots::traits() const {
-  CacheTraits traits{.layout = layout()};
+  CacheTraits traits{.forgets = caches_.forget(), .layout = layout()};
   for (const Cache& cache : caches_.all()) {
-    traits.forgets |= cache.is_ring();
     if (!cache.is_ring()) traits.position_bytes += position_bytes(cache);
   }
   return traits;
@@ -82,10 +81,15 @@ void Snapshots::check(size_t sequence, const Snapshot& snapshot) const {
   if (extent.length() > room)
     throw Error("a snapshot of {} tokens exceeds the {} left in the context; raise -c", extent.length(),
                 room);
-  if (snapshot.layout != layout() || std::max(extent.first(), extent.settled()) > extent.length() ||
-      extent.length() - extent.settled() > kMostRevocableTokens || snapshot.rows.size() != bytes(extent)) {
+  if (!is_whole(snapshot))
     throw Error("a snapshot is damaged, or of another shape of model or cache type; run its tokens again");
-  }
+}
+
+bool Snapshots::is_whole(const Snapshot& snapshot) const {
+  const control::Extent& extent = snapshot.extent;
+  return snapshot.layout == layout() && extent.length() <= pages_.context() &&
+         std::max(extent.first(), extent.settled()) <= extent.length() &&
+         extent.length() - extent.settled() <= kMostRevocableTokens && snapshot.rows.size() == bytes(extent);
 }
 
 std::string Snapshots::layout() const {

@@ -34,6 +34,8 @@ class Snapshots {
   [[nodiscard]] Snapshot prepare(size_t sequence, size_t first) const;
   [[nodiscard]] Snapshot prepare_pages(size_t sequence, Range positions) const;
   [[nodiscard]] CacheTraits traits() const;
+  /// Whether it has the rows that its extent and this model call for.
+  [[nodiscard]] bool is_whole(const Snapshot& snapshot) const;
   /// Throws an Error unless the sequence can take the snapshot.
   void check(size_t sequence, const Snapshot& snapshot) const;
 

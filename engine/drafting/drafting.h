@@ -20,7 +20,7 @@ struct Drafting {
   }
 
   /// Whether it can go back only to unsettled positions.
-  [[nodiscard]] bool forgets() const { return model && std::ranges::any_of(caches.all(), &Cache::is_ring); }
+  [[nodiscard]] bool forgets() const { return model && caches.forget(); }
   [[nodiscard]] size_t vocabulary_size() const { return head ? head->head.size() : model->vocabulary_size(); }
 
   control::Drafter kind;

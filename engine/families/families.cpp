@@ -9,25 +9,34 @@ namespace numoe::engine {
 
 using Family = Transformer(const Keys&, const Weights&);
 
-// Each is defined in a file of this folder.
-Family deepseek2, gemma4, glm4moe, glm_dsa, granitemoe, llama, qwen, qwen3moe, qwen3next;
+// Declares a function that a file of this folder defines, and gives its address.
+#define NUMOE_FAMILY(function) [] { extern Family function; return function; }()
+
+/// By the value of "general.architecture".
+const std::map<std::string_view, Family*> kFamilies{
+    {"deepseek2", NUMOE_FAMILY(deepseek2)},
+    {"gemma4", NUMOE_FAMILY(gemma4)},
+    {"glm-dsa", NUMOE_FAMILY(glm_dsa)},
+    {"glm4moe", NUMOE_FAMILY(glm4moe)},
+    {"granitemoe", NUMOE_FAMILY(granitemoe)},
+    {"llama", NUMOE_FAMILY(llama)},
+    {"qwen2", NUMOE_FAMILY(qwen)},
+    {"qwen3", NUMOE_FAMILY(qwen)},
+    {"qwen3moe", NUMOE_FAMILY(qwen3moe)},
+    {"qwen3next", NUMOE_FAMILY(qwen3next)},
+};
 
 namespace {
 
 Family& family_of(const gguf::ModelFile& file) {
-  const std::map<std::string_view, Family*> families{
-      {"deepseek2", deepseek2},   {"gemma4", gemma4},       {"glm-dsa", glm_dsa}, {"glm4moe", glm4moe},
-      {"granitemoe", granitemoe}, {"llama", llama},         {"qwen2", qwen},      {"qwen3", qwen},
-      {"qwen3moe", qwen3moe},     {"qwen3next", qwen3next},
-  };
   const Keys keys(file.metadata());
-  if (const auto found = families.find(keys.architecture()); found != families.end()) return *found->second;
+  if (const auto found = kFamilies.find(keys.architecture()); found != kFamilies.end()) return *found->second;
 
   if (!assistant_width_key(keys.architecture()).empty())
     throw Error("'{}' is an assistant, which only drafts; give it with -md, and its model with -m",
                 file.name());
   std::string names;
-  for (const auto& [name, family] : families) names.append(names.empty() ? "" : ", ").append(name);
+  for (const auto& [name, family] : kFamilies) names.append(names.empty() ? "" : ", ").append(name);
   throw Error("'{}' is of the family '{}', which numoe does not run; use a model of one of: {}", file.name(),
               keys.architecture(), names);
 }

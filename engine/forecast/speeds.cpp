@@ -47,16 +47,11 @@ std::vector<double> medians_of(std::span<const std::function<double()>> measurem
 
 control::Trials trials_for(const gguf::ModelFile& file) {
   constexpr uint64_t kNegligibleShare = 50;
-  std::map<std::string_view, uint64_t> bytes;
-  for (const auto& [name, tensor] : file.tensors()) bytes[tensor.type->name] += tensor.bytes();
   control::Trials trials;
   trials.set_depth(static_cast<uint32_t>(Keys(file.metadata()).size("embedding_length")));
-  for (size_t count = 0; count < kMostTrialTypes && !bytes.empty(); ++count) {
-    const auto [type, size] =
-        *std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
-    if (size * kNegligibleShare > file.weight_bytes() && kernels::find_weight_format(type) != nullptr)
+  for (size_t count = 0; const auto& [type, bytes] : file.types_by_bytes()) {
+    if (count++ < kMostTrialTypes && bytes * kNegligibleShare > file.weight_bytes() && kernels::find_weight_format(type) != nullptr)
       trials.add_weight_types(std::string(type));
-    bytes.erase(type);
   }
   return trials;
 }

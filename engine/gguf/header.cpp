@@ -10,9 +10,10 @@ namespace numoe::gguf {
 namespace {
 
 // Far above any real model, and low enough that a damaged count is refused quickly and in little memory.
-constexpr uint64_t kMaxHeaderBytes = 256 * kMiB;
-constexpr uint64_t kMaxListLength = 1 << 22;
-constexpr uint64_t kMaxEntries = 1 << 20;
+constexpr uint64_t kMostListedValues = 1 << 22;  ///< In all lists together.
+constexpr uint64_t kMostEntries = 1 << 16;
+constexpr uint64_t kMostNameBytes = 1 << 10;
+constexpr uint64_t kMostStringBytes = 64 * kMiB;
 
 class HeaderReader {
  public:
@@ -20,11 +21,11 @@ class HeaderReader {
 
   Header read() {
     check_signature();
-    const uint64_t tensor_count = count("tensors", kMaxEntries);
-    const uint64_t key_count = count("keys", kMaxEntries);
+    const uint64_t tensor_count = count("tensors", kMostEntries);
+    const uint64_t key_count = count("keys", kMostEntries);
     Header header{Metadata(file_.path()), {}};
     for (uint64_t i = 0; i < key_count; ++i) {
-      const std::string key = string();
+      const std::string key = name();
       if (!header.metadata.insert(key, value(key))) reject(fmt::format("key '{}' appears twice", key));
     }
     for (uint64_t i = 0; i < tensor_count; ++i) header.tensors.push_back(tensor_info());
@@ -43,8 +44,8 @@ class HeaderReader {
   }
 
   std::string_view take(uint64_t bytes) {
-    if (bytes > kMaxHeaderBytes - position_)
-      reject(fmt::format("its header is longer than {}", format_bytes(kMaxHeaderBytes)));
+    if (bytes > kMostHeaderBytes - position_)
+      reject(fmt::format("its header is longer than {}", format_bytes(kMostHeaderBytes)));
     if (bytes > file_bytes_ - position_) reject_as_short("its header");
     if (position_ + bytes > buffer_start_ + buffer_.size()) {
       buffer_start_ = position_;
@@ -68,7 +69,8 @@ class HeaderReader {
     return result;
   }
 
-  std::string string() { return std::string(take(number<uint64_t>())); }
+  std::string name() { return std::string(take(count("bytes for a name", kMostNameBytes))); }
+  std::string string() { return std::string(take(count("bytes for a string", kMostStringBytes))); }
 
   void check_signature() {
     if (file_bytes_ < kMagic.size() || take(kMagic.size()) != kMagic) {
@@ -81,8 +83,7 @@ class HeaderReader {
     if (version != 2 && version != 3) {
       throw Error(
           "'{}' has GGUF version {}, and only little-endian versions 2 and 3 are read; use a current "
-          "conversion "
-          "of the model",
+          "conversion of the model",
           file_.path().string(), version);
     }
   }
@@ -107,7 +108,8 @@ class HeaderReader {
     std::optional<uint64_t> length;
     if (type == ValueType::kArray) {
       type = number<ValueType>();
-      length = count(fmt::format("values for key '{}'", key), kMaxListLength);
+      length = count(fmt::format("values for key '{}'", key), kMostListedValues - listed_values_);
+      listed_values_ += *length;
     }
     switch (type) {
       case ValueType::kBool:
@@ -139,7 +141,7 @@ class HeaderReader {
 
   TensorInfo tensor_info() {
     TensorInfo tensor;
-    tensor.name = string();
+    tensor.name = name();
     const auto dimensions = number<uint32_t>();
     if (dimensions > tensor.shape.extents.size())
       reject(fmt::format("tensor '{}' has {} dimensions", tensor.name, dimensions));
@@ -184,6 +186,7 @@ class HeaderReader {
   const File& file_;
   uint64_t file_bytes_;
   uint64_t position_ = 0;
+  uint64_t listed_values_ = 0;
   uint64_t buffer_start_ = 0;
   std::string buffer_;
 };

@@ -3,10 +3,13 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/units.h"
 #include "engine/gguf/format.h"
 #include "engine/gguf/metadata.h"
 
 namespace numoe::gguf {
+
+inline constexpr uint64_t kMostHeaderBytes = 256 * kMiB;
 
 /// All of one GGUF file but the tensors' data.
 struct Header {

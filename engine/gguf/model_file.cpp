@@ -70,6 +70,16 @@ uint64_t ModelFile::weight_bytes() const {
   return bytes;
 }
 
+std::vector<TypeShare> ModelFile::types_by_bytes() const {
+  std::map<std::string_view, uint64_t> bytes;
+  for (const auto& [name, tensor] : tensors_) bytes[tensor.type->name] += tensor.bytes();
+  std::vector<TypeShare> shares;
+  shares.reserve(bytes.size());
+  for (const auto& [type, size] : bytes) shares.push_back({type, size});
+  std::ranges::stable_sort(shares, std::greater(), &TypeShare::bytes);
+  return shares;
+}
+
 uint64_t ModelFile::parameter_count() const {
   uint64_t count = 0;
   for (const auto& [name, tensor] : tensors_) count += tensor.shape.depth() * tensor.shape.all_rows();
@@ -81,7 +91,7 @@ uint64_t ModelFile::fingerprint() const {
   constexpr size_t kMostSamples = 64;
   constexpr uint64_t kSampleBytes = 4096;
   std::vector<uint64_t> header_bytes;
-  for (const std::filesystem::path& path : paths_) header_bytes.push_back(std::filesystem::file_size(path));
+  for (const std::filesystem::path& path : paths_) header_bytes.push_back(std::min<uint64_t>(std::filesystem::file_size(path), kMostHeaderBytes));
   for (const auto& [name, tensor] : tensors_)
     header_bytes[tensor.shard] = std::min(header_bytes[tensor.shard], tensor.offset);
 

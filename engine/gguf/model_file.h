@@ -9,6 +9,11 @@
 
 namespace numoe::gguf {
 
+struct TypeShare {
+  std::string_view type;
+  uint64_t bytes;
+};
+
 /// A model in one GGUF file or in several shards.
 class ModelFile {
  public:
@@ -20,6 +25,8 @@ class ModelFile {
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
   [[nodiscard]] uint64_t weight_bytes() const;
+  /// The largest first.
+  [[nodiscard]] std::vector<TypeShare> types_by_bytes() const;
   [[nodiscard]] uint64_t parameter_count() const;
   /// A hash of the headers and of samples of the tensors, by which copies of a model are told from other
   /// files.

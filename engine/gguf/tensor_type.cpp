@@ -2,66 +2,31 @@
 
 #include <algorithm>
 #include <array>
-#include <stdexcept>
+
+#include "kernels/formats/weight_format.h"
 
 namespace numoe::gguf {
 namespace {
 
-// Ids from 97 up are ik_llama.cpp's.
-constexpr auto kTypes = std::to_array<TensorType>({
-    {0, "F32", 1, 4},
-    {1, "F16", 1, 2},
-    {2, "Q4_0", 32, 18},
-    {3, "Q4_1", 32, 20},
-    {6, "Q5_0", 32, 22},
-    {7, "Q5_1", 32, 24},
-    {8, "Q8_0", 32, 34},
-    {10, "Q2_K", 256, 84},
-    {11, "Q3_K", 256, 110},
-    {12, "Q4_K", 256, 144},
-    {13, "Q5_K", 256, 176},
-    {14, "Q6_K", 256, 210},
-    {16, "IQ2_XXS", 256, 66},
-    {17, "IQ2_XS", 256, 74},
-    {18, "IQ3_XXS", 256, 98},
-    {19, "IQ1_S", 256, 50},
-    {20, "IQ4_NL", 32, 18},
-    {21, "IQ3_S", 256, 110},
-    {22, "IQ2_S", 256, 82},
-    {23, "IQ4_XS", 256, 136},
+/// Known only so that they can be refused by name. Ids from 97 up are ik_llama.cpp's.
+constexpr auto kTypesWithoutKernels = std::to_array<TensorType>({
     {24, "I8", 1, 1},
     {25, "I16", 1, 2},
     {26, "I32", 1, 4},
     {27, "I64", 1, 8},
     {28, "F64", 1, 8},
-    {29, "IQ1_M", 256, 56},
-    {30, "BF16", 1, 2},
     {31, "Q4_0_4_4", 32, 18},
     {32, "Q4_0_4_8", 32, 18},
     {33, "Q4_0_8_8", 32, 18},
     {34, "TQ1_0", 256, 54},
     {35, "TQ2_0", 256, 66},
-    {39, "MXFP4", 32, 17},
-    {40, "NVFP4", 64, 36},
     {41, "Q1_0", 128, 18},
-    {133, "Q6_0", 32, 26},
     {134, "IQ1_BN", 64, 13, 2},
     {135, "IQ2_BN", 64, 16, 4},
-    {137, "IQ2_K", 256, 76},
-    {138, "IQ3_K", 256, 110},
-    {139, "IQ4_K", 256, 144},
-    {140, "IQ5_K", 256, 176},
-    {141, "IQ6_K", 256, 212},
-    {144, "IQ4_KS", 256, 136, 4},
-    {145, "IQ2_KS", 256, 70, 2},
-    {146, "IQ4_KSS", 256, 128, 4},
     {151, "Q8_KV", 32, 32, 8},
-    {152, "IQ5_KS", 256, 168, 4},
     {153, "IQ2_KT", 256, 68, 4},
     {154, "IQ3_KT", 256, 100, 4},
     {155, "IQ4_KT", 256, 128, 4},
-    {156, "IQ3_KS", 256, 102, 2},
-    {157, "IQ2_KL", 256, 86, 2},
     {158, "IQ1_KT", 256, 56, 4},
     {202, "Q4_0_R8", 32, 18},
     {206, "Q5_0_R4", 32, 22},
@@ -98,14 +63,11 @@ constexpr auto kTypes = std::to_array<TensorType>({
 }  // namespace
 
 const TensorType* find_tensor_type(uint32_t id) {
-  const auto* found = std::ranges::find(kTypes, id, &TensorType::id);
-  return found == kTypes.end() ? nullptr : found;
-}
-
-const TensorType& tensor_type(std::string_view name) {
-  const auto* found = std::ranges::find(kTypes, name, &TensorType::name);
-  if (found == kTypes.end()) throw std::logic_error("no tensor type has that name");
-  return *found;
+  for (const TensorType& type : kernels::weight_formats()) {
+    if (type.id == id) return &type;
+  }
+  const auto* found = std::ranges::find(kTypesWithoutKernels, id, &TensorType::id);
+  return found == kTypesWithoutKernels.end() ? nullptr : found;
 }
 
 }  // namespace numoe::gguf

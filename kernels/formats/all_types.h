@@ -10,10 +10,8 @@
 namespace numoe::kernels {
 namespace types {
 
-/// A type that is listed here gets its packer, and its kernels in every instruction set.
-using All = std::tuple<float, F16, Bf16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q6_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K,
-                       IQ4_NL, IQ4_XS, MXFP4, NVFP4, IQ2_K, IQ3_K, IQ4_K, IQ5_K, IQ6_K, IQ2_KS, IQ3_KS,
-                       IQ4_KS, IQ4_KSS, IQ5_KS, IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, IQ2_KL>;
+/// Each gets its packer, and its kernels in every instruction set.
+using All = decltype(std::tuple_cat(std::tuple<float, F16, Bf16>(), Linear(), Tabled(), Codebooks()));
 
 }  // namespace types
 

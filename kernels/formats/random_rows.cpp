@@ -9,13 +9,12 @@ namespace numoe::kernels {
 namespace {
 
 /// Of the first rows, which are enough to tell.
-float measure_deviation(const WeightFormat& format, std::span<const std::byte> stored, size_t row_bytes,
-                        size_t depth) {
+float measure_deviation(const WeightFormat& format, std::span<const std::byte> stored, size_t depth) {
   constexpr size_t kSampleWeights = 16384;
   std::vector<float> values(depth);
   double squares = 0;
   size_t count = 0;
-  for (; !stored.empty() && count < kSampleWeights; stored = stored.subspan(row_bytes), count += depth) {
+  for (; !stored.empty() && count < kSampleWeights; stored = stored.subspan(format.row_bytes(depth)), count += depth) {
     format.decode_row(stored.data(), values);
     squares += dot(values, values.data());
   }
@@ -24,8 +23,9 @@ float measure_deviation(const WeightFormat& format, std::span<const std::byte> s
 
 }  // namespace
 
-std::vector<std::byte> random_rows(const WeightFormat& format, size_t row_bytes, size_t rows, size_t depth,
+std::vector<std::byte> random_rows(const WeightFormat& format, size_t rows, size_t depth,
                                    float deviation, std::mt19937_64& random) {
+  const size_t row_bytes = format.row_bytes(depth);
   std::vector<std::byte> stored(rows * row_bytes);
   if (format.quantize_row != nullptr) {
     std::vector<float> values(depth);
@@ -45,7 +45,7 @@ std::vector<std::byte> random_rows(const WeightFormat& format, size_t row_bytes,
       format.set_scales(&stored[row * row_bytes], depth, row % 2 == 0 ? scale : -scale);
   };
   set_scales(1);
-  set_scales(deviation / measure_deviation(format, stored, row_bytes, depth));
+  set_scales(deviation / measure_deviation(format, stored, depth));
   return stored;
 }
 

@@ -121,15 +121,16 @@ void quantize_q8_row(std::span<const float> values, std::byte* stored) noexcept 
 constexpr auto kFormats = for_all_types([]<typename Type>() -> WeightFormat {
   if constexpr (Quantised<Type>) {
     using Format = QuantFormat<Type>;
-    return {Type::kLayout.name,  &Type::kLayout,
+    constexpr StoredLayout kStored = Type::kStored;
+    return {{Type::kId, Type::kLayout.name, kStored.block_codes, kStored.block_bytes, kStored.row_prefix},  &Type::kLayout,
             Format::panel_bytes, Format::pack_panel,
             Format::unpack_row,  std::is_same_v<Type, types::Q8_0> ? quantize_q8_row : nullptr,
             Format::set_scales};
   } else {
     using Format = FloatFormat<Type>;
-    const char* name = std::is_same_v<Type, float> ? "F32" : std::is_same_v<Type, F16> ? "F16" : "BF16";
-    return {
-        name,   nullptr, Format::panel_bytes, Format::pack_panel, Format::unpack_row, Format::quantize_row,
+    constexpr StoredType kStored = std::is_same_v<Type, float> ? StoredType{0, "F32", 1, 4}
+                                   : std::is_same_v<Type, F16> ? StoredType{1, "F16", 1, 2} : StoredType{30, "BF16", 1, 2};
+    return {kStored, nullptr, Format::panel_bytes, Format::pack_panel, Format::unpack_row, Format::quantize_row,
         nullptr};
   }
 });

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "kernels/formats/stored_type.h"
 #include "kernels/kernel_set.h"
 
 namespace numoe::kernels {
@@ -18,8 +19,7 @@ struct StoredRows {
 };
 
 /// A weight type of the GGUF format, and its lossless repacking into panels.
-struct WeightFormat {
-  std::string_view name;      ///< As GGUF spells it.
+struct WeightFormat : StoredType {
   const QuantLayout* layout;  ///< Null for floats.
 
   size_t (*panel_bytes)(size_t depth) noexcept;

@@ -35,10 +35,7 @@ Rates rates_of(size_t tokens, std::span<const double> seconds) {
 
 /// The family, and the type that most of the bytes have.
 std::string model_type(const gguf::ModelFile& file) {
-  std::map<std::string_view, uint64_t> bytes;
-  for (const auto& [name, tensor] : file.tensors()) bytes[tensor.type->name] += tensor.bytes();
-  const auto commonest = std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; });
-  return fmt::format("{} {}", engine::Keys(file.metadata()).architecture(), commonest->first);
+  return fmt::format("{} {}", engine::Keys(file.metadata()).architecture(), file.types_by_bytes().front().type);
 }
 
 std::string name_of(const BenchTest& test) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "coordinator/json.h"
 #include "engine/gguf/writer.h"
 
 namespace numoe::launch {
@@ -21,6 +22,21 @@ class Unconvertible : public Error {
 
 inline std::string read_small_file(const std::filesystem::path& path) {
   return File(path, File::Mode::kRead).read_to_end(256 * kMiB);
+}
+
+/// `source` is for messages.
+inline Json parse_checkpoint_json(std::string_view text, const std::filesystem::path& source) {
+  constexpr size_t kMostValues = 1 << 22;
+  try {
+    coordinator::require_json(text, kMostValues, kMostValues);
+  } catch (const Error& cause) {
+    throw Unconvertible("'{}' is damaged: {}", source.filename().string(), cause.cause());
+  }
+  return Json::parse(text);
+}
+
+inline Json read_checkpoint_json(const std::filesystem::path& path) {
+  return parse_checkpoint_json(read_small_file(path), path);
 }
 
 /// Treats null as absent, as transformers does.

@@ -13,8 +13,9 @@ std::string family_of(const Json& config) {
                                                     {"qwen3_moe", "qwen3moe"}};
   const auto type = config.at("model_type").get<std::string>();
   if (!families.contains(type)) {
-    throw Unconvertible(
-        "its model type is '{}', and only granitemoe, llama, qwen2, qwen3 and qwen3_moe convert", type);
+    std::vector<std::string_view> names;
+    for (const auto& [name, family] : families) names.push_back(name);
+    throw Unconvertible("its model type is '{}', and only {} convert", type, fmt::join(names, ", "));
   }
   return families.at(type);
 }

@@ -1,5 +1,6 @@
 #include "launch/convert/safetensors.h"
 
+#include "kernels/formats/weight_format.h"
 #include "kernels/half.h"
 #include "launch/convert/checkpoint.h"
 
@@ -25,7 +26,7 @@ SafeTensor describe(const std::shared_ptr<const File>& file, uint64_t data_start
   if (extents.size() > 3) throw Unconvertible("tensor '{}' has {} dimensions", name, extents.size());
   std::ranges::reverse_copy(extents, tensor.shape.extents.begin());
 
-  double bytes = gguf::tensor_type(tensor.type).block_bytes;
+  double bytes = kernels::find_weight_format(tensor.type)->block_bytes;
   for (const uint64_t extent : extents) bytes *= static_cast<double>(extent);
   const auto [begin, end] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
   if (begin >= end || end > file->size() - data_start || static_cast<double>(end - begin) != bytes) {
@@ -49,11 +50,11 @@ std::map<std::string, SafeTensor> read_safetensors(const std::vector<std::filesy
     const auto file = std::make_shared<const File>(path, File::Mode::kRead);
     uint64_t header_bytes = 0;
     file->read_at(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
-    if (header_bytes > kMostHeaderBytes)
+    if (header_bytes > std::min(kMostHeaderBytes, file->size() - sizeof(header_bytes)))
       throw Unconvertible("'{}' is not a safetensors file", path.filename().string());
     std::string text(header_bytes, '\0');
     file->read_at(sizeof(header_bytes), std::as_writable_bytes(std::span(text)));
-    const Json header = Json::parse(text);
+    const Json header = parse_checkpoint_json(text, path);
     for (const auto& entry : header.items()) {
       if (entry.key() != "__metadata__")
         tensors[entry.key()] =

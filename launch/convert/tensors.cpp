@@ -62,9 +62,9 @@ class TensorConverter {
   void add(const std::string& name, gguf::Shape shape, const RowReader& read_row) {
     // Routers stay exact, since a small error can change the choice of experts.
     const bool is_matrix = shape.dimensions() > 1 && !name.ends_with("ffn_gate_inp.weight");
-    const bool fits_blocks = shape.depth() % gguf::tensor_type(matrix_format_.name).block_values == 0;
+    const bool fits_blocks = shape.depth() % matrix_format_.block_values == 0;
     const kernels::WeightFormat& format = is_matrix && fits_blocks ? matrix_format_ : kernels::kF32Format;
-    writer_.add_tensor(name, shape, gguf::tensor_type(format.name),
+    writer_.add_tensor(name, shape, format,
                        [=, &format](uint64_t row, std::span<std::byte> stored) {
                          std::vector<float> values(shape.depth());
                          read_row(row, values);

@@ -7,7 +7,7 @@ namespace {
 
 using coordinator::TokenType;
 
-constexpr size_t kLargestVocabulary = size_t{1} << 22;
+constexpr size_t kLargestVocabulary = size_t{1} << 20;
 
 /// The steps of a stage of tokenizer.json, which may be null, one step or a sequence.
 Json steps_of(const Json& tokenizer, const char* stage, const char* list) {
@@ -86,8 +86,8 @@ bool adds_bos(const Json& tokenizer) {
 }  // namespace
 
 void convert_tokenizer(const std::filesystem::path& folder, size_t vocabulary_size, gguf::Writer& writer) {
-  const Json tokenizer = Json::parse(read_small_file(folder / "tokenizer.json"));
-  const Json config = Json::parse(read_small_file(folder / "tokenizer_config.json"));
+  const Json tokenizer = read_checkpoint_json(folder / "tokenizer.json");
+  const Json config = read_checkpoint_json(folder / "tokenizer_config.json");
   writer.add_string("tokenizer.ggml.model", "gpt2");
   writer.add_string("tokenizer.ggml.pre", pre_tokenizer_name(tokenizer));
   const std::vector<std::string> tokens = add_tokens(tokenizer, vocabulary_size, writer);

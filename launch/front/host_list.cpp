@@ -69,8 +69,8 @@ std::vector<ListedHost> list_hosts(const HostOptions& options) {
     const auto same = std::ranges::find(hosts, host.name, &ListedHost::name);
     if (same == hosts.end())
       hosts.push_back(host);
-    else
-      same->ranks += host.ranks;
+    else if (same->ranks += host.ranks; same->ranks > kMostRanks)
+      throw Error("'{}' is listed for more than {} ranks; list it for fewer", host.name, kMostRanks);
     if (hosts.size() > kMostHosts) throw Error("more than {} hosts are listed; name fewer", kMostHosts);
   }
   return hosts;

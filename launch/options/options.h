@@ -235,7 +235,7 @@ struct Options {
       command;
 };
 
-/// Empty if the arguments only asked for help, which has been printed. Throws an Error for bad ones.
+/// Empty if the arguments only asked for help or the version, which has been printed. Throws an Error for bad ones.
 std::optional<Options> parse_options(std::vector<std::string> arguments);
 
 }  // namespace numoe::launch

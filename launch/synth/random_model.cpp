@@ -58,7 +58,7 @@ void RandomModel::add_f32_matrix(const std::string& name, gguf::Shape shape) {
 
 void RandomModel::add_values(const std::string& name, std::vector<float> values) {
   const size_t size = values.size();
-  writer_.add_tensor(name, size, gguf::tensor_type("F32"),
+  writer_.add_tensor(name, size, kernels::kF32Format,
                      [values = std::move(values)](uint64_t /*row*/, std::span<std::byte> stored) {
                        kernels::kF32Format.quantize_row(values, stored.data());
                      });
@@ -68,22 +68,21 @@ void RandomModel::add_values(const std::string& name, std::vector<float> values)
 // of 32.
 const kernels::WeightFormat& RandomModel::format_for(const std::string& name,
                                                      const gguf::Shape& shape) const {
-  const bool fits = shape.depth() % gguf::tensor_type(matrix_format_.name).block_values == 0;
+  const bool fits = shape.depth() % matrix_format_.block_values == 0;
   const bool suits = !matrix_format_.name.starts_with("IQ") || name.ends_with("_exps.weight");
   return fits && suits ? matrix_format_ : kernels::kQ8Format;
 }
 
 void RandomModel::add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,
                              float deviation) {
-  const gguf::TensorType& type = gguf::tensor_type(format.name);
   std::vector<std::byte>& pool = pools_[{&format, deviation}];
   if (pool.empty())
-    pool = kernels::random_rows(format, type.row_bytes(kPoolValues), 1, kPoolValues, deviation, random_);
-  writer_.add_tensor(name, shape, type, [this, &pool, &type](uint64_t /*row*/, std::span<std::byte> stored) {
-    const size_t prefix = type.row_prefix_bytes;
-    const size_t starts = (pool.size() - stored.size()) / type.block_bytes;
+    pool = kernels::random_rows(format, 1, kPoolValues, deviation, random_);
+  writer_.add_tensor(name, shape, format, [this, &pool, &format](uint64_t /*row*/, std::span<std::byte> stored) {
+    const size_t prefix = format.row_prefix_bytes;
+    const size_t starts = (pool.size() - stored.size()) / format.block_bytes;
     std::memcpy(stored.data(), pool.data(), prefix);
-    std::memcpy(&stored[prefix], &pool[prefix + random_() % starts * type.block_bytes],
+    std::memcpy(&stored[prefix], &pool[prefix + random_() % starts * format.block_bytes],
                 stored.size() - prefix);
   });
 }

@@ -7,6 +7,7 @@ source scripts/lib/packages.sh
 [[ ! -d /usr/lib64/openmpi/bin ]] || PATH=/usr/lib64/openmpi/bin:$PATH
 
 VENV=$PWD/build/venv
+BUILD=build
 
 # Usage: install_python_packages REQUIREMENTS_FILE
 install_python_packages() {
@@ -20,11 +21,20 @@ install_python_packages() {
 # Usage: configure [CMAKE_OPTION...]
 configure() {
   local generator=(-G Ninja)
-  [[ ! -f build/CMakeCache.txt ]] || generator=()
-  cmake -S . -B build "${generator[@]}" --log-level=WARNING "$@" >&2
+  [[ ! -f $BUILD/CMakeCache.txt ]] || generator=()
+  cmake -S . -B "$BUILD" "${generator[@]}" --log-level=WARNING "$@" >&2
 }
 
-configure_with_tests() { configure -DNUMOE_TESTS=ON -DNUMOE_PYTHON="$VENV/bin/python"; }
+# Usage: configure_with_tests [CMAKE_OPTION...]
+configure_with_tests() { configure -DNUMOE_TESTS=ON -DNUMOE_PYTHON="$VENV/bin/python" "$@"; }
 
 # Usage: build [CMAKE_BUILD_OPTION...]
-build() { cmake --build build --parallel "$(nproc)" "$@" >&2; }
+build() { cmake --build "$BUILD" --parallel "$(nproc)" "$@" >&2; }
+
+# Usage: configure_sanitized address|thread
+# From here on, `build` builds in that sanitizer's own folder.
+configure_sanitized() {
+  local -A sanitizers=([address]="address,undefined,fuzzer-no-link" [thread]=thread)
+  BUILD=build/$1
+  CC=clang CXX=clang++ configure_with_tests -DNUMOE_SANITIZERS="${sanitizers[$1]}" -DNUMOE_CUDA=OFF
+}

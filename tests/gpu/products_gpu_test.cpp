@@ -47,7 +47,7 @@ class GpuProducts : public GpuTest<size_t> {
 
   /// As ragged as the type allows.
   [[nodiscard]] size_t depth_above(size_t least) const {
-    return round_up(least + 1, gguf::tensor_type(format.name).block_values);
+    return round_up(least + 1, format.block_values);
   }
 };
 

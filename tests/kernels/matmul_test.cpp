@@ -4,7 +4,6 @@
 #include <cstring>
 #include <map>
 
-#include "engine/gguf/tensor_type.h"
 #include "kernels/half.h"
 #include "kernels/instruction_sets.h"
 #include "tests/support/emulated_avx512.h"
@@ -36,7 +35,6 @@ std::vector<InstructionSet> sets_to_test() {
 class Matmuls : public ::testing::TestWithParam<size_t> {
  protected:
   const WeightFormat& format = weight_formats()[GetParam()];
-  const gguf::TensorType& type = gguf::tensor_type(format.name);
 
   [[nodiscard]] PackedMatrix random_matrix(size_t rows, size_t depth) const {
     return PackedMatrix::random(format, rows, depth);
@@ -77,7 +75,7 @@ TEST_P(Matmuls, MatchDoubleArithmetic) {
   for (size_t i = 0; i < kDepth; ++i) whole[i] = i % 16 == 5 ? 127 : std::round(whole[i]);
   for (const InstructionSet& set : sets_to_test()) {
     SCOPED_TRACE(set.name);
-    const bool rounds = type.block_values > 1 || !has_portable_bits(set);
+    const bool rounds = format.block_values > 1 || !has_portable_bits(set);
     expect_accurate(matrix, input, matrix.times(input, set.kernels), rounds ? kLargestInput / 127 / 2 : 0);
     expect_accurate(matrix, whole, matrix.times(whole, set.kernels), 0);
   }
@@ -85,7 +83,7 @@ TEST_P(Matmuls, MatchDoubleArithmetic) {
 
 TEST_P(Matmuls, GiveThePortableBitsOnRaggedSizes) {
   constexpr size_t kMostInputs = 14;
-  const size_t block = type.block_values;
+  const size_t block = format.block_values;
   // Few rows with more depth than a kernel widens at once; more rows than it reads side by side.
   for (const auto& [rows, depth] :
        {std::pair{size_t{1}, block}, {25U, round_up(1025, block)}, {105U, round_up(33, block)}}) {
@@ -124,8 +122,8 @@ TEST_P(Matmuls, DoNotSaturateOnExtremeWeightsAndInputs) {
   const Floats extremes{-60000, 60000};
   Bytes stored;
   for (const int byte : {0x00, 0xFF, 0x7F, 0x80, 0x77, 0x88, 0x0F, 0xF0, 0x55, 0xAA}) {
-    stored.resize(stored.size() + type.row_bytes(kDepth), static_cast<std::byte>(byte));
-    std::byte* row = &*(stored.end() - static_cast<ptrdiff_t>(type.row_bytes(kDepth)));
+    stored.resize(stored.size() + format.row_bytes(kDepth), static_cast<std::byte>(byte));
+    std::byte* row = &*(stored.end() - static_cast<ptrdiff_t>(format.row_bytes(kDepth)));
     if (format.set_scales == nullptr) {
       format.quantize_row(Floats(kDepth, extremes[static_cast<size_t>(byte) % 2]), row);
     } else {
@@ -150,7 +148,7 @@ TEST_P(Matmuls, TakeLittleMoreMemoryThanTheFile) {
       {"IQ1_S", 1.48}, {"IQ1_M", 2.04},  {"IQ2_XXS", 1.61}, {"IQ2_XS", 1.54},
       {"IQ2_S", 1.39}, {"IQ2_KL", 1.21}, {"IQ3_XXS", 1.41}, {"IQ3_S", 1.25}};
   const double ratio = static_cast<double>(format.panel_bytes(kDepth)) /
-                       static_cast<double>(kPanelRows * type.row_bytes(kDepth));
+                       static_cast<double>(kPanelRows * format.row_bytes(kDepth));
   if (codebook_costs.contains(format.name)) {
     EXPECT_NEAR(ratio, codebook_costs.at(format.name), 0.005);
   } else {

@@ -5,13 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "engine/gguf/tensor_type.h"
 #include "kernels/formats/weight_format.h"
 
 int main(int /*argc*/, char** argv) {
   const numoe::kernels::WeightFormat& format = *numoe::kernels::find_weight_format(argv[1]);
   std::vector<float> values(std::stoul(argv[2]));
-  const size_t row_bytes = numoe::gguf::tensor_type(format.name).row_bytes(values.size());
+  const size_t row_bytes = format.row_bytes(values.size());
   std::vector<std::byte> stored(numoe::kernels::kPanelRows * row_bytes);
   std::vector<std::byte> panel(format.panel_bytes(values.size()));
   while (const size_t rows = std::fread(stored.data(), row_bytes, numoe::kernels::kPanelRows, stdin)) {

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/gguf/tensor_type.h"
 #include "kernels/formats/random_rows.h"
 #include "tests/support/guarded_buffer.h"
 #include "tests/support/random_floats.h"
@@ -16,7 +15,7 @@ class PackedMatrix {
  public:
   PackedMatrix(const kernels::WeightFormat& format, size_t depth, const std::vector<std::byte>& stored)
       : format_(format),
-        rows_(stored.size() / gguf::tensor_type(format.name).row_bytes(depth)),
+        rows_(stored.size() / format.row_bytes(depth)),
         depth_(depth),
         panels_(ceil_div(rows_, kPanelRows) * format.panel_bytes(depth)) {
     const GuardedBuffer<std::byte> guarded(stored.size());
@@ -29,7 +28,7 @@ class PackedMatrix {
   static PackedMatrix random(const kernels::WeightFormat& format, size_t rows, size_t depth) {
     std::mt19937_64 random(rows);
     return {format, depth,
-            random_rows(format, gguf::tensor_type(format.name).row_bytes(depth), rows, depth, 1, random)};
+            random_rows(format, rows, depth, 1, random)};
   }
 
   [[nodiscard]] std::span<const std::byte> panels() const { return panels_; }

@@ -83,6 +83,7 @@ struct Codebook {
 };
 
 struct IQ1_S : Codebook<IQ1_S> {
+  static constexpr uint32_t kId = 19;
   static constexpr QuantLayout kLayout{.name = "IQ1_S",
                                        .bits = 2,
                                        .scale_factor = 0.125F,
@@ -99,6 +100,7 @@ struct IQ1_S : Codebook<IQ1_S> {
 };
 
 struct IQ1_M : Codebook<IQ1_M> {
+  static constexpr uint32_t kId = 29;
   static constexpr QuantLayout kLayout = expanded("IQ1_M", kIq1MTable, 16, 0.125F);
   static constexpr StoredLayout kStored{56};
   static Octet octet(RowBlock b, size_t e) {
@@ -123,6 +125,7 @@ struct IQ1_M : Codebook<IQ1_M> {
 };
 
 struct IQ2_XXS : Codebook<IQ2_XXS> {
+  static constexpr uint32_t kId = 16;
   static constexpr QuantLayout kLayout = expanded("IQ2_XXS", kIq2Table, 32, 0.125F);
   static constexpr StoredLayout kStored{66};
   static Octet octet(RowBlock b, size_t e) {
@@ -133,6 +136,7 @@ struct IQ2_XXS : Codebook<IQ2_XXS> {
 };
 
 struct IQ2_XS : Codebook<IQ2_XS> {
+  static constexpr uint32_t kId = 17;
   static constexpr QuantLayout kLayout = expanded("IQ2_XS", kIq2Table, 16, 0.125F);
   static constexpr StoredLayout kStored{74};
   static Octet octet(RowBlock b, size_t e) {
@@ -142,6 +146,7 @@ struct IQ2_XS : Codebook<IQ2_XS> {
 };
 
 struct IQ2_S : Codebook<IQ2_S> {
+  static constexpr uint32_t kId = 22;
   static constexpr QuantLayout kLayout = expanded("IQ2_S", kIq2Table, 16, 0.125F);
   static constexpr StoredLayout kStored{82};
   static Octet octet(RowBlock b, size_t e) {
@@ -151,6 +156,7 @@ struct IQ2_S : Codebook<IQ2_S> {
 };
 
 struct IQ3_XXS : Codebook<IQ3_XXS> {
+  static constexpr uint32_t kId = 18;
   static constexpr QuantLayout kLayout = expanded("IQ3_XXS", kIq3XxsTable, 32, 0.25F);
   static constexpr StoredLayout kStored{98};
   static Octet octet(RowBlock b, size_t e) {
@@ -161,6 +167,7 @@ struct IQ3_XXS : Codebook<IQ3_XXS> {
 };
 
 struct IQ3_S : Codebook<IQ3_S> {
+  static constexpr uint32_t kId = 21;
   static constexpr QuantLayout kLayout = expanded("IQ3_S", kIq3STable, 32, 1);
   static constexpr StoredLayout kStored{110};
   static Octet octet(RowBlock b, size_t e) {
@@ -187,6 +194,7 @@ inline constexpr auto kIq2KlQuads = [] {
 }();
 
 struct IQ2_KL {
+  static constexpr uint32_t kId = 157;
   static constexpr QuantLayout kLayout = with_row_scale(expanded("IQ2_KL", kTable3, 32, 1));
   static constexpr StoredLayout kStored{.block_bytes = 86, .row_prefix = 2};
   static Four quad(const Stored& b, size_t i) {
@@ -199,5 +207,7 @@ struct IQ2_KL {
     return {b.striped(2, 4, 4, s) + 16 * b.bits(0, 2 * s, 2) - 32};
   }
 };
+
+using Codebooks = std::tuple<IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, IQ2_KL>;
 
 }  // namespace numoe::kernels::types

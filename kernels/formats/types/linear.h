@@ -7,18 +7,21 @@
 namespace numoe::kernels::types {
 
 struct Q4_0 {
+  static constexpr uint32_t kId = 2;
   static constexpr QuantLayout kLayout{.name = "Q4_0", .bits = 4, .span = 32, .zero_code = 8};
   static constexpr StoredLayout kStored{18, 32};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(2, 4, 16, i); }
 };
 
 struct Q4_1 {
+  static constexpr uint32_t kId = 3;
   static constexpr QuantLayout kLayout{.name = "Q4_1", .bits = 4, .span = 32, .has_minimum = true};
   static constexpr StoredLayout kStored{.block_bytes = 20, .block_codes = 32, .minimum_at = 2};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(4, 4, 16, i); }
 };
 
 struct Q5_0 {
+  static constexpr uint32_t kId = 6;
   static constexpr QuantLayout kLayout{.name = "Q5_0", .bits = 5, .span = 32, .zero_code = 16};
   static constexpr StoredLayout kStored{22, 32};
   static Four quad(const Stored& b, size_t i) {
@@ -27,6 +30,7 @@ struct Q5_0 {
 };
 
 struct Q5_1 {
+  static constexpr uint32_t kId = 7;
   static constexpr QuantLayout kLayout{.name = "Q5_1", .bits = 5, .span = 32, .has_minimum = true};
   static constexpr StoredLayout kStored{.block_bytes = 24, .block_codes = 32, .minimum_at = 2};
   static Four quad(const Stored& b, size_t i) {
@@ -35,6 +39,7 @@ struct Q5_1 {
 };
 
 struct Q6_0 {
+  static constexpr uint32_t kId = 133;
   static constexpr QuantLayout kLayout{.name = "Q6_0", .bits = 6, .span = 32, .zero_code = 32};
   static constexpr StoredLayout kStored{26, 32};
   static Four quad(const Stored& b, size_t i) {
@@ -45,12 +50,14 @@ struct Q6_0 {
 };
 
 struct Q8_0 {
+  static constexpr uint32_t kId = 8;
   static constexpr QuantLayout kLayout{.name = "Q8_0", .bits = 8, .span = 32, .zero_code = 128};
   static constexpr StoredLayout kStored{34, 32};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(2, 8, 32, i) ^ 0x80808080U; }
 };
 
 struct Q2_K {
+  static constexpr uint32_t kId = 10;
   static constexpr QuantLayout kLayout{
       .name = "Q2_K", .bits = 2, .sub_block = 16, .multipliers = Multipliers::kNibbles, .has_minimum = true};
   static constexpr StoredLayout kStored{
@@ -62,6 +69,7 @@ struct Q2_K {
 };
 
 struct Q3_K {
+  static constexpr uint32_t kId = 11;
   static constexpr QuantLayout kLayout{
       .name = "Q3_K", .bits = 3, .sub_block = 16, .multipliers = Multipliers::kAlone, .zero_code = 4};
   static constexpr StoredLayout kStored{.block_bytes = 110, .scale_at = 108};
@@ -74,6 +82,7 @@ struct Q3_K {
 };
 
 struct Q4_K {
+  static constexpr uint32_t kId = 12;
   static constexpr QuantLayout kLayout{
       .name = "Q4_K", .bits = 4, .multipliers = Multipliers::kTwoBytes, .has_minimum = true};
   static constexpr StoredLayout kStored{.block_bytes = 144, .minimum_at = 2, .subtracts_minimum = true};
@@ -86,6 +95,7 @@ struct Q4_K {
 };
 
 struct Q5_K {
+  static constexpr uint32_t kId = 13;
   static constexpr QuantLayout kLayout{
       .name = "Q5_K", .bits = 5, .multipliers = Multipliers::kTwoBytes, .has_minimum = true};
   static constexpr StoredLayout kStored{.block_bytes = 176, .minimum_at = 2, .subtracts_minimum = true};
@@ -96,6 +106,7 @@ struct Q5_K {
 };
 
 struct Q6_K {
+  static constexpr uint32_t kId = 14;
   static constexpr QuantLayout kLayout{
       .name = "Q6_K", .bits = 6, .sub_block = 16, .multipliers = Multipliers::kAlone, .zero_code = 32};
   static constexpr StoredLayout kStored{.block_bytes = 210, .scale_at = 208};
@@ -104,5 +115,7 @@ struct Q6_K {
   }
   static StoredSubBlock sub_block(const Stored& b, size_t s) { return {b.bits(192, 8 * s, 8)}; }
 };
+
+using Linear = std::tuple<Q4_0, Q4_1, Q5_0, Q5_1, Q6_0, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
 
 }  // namespace numoe::kernels::types

@@ -1,7 +1,9 @@
 #pragma once
 
-// A quantised type is a struct that says how to read its blocks as a file stores them:
+// A quantised type is a struct that says how to read its blocks as a file stores them, and is listed at
+// the foot of its file:
 //
+//   kId                 its number in GGUF
 //   kLayout             what its weights are made of
 //   kStored             the size of its blocks, and where their floats are
 //   quad(block, i)      the codes of weights i to i + 3, a byte for each
@@ -10,6 +12,8 @@
 //
 // The formats are the work of the ggml, llama.cpp and ik_llama.cpp authors, and the K and IQ families of
 // Iwan Kawrakow.
+
+#include <tuple>
 
 #include "kernels/formats/quant_layout.h"
 #include "kernels/half.h"

@@ -24,12 +24,14 @@ inline constexpr std::array<int8_t, 64> kTable6{
 inline constexpr std::array<int8_t, 16> kTableFp4{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 struct IQ4_NL {
+  static constexpr uint32_t kId = 20;
   static constexpr QuantLayout kLayout{.name = "IQ4_NL", .bits = 4, .span = 32, .table = kTable4};
   static constexpr StoredLayout kStored{18, 32};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(2, 4, 16, i); }
 };
 
 struct IQ4_XS {
+  static constexpr uint32_t kId = 23;
   static constexpr QuantLayout kLayout{
       .name = "IQ4_XS", .bits = 4, .multipliers = Multipliers::kAlone, .table = kTable4};
   static constexpr StoredLayout kStored{136};
@@ -40,6 +42,7 @@ struct IQ4_XS {
 };
 
 struct MXFP4 {
+  static constexpr uint32_t kId = 39;
   static constexpr QuantLayout kLayout{
       .name = "MXFP4", .bits = 4, .span = 32, .scale = ScaleType::kBf16, .table = kTableFp4};
   static constexpr StoredLayout kStored{17, 32};
@@ -55,6 +58,7 @@ struct MXFP4 {
 };
 
 struct NVFP4 {
+  static constexpr uint32_t kId = 40;
   static constexpr QuantLayout kLayout{.name = "NVFP4",
                                        .bits = 4,
                                        .span = 16,
@@ -86,6 +90,7 @@ constexpr QuantLayout with_selectors(std::string_view name, std::span<const int8
 }
 
 struct IQ2_K {
+  static constexpr uint32_t kId = 137;
   static constexpr QuantLayout kLayout = with_selectors("IQ2_K", kTable2, 5);
   static constexpr StoredLayout kStored{76};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(12, 2, 32, i); }
@@ -95,6 +100,7 @@ struct IQ2_K {
 };
 
 struct IQ3_K {
+  static constexpr uint32_t kId = 138;
   static constexpr QuantLayout kLayout = with_selectors("IQ3_K", kTable3, 4);
   static constexpr StoredLayout kStored{110};
   static Four quad(const Stored& b, size_t i) {
@@ -106,6 +112,7 @@ struct IQ3_K {
 };
 
 struct IQ4_K {
+  static constexpr uint32_t kId = 139;
   static constexpr QuantLayout kLayout = with_selectors("IQ4_K", kTable4, 4);
   static constexpr StoredLayout kStored{144};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(16, 4, 16, i); }
@@ -115,6 +122,7 @@ struct IQ4_K {
 };
 
 struct IQ5_K {
+  static constexpr uint32_t kId = 140;
   static constexpr QuantLayout kLayout = with_selectors("IQ5_K", kTable5, 2);
   static constexpr StoredLayout kStored{176};
   static Four quad(const Stored& b, size_t i) {
@@ -125,6 +133,7 @@ struct IQ5_K {
 
 /// By the table that its quantiser uses, not the cubic by which ik_llama.cpp's dequantiser approximates it.
 struct IQ6_K {
+  static constexpr uint32_t kId = 141;
   static constexpr QuantLayout kLayout = with_selectors("IQ6_K", kTable6, 1, Multipliers::kTwoBytes);
   static constexpr StoredLayout kStored{212};
   static Four quad(const Stored& b, size_t i) {
@@ -144,6 +153,7 @@ constexpr QuantLayout with_row_scale(QuantLayout layout) {
 }
 
 struct IQ2_KS {
+  static constexpr uint32_t kId = 145;
   static constexpr QuantLayout kLayout = with_row_scale(with_selectors("IQ2_KS", kTable2, 5));
   static constexpr StoredLayout kStored{.block_bytes = 70, .row_prefix = 2};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(6, 2, 32, i); }
@@ -153,6 +163,7 @@ struct IQ2_KS {
 };
 
 struct IQ3_KS {
+  static constexpr uint32_t kId = 156;
   static constexpr QuantLayout kLayout = with_row_scale(with_selectors("IQ3_KS", kTable3, 4));
   static constexpr StoredLayout kStored{.block_bytes = 102, .row_prefix = 2};
   static Four quad(const Stored& b, size_t i) {
@@ -164,6 +175,7 @@ struct IQ3_KS {
 };
 
 struct IQ4_KS {
+  static constexpr uint32_t kId = 144;
   static constexpr QuantLayout kLayout =
       with_row_scale(with_selectors("IQ4_KS", kTable4, 4, Multipliers::kOddOverSelector));
   static constexpr StoredLayout kStored{.block_bytes = 136, .row_prefix = 4};
@@ -174,6 +186,7 @@ struct IQ4_KS {
 
 /// IQ4_KS with each sub-block's byte hidden in the lowest bits of its eight 16-bit words of codes.
 struct IQ4_KSS {
+  static constexpr uint32_t kId = 146;
   static constexpr QuantLayout kLayout =
       with_row_scale(with_selectors("IQ4_KSS", kTable4, 4, Multipliers::kOddOverSelector));
   static constexpr StoredLayout kStored{.block_bytes = 128, .row_prefix = 4};
@@ -189,6 +202,7 @@ struct IQ4_KSS {
 };
 
 struct IQ5_KS {
+  static constexpr uint32_t kId = 152;
   static constexpr QuantLayout kLayout =
       with_row_scale(with_selectors("IQ5_KS", kTable5, 2, Multipliers::kOddOverSelector));
   static constexpr StoredLayout kStored{.block_bytes = 168, .row_prefix = 4};
@@ -197,5 +211,7 @@ struct IQ5_KS {
   }
   static StoredSubBlock sub_block(const Stored& b, size_t s) { return IQ4_KS::sub_block(b, s); }
 };
+
+using Tabled = std::tuple<IQ4_NL, IQ4_XS, MXFP4, NVFP4, IQ2_K, IQ3_K, IQ4_K, IQ5_K, IQ6_K, IQ2_KS, IQ3_KS, IQ4_KS, IQ4_KSS, IQ5_KS>;
 
 }  // namespace numoe::kernels::types
