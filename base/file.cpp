@@ -118,6 +118,12 @@ void File::fail_to_write() const {
   throw Error("cannot write '{}': {}; free some space or choose another place", path_.string(), reason);
 }
 
+void write_whole(const std::filesystem::path& path, std::string_view text) {
+  PendingFile file(path, text.size());
+  file.write(std::as_bytes(std::span(text)));
+  file.commit();
+}
+
 File open_draft(const fs::path& path, uint64_t size) {
   // Renaming the draft over a device or a folder would replace it.
   if (fs::exists(path) && !fs::is_regular_file(path)) {

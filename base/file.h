@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -60,6 +62,17 @@ class PendingFile {
   std::filesystem::path path_;
   File draft_;
   bool committed_ = false;
+};
+
+/// Replaces the file only once the new one is whole.
+void write_whole(const std::filesystem::path& path, std::string_view text);
+
+/// A nameless file in memory, which lasts as long as the process.
+struct MemoryFile {
+  int descriptor = memfd_create("numoe", MFD_CLOEXEC);
+
+  [[nodiscard]] std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor); }
+  [[nodiscard]] std::string text() const { return File(path(), File::Mode::kRead).read_to_end(SIZE_MAX); }
 };
 
 /// Opens and locks `path` + ".partial", keeping what an earlier attempt wrote, once it is clear that the

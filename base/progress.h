@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "base/stopwatch.h"
 #include "base/units.h"
 
 namespace numoe {

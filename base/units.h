@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -26,15 +25,5 @@ inline std::string format_bytes(uint64_t bytes) {
 inline std::string format_range(Range range) {
   return range.empty() ? "none" : fmt::format("{}-{}", range.begin, range.end - 1);
 }
-
-class Stopwatch {
- public:
-  [[nodiscard]] double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 }  // namespace numoe

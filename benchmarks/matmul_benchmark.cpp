@@ -23,8 +23,7 @@ constexpr size_t kWeightBytes = 256 * kMiB;
 
 std::vector<std::byte> random_panel_rows(const kernels::WeightFormat& format) {
   std::mt19937_64 random;
-  return kernels::random_rows(format, kPanelRows, kDepth,
-                              0.02F, random);
+  return kernels::random_rows(format, kPanelRows, kDepth, 0.02F, random);
 }
 
 void multiply(benchmark::State& state, const kernels::WeightFormat& format,

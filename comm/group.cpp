@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/stopwatch.h"
 #include "comm/host_window.h"
 #include "comm/network.h"
 

@@ -1,4 +1,5 @@
 #include "comm/link.h"
+#include "base/stopwatch.h"
 
 namespace numoe::comm {
 namespace {
@@ -10,10 +11,8 @@ struct Timing {
 
 Timing time_gathers(Group& group, Executor& threads, size_t bytes_each, size_t count) {
   std::vector<std::byte> table(bytes_each * group.size());
-  std::vector<Range> has;
-  for (size_t rank = 0; rank < group.size(); ++rank) has.push_back(Range{rank, rank + 1}.scaled(bytes_each));
-  const std::vector<Range> needs(group.size(), {0, table.size()});
-  const std::array transfers{Transfer{table.data(), 1, 0, 1, has, needs}};
+  const EqualGather gather(table, group.size());
+  const std::array transfers{gather.transfer()};
 
   // A rank that is late for one gather is early for the next, so they are timed in pairs.
   std::vector<double> seconds;

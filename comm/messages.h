@@ -3,9 +3,26 @@
 #include <stdexcept>
 #include <vector>
 
+#include "comm/control.pb.h"
 #include "comm/group.h"
 
 namespace numoe::comm {
+
+inline std::span<const unsigned> as_span(const google::protobuf::RepeatedField<unsigned>& numbers) {
+  return {numbers.data(), static_cast<size_t>(numbers.size())};
+}
+
+inline EmulatedLink emulated_link_of(const control::Link& link) {
+  return {link.latency(), link.jitter(), link.bytes_per_second()};
+}
+
+inline control::Link message_of(const EmulatedLink& link) {
+  control::Link message;
+  message.set_latency(link.latency);
+  message.set_jitter(link.jitter);
+  message.set_bytes_per_second(link.bytes_per_second);
+  return message;
+}
 
 template <typename Message>
 Message& parse(std::string_view bytes, Message& message) {

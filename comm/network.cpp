@@ -78,7 +78,7 @@ void Network::finish_receives(SpinTime spin) {
 }
 
 void Network::hold_back_receives(SpinTime spin) {
-  const Range machine = world_.hosts()[host_index(world_.hosts(), world_.rank())];
+  const Range machine = world_.neighbours();
   const int64_t now = nanoseconds_now();
   const auto first_byte = [&](const Expected& message) {
     const Stamp& stamp = received_stamps_[message.peer];

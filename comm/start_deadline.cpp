@@ -18,8 +18,7 @@ StartDeadline::StartDeadline() {
     if (started.wait_for(std::chrono::duration<double>(seconds + delay)) == std::future_status::ready) return;
     spdlog::error(
         "the ranks have not reached each other within {} s; choose an --interface that joins all hosts, and "
-        "let "
-        "their firewalls pass TCP between them",
+        "let their firewalls pass TCP between them",
         seconds);
     end_launcher_soon(launcher);
     std::_Exit(EXIT_FAILURE);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/stopwatch.h"
 #include "comm/network.h"
 
 namespace numoe::comm {
@@ -24,11 +25,8 @@ control::Timing summarize(size_t bytes, std::vector<double> seconds) {
 /// Gathers one number from each rank.
 std::vector<double> gather_numbers(Group& group, double own) {
   std::vector<double> numbers(group.size(), own);
-  std::vector<Range> has;
-  for (size_t rank = 0; rank < group.size(); ++rank) has.push_back({rank, rank + 1});
-  const std::vector needs(group.size(), Range{0, group.size()});
   CallingThread thread;
-  group.exchange({{numbers.data(), 1, 0, sizeof(double), has, needs}}, thread);
+  group.exchange({EqualGather(std::as_writable_bytes(std::span(numbers)), group.size()).transfer()}, thread);
   return numbers;
 }
 
@@ -111,12 +109,8 @@ control::Timing LinkTimer::time_collective(std::span<float> table, FunctionRef<v
 control::Timing LinkTimer::gather(Group& through, size_t bytes_each) {
   const size_t each = ceil_div(bytes_each, sizeof(float));
   std::vector<float> table(each * group_.size());
-  std::vector<Range> has;
-  for (size_t rank = 0; rank < group_.size(); ++rank) has.push_back(Range{rank, rank + 1}.scaled(each));
-  const std::vector needs(group_.size(), Range{0, table.size()});
-  return time_collective(table, [&] {
-    through.exchange({{table.data(), 1, 0, sizeof(float), has, needs}}, threads_);
-  });
+  const EqualGather equal(std::as_writable_bytes(std::span(table)), group_.size());
+  return time_collective(table, [&] { through.exchange({equal.transfer()}, threads_); });
 }
 
 control::Timing LinkTimer::mpi_allgather(size_t bytes_each) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "base/range.h"
 
@@ -19,5 +20,21 @@ struct Transfer {
 };
 
 inline constexpr Transfer kNoTransfer{};
+
+/// Every rank has an equal part of one row, and needs all of it.
+class EqualGather {
+ public:
+  EqualGather(std::span<std::byte> row, size_t ranks) : row_(row.data()), needs_(ranks, {0, row.size()}) {
+    for (size_t rank = 0; rank < ranks; ++rank)
+      has_.push_back(Range{rank, rank + 1}.scaled(row.size() / ranks));
+  }
+
+  [[nodiscard]] Transfer transfer() const { return {row_, 1, 0, 1, has_, needs_}; }
+
+ private:
+  std::byte* row_;
+  std::vector<Range> has_;
+  std::vector<Range> needs_;
+};
 
 }  // namespace numoe::comm

@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "base/units.h"
+#include "base/stopwatch.h"
 #include "comm/communicator.h"
 #include "comm/liveness.h"
 

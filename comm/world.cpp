@@ -11,7 +11,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/units.h"
+#include "base/stopwatch.h"
 #include "comm/mpirun.h"
 #include "comm/shared_memory.h"
 #include "comm/source_digest.h"

@@ -25,6 +25,8 @@ class World {
   [[nodiscard]] size_t rank() const { return rank_; }
   [[nodiscard]] size_t size() const { return members_.size(); }
   [[nodiscard]] const Hosts& hosts() const { return hosts_; }
+  /// The ranks of this host.
+  [[nodiscard]] Range neighbours() const { return hosts_[host_index(hosts_, rank_)]; }
   [[nodiscard]] const char* host_of(size_t rank) const { return members_[rank].host.data(); }
 
   /// Why these ranks cannot work together, with the cure, or empty. It is the same on all.

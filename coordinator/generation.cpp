@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/units.h"
+#include "base/stopwatch.h"
 
 namespace numoe::coordinator {
 

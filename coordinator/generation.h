@@ -25,6 +25,7 @@ struct GenerationResult {
 };
 
 /// Continues a prompt. For each token, `on_logits` sees the model's own logits, then `on_token` the choice.
+/// Unlike the Scheduler it has no thread, slots or prompt cache, so it is the place to start reading.
 GenerationResult generate(Sequence& sequence, Speculator& speculator, const GenerationRequest& request,
                           FunctionRef<void(std::span<const float>)> on_logits,
                           FunctionRef<void(Token)> on_token);

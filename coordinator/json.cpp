@@ -24,8 +24,7 @@ class Bounds final : public Json::json_sax_t {
   bool end_array() override { return close(); }
 
   bool key(std::string& /*key*/) override {
-    if (++keys_.back() > most_keys_)
-      throw Error("an object has more than {} keys; use fewer", most_keys_);
+    if (++keys_.back() > most_keys_) throw Error("an object has more than {} keys; use fewer", most_keys_);
     return true;
   }
 

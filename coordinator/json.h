@@ -27,8 +27,8 @@ inline const Json& member(const Json& object, const std::string& key) {
 }
 
 /// Bytes that are not UTF-8 become U+FFFD.
-inline std::string to_text(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+inline std::string to_text(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
 /// As it stands between the quotes of a JSON string.

@@ -10,6 +10,9 @@
 namespace numoe::coordinator {
 
 /// In the order in which they apply, with llama.cpp's defaults.
+inline constexpr double kMostTemperature = 100;
+inline constexpr double kMostPenalty = 100;
+
 struct SamplingOptions {
   int64_t penalty_window = 64;  ///< How many of the latest tokens are penalised; -1 is all.
   float repeat_penalty = 1;

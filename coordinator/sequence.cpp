@@ -83,8 +83,7 @@ void require_finite(std::span<const float> logits, size_t position, const contro
   const bool cache_can_overflow = load.key_type() == "f16" || load.value_type() == "f16";
   throw Error(
       "'{}' gave a non-finite logit ({} for token {}) at position {}; its weights are probably damaged, so "
-      "download "
-      "it again{}",
+      "download it again{}",
       load.model_path(), *bad, bad - logits.begin(), position,
       cache_can_overflow ? ", or rule out an overflowing cache with -ctk f32 -ctv f32" : "");
 }

@@ -12,6 +12,15 @@ struct AnswerDefaults {
   int64_t seed = -1;         ///< -1 is a new one each time.
   int64_t most_tokens = -1;  ///< -1 is no limit. A request can only lower it.
   bool ignores_stop_tokens = false;
+
+  [[nodiscard]] size_t token_limit() const {
+    return most_tokens < 0 ? SIZE_MAX : static_cast<size_t>(most_tokens);
+  }
+  [[nodiscard]] SamplingOptions seeded_sampling() const {
+    SamplingOptions seeded = sampling;
+    seeded.seed = seed < 0 ? std::random_device()() : static_cast<uint64_t>(seed);
+    return seeded;
+  }
 };
 
 struct ChatSettings {

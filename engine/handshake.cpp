@@ -94,11 +94,11 @@ std::vector<control::Resources> describe_seats(const node::Topology& topology,
 Agreement shake_hands(const comm::World& world, comm::Group& group, const node::Machine& machine,
                       const node::CpuList& permitted, const control::Load& load) {
   const std::vector<Hello> hellos = comm::all_gather(group, introduce(permitted));
-  const Range host = world.hosts()[comm::host_index(world.hosts(), world.rank())];
+  const Range host = world.neighbours();
   std::vector<node::CpuList> neighbours;
   for (size_t rank = host.begin; rank < host.end; ++rank)
     neighbours.emplace_back(hellos[rank].permitted_cpus().begin(), hellos[rank].permitted_cpus().end());
-  const node::Topology topology = machine.topology().confined_to(as_span(load.numa_nodes()));
+  const node::Topology topology = machine.topology().confined_to(comm::as_span(load.numa_nodes()));
   const std::vector<node::Seat> seats = node::assign_seats(topology, neighbours, load.threads_per_host());
 
   const size_t own = world.rank() - host.begin;

@@ -19,7 +19,7 @@ class Sites {
     if (network.offload == nullptr) return;
     Plan behind = plan(everyone());
     behind.attention_on_coordinator = true;
-    network.offload->on_gpu.emplace(at({.ranks = behind.ranks, .coordinator_alone = true}));
+    network.offload->on_gpu.emplace(at({.ranks = behind.ranks, .is_gpu = true}));
     network.offload->behind_gpu.emplace(at(behind));
   }
 
@@ -37,7 +37,7 @@ class Sites {
 
   /// It lasts as long as this object.
   Site& at(const Plan& plan) {
-    const bool on_gpu = plan.coordinator_alone && owner_.rank == 0;
+    const bool on_gpu = plan.is_gpu && owner_.rank == 0;
     const auto memory = [&](Memory& of_rank) -> Memory& { return on_gpu ? layout_.gpu_memory : of_rank; };
     return sites_.emplace_back(Site{.plan = plan,
                                     .rank = owner_.rank,
@@ -123,8 +123,7 @@ Layout::Layout(const ModelFiles& files, const control::Load& load, const Owner& 
 }
 
 Batch Layout::make_batch() {
-  return {workspace.step_tokens(), step_outputs, model->vocabulary_size(), pages,
-          caches.forget()};
+  return {workspace.step_tokens(), step_outputs, model->vocabulary_size(), pages, caches.forget()};
 }
 
 Batch Layout::make_draft_batch() {

@@ -42,12 +42,12 @@ struct Plan {
   size_t ranks = 1;
   bool attention_on_coordinator = false;
   bool whole_experts = false;
-  bool coordinator_alone = false;  ///< The plan of what runs on its GPU.
+  bool is_gpu = false;  ///< It is for what runs on the coordinator's GPU.
   Range team{0, ranks};
   std::vector<uint64_t> capacities = std::vector<uint64_t>(ranks, 1);  ///< Shares follow them.
 
   [[nodiscard]] Range coordinator() const { return {team.begin, team.begin + 1}; }
-  [[nodiscard]] Range workers() const { return coordinator_alone ? coordinator() : team; }
+  [[nodiscard]] Range workers() const { return is_gpu ? coordinator() : team; }
   [[nodiscard]] Range leads() const { return attention_on_coordinator ? coordinator() : workers(); }
 
   [[nodiscard]] Shares rows_over_all(size_t rows) const;

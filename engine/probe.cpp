@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/stopwatch.h"
 #include "comm/messages.h"
 #include "comm/timing.h"
 #include "engine/forecast/speeds.h"
@@ -115,7 +116,7 @@ class Prober {
   void line_up() { means_.control.all_gather("."); }
 
   void take_turns(FunctionRef<void()> work) {
-    const Range host = means_.world.hosts()[comm::host_index(means_.world.hosts(), means_.world.rank())];
+    const Range host = means_.world.neighbours();
     const size_t turns = std::ranges::max(means_.world.hosts(), {}, &Range::size).size();
     line_up();
     for (size_t turn = 0; turn < turns; ++turn) {

@@ -105,8 +105,7 @@ std::vector<control::Measurement> Rank::measure(uint32_t read_streams) {
 }
 
 std::vector<control::Measurement> Rank::measure_together(const control::Measure& request) {
-  const bool speaks_for_host =
-      world_.hosts()[comm::host_index(world_.hosts(), world_.rank())].begin == world_.rank();
+  const bool speaks_for_host = world_.neighbours().begin == world_.rank();
   control::Measurement own = shard().measure(request);
   if (speaks_for_host) own.set_joules(loaded_->energy.joules().value_or(-1));
   return comm::all_gather(control_, own);
@@ -115,7 +114,7 @@ std::vector<control::Measurement> Rank::measure_together(const control::Measure&
 void Rank::emulate(const control::Link& link) {
   shard();
   const Pulse::Scope working = send(control::EMULATE, link);
-  commands().emulate(emulated_link_of(link));
+  commands().emulate(comm::emulated_link_of(link));
 }
 
 void Rank::begin_observing(bool keeps_timeline) {
@@ -173,7 +172,7 @@ void Rank::obey(control::Command command, std::string_view message) {
   } else if (control::Measure request; command == control::MEASURE) {
     measure_together(comm::parse(message, request));
   } else if (control::Link link; command == control::EMULATE) {
-    commands().emulate(emulated_link_of(comm::parse(message, link)));
+    commands().emulate(comm::emulated_link_of(comm::parse(message, link)));
   } else if (control::Observe observe; command == control::OBSERVE) {
     observe_together(comm::parse(message, observe));
   } else {

@@ -6,6 +6,7 @@
 
 #include <fstream>
 
+#include "base/stopwatch.h"
 #include "engine/forecast/speeds.h"
 #include "engine/offload/gpu_needs.h"
 

@@ -18,7 +18,7 @@ Startup::Startup(const Means& means, const control::Load& load) : means_(means),
   crew_->group.emplace(means_.world, means_.pulse,
                        comm::GroupOptions{agreement_->slot_bytes, load_.ranks_per_host()});
   crew_->group->set_spin_time(crew_->pool->spin_time());
-  crew_->group->emulate(emulated_link_of(load_.link()));
+  crew_->group->emulate(comm::emulated_link_of(load_.link()));
 }
 
 void Startup::probe(const control::Probe& request) {

@@ -19,6 +19,14 @@ inline constexpr size_t kPanelRows = 16;
 /// Attention sums over fixed blocks of this many positions.
 inline constexpr size_t kBlockPositions = 64;
 
+inline constexpr size_t kCacheLineBytes = 64;
+
+/// Up to this many inputs meet the weights in registers. For more, those are unpacked into the cache first.
+inline constexpr size_t kMostDirectInputs = 4;
+
+/// Attention's kernels are fastest with a multiple of this many queries.
+inline constexpr size_t kTileQueries = 3;
+
 /// out[t · out_stride + r] = dot(row r of the panels, inputs[t]), for each input t and each r < rows.
 struct Matmul {
   const std::byte* panels;  ///< Aligned to 32 bytes.

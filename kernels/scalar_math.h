@@ -10,6 +10,11 @@
 
 namespace numoe::kernels {
 
+/// Adding it leaves the nearest integer in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+/// Values up to this round to zero, since the inverse of their scale could overflow.
+inline constexpr float kNegligible = 1e-30F;
+
 /// Shared with the vector forms of `exponential`, which must round in the same way.
 namespace exp_terms {
 inline constexpr float kLowest = -80.0F;  // Below it the result is 0, which keeps slow subnormals away.
@@ -17,7 +22,6 @@ inline constexpr float kHighest = 88.0F;
 inline constexpr float kLog2OfE = 1.44269504F;
 inline constexpr float kLn2High = 0.693359375F;  // Few bits, so that its multiples are exact.
 inline constexpr float kLn2Low = -2.12194440e-4F;
-inline constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
 inline constexpr std::array kTaylor{1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
 }  // namespace exp_terms
 

@@ -43,6 +43,11 @@ std::filesystem::path model_path(const ModelChoice& model) {
   return model.path;
 }
 
+std::vector<std::string> input_paths(const ModelChoice& model, const EngineOptions& engine,
+                                     const PromptChoice& prompt) {
+  return {model.path, engine.speculation.draft_path, engine.probe_file, engine.hosts.file, prompt.file};
+}
+
 std::string read_text_file(const std::string& path, size_t most_bytes) {
   return as_plain_text(File(path, File::Mode::kRead).read_to_end(most_bytes), path);
 }

@@ -10,6 +10,10 @@ namespace numoe::launch {
 /// Fetches the model first if it is named on the hub and not yet here.
 std::filesystem::path model_path(const ModelChoice& model);
 
+/// The files that a command reads, and so must not write.
+std::vector<std::string> input_paths(const ModelChoice& model, const EngineOptions& engine,
+                                     const PromptChoice& prompt = {});
+
 /// The prompt's file, as it is.
 std::string read_prompt_bytes(const PromptChoice& prompt);
 

@@ -94,7 +94,7 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   remember_command_line(arguments);
   if (const auto* bench = std::get_if<BenchOptions>(&options->command);
       bench != nullptr && bench->rank_counts.size() > 1) {
-    sweep_rank_counts(*bench, bench->rank_counts);
+    sweep_rank_counts(*bench, arguments);
     return EXIT_SUCCESS;
   }
   if (const auto* plan = std::get_if<PlanOptions>(&options->command);

@@ -1,18 +1,19 @@
 #pragma once
 
-#include <cstdio>
+#include <filesystem>
 #include <string_view>
-
-#include "base/error.h"
+#include <vector>
 
 namespace numoe::launch {
 
+using InputPaths = const std::vector<std::string>&;
+
 /// Writes to standard output at once.
-inline void print_result(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw Error("cannot write to standard output: {}; free some space or redirect it elsewhere",
-                errno_text());
-  }
-}
+void print_result(std::string_view text);
+
+/// Throws an Error if `output` is one of the inputs, by whatever name, or is named like a model.
+void protect_inputs(const std::filesystem::path& output, InputPaths inputs);
+/// The same, and so that a long run does not end in a file that cannot be written. An empty path passes.
+void require_writable(const std::filesystem::path& output, InputPaths inputs);
 
 }  // namespace numoe::launch

@@ -5,13 +5,14 @@ set(NUMOE_PYTHON python3 CACHE STRING "A Python that has tests/requirements.txt"
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS *_test.cpp)
 set(mpi_sources ${unit_sources})
 set(gpu_sources ${unit_sources})
-list(FILTER unit_sources EXCLUDE REGEX "_(mpi|gpu)_test.cpp$")
+list(FILTER unit_sources EXCLUDE REGEX "(_mpi|_gpu|/mutations|/thread_pool)_test.cpp$")
 list(FILTER gpu_sources INCLUDE REGEX "_gpu_test.cpp$")
 list(FILTER mpi_sources INCLUDE REGEX "_mpi_test.cpp$")
+list(FILTER mpi_sources EXCLUDE REGEX "/group_mpi_test.cpp$")
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/targets/*.cpp)
 add_library(fuzz_targets OBJECT ${fuzz_sources})
-target_link_libraries(fuzz_targets PUBLIC numoe_launch PRIVATE PkgConfig::xxhash)
+target_link_libraries(fuzz_targets PUBLIC numoe_launch PRIVATE PkgConfig::utf8proc PkgConfig::xxhash)
 add_library(fuzzer_main OBJECT fuzz/fuzzer.cpp)
 target_link_libraries(fuzzer_main PUBLIC numoe_launch)
 if(NUMOE_SANITIZERS MATCHES fuzzer)
@@ -19,6 +20,17 @@ if(NUMOE_SANITIZERS MATCHES fuzzer)
   target_link_libraries(fuzzer PRIVATE fuzzer_main fuzz_targets)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()
+
+add_executable(parser_tests fuzz/mutations_test.cpp)
+target_link_libraries(parser_tests PRIVATE fuzz_targets GTest::gtest_main)
+gtest_discover_tests(parser_tests NO_PRETTY_VALUES PROPERTIES LABELS parsers)
+
+# These two link so little that CI can afford to build them for every sanitizer.
+add_executable(pool_tests node/thread_pool_test.cpp)
+target_link_libraries(pool_tests PRIVATE numoe_node GTest::gmock GTest::gtest_main)
+gtest_discover_tests(pool_tests PROPERTIES LABELS pool)
+add_executable(group_tests comm/group_mpi_test.cpp support/mpi_main.cpp)
+target_link_libraries(group_tests PRIVATE numoe_comm GTest::gmock)
 
 add_executable(unit_tests ${unit_sources})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -28,16 +40,18 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(emulated_avx512 PRIVATE -mavx2 -mfma -mf16c -O0 -Wno-psabi)
   target_link_libraries(unit_tests PRIVATE emulated_avx512)
 endif()
-target_link_libraries(unit_tests PRIVATE fuzz_targets numoe_launch GTest::gmock GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE numoe_launch GTest::gmock GTest::gtest_main)
 gtest_discover_tests(unit_tests NO_PRETTY_VALUES)
 
 add_executable(mpi_tests ${mpi_sources} support/mpi_main.cpp)
 target_link_libraries(mpi_tests PRIVATE numoe_launch GTest::gmock)
-foreach(ranks 1 2 3 8)
-  add_test(NAME mpi_tests.${ranks}_ranks
-           COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --mca pml ob1 -np ${ranks}
-                   $<TARGET_FILE:mpi_tests>)
-  set_tests_properties(mpi_tests.${ranks}_ranks PROPERTIES TIMEOUT 300)
+foreach(program group_tests mpi_tests)
+  foreach(ranks 1 2 3 8)
+    add_test(NAME ${program}.${ranks}_ranks
+             COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --mca pml ob1 -np ${ranks}
+                     $<TARGET_FILE:${program}>)
+    set_tests_properties(${program}.${ranks}_ranks PROPERTIES TIMEOUT 300 LABELS ${program})
+  endforeach()
 endforeach()
 
 # The CUDA back end once more, on an emulated GPU. In a program, these objects take the place of numoe_gpu's.
@@ -63,7 +77,7 @@ set_tests_properties(gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION ". SKIPPED")
 target_link_libraries(emulated_gpu_tests PRIVATE emulated_gpu)
 
 # Tests compile faster unoptimised, and the code under test is in the libraries.
-foreach(tests unit_tests mpi_tests gpu_test_objects fuzz_targets)
+foreach(tests parser_tests pool_tests group_tests unit_tests mpi_tests gpu_test_objects fuzz_targets)
   target_compile_options(${tests} PRIVATE -O0)
 endforeach()
 
@@ -74,11 +88,14 @@ target_link_libraries(decode_rows PRIVATE numoe_engine)
 foreach(shim random_delays memory_usage stalled_disk forbidden_mbind)
   add_library(${shim} MODULE support/${shim}.cpp)
   target_link_libraries(${shim} PRIVATE ${CMAKE_DL_LIBS})
+  # mpirun loads them too, and has no sanitizer.
+  target_compile_options(${shim} PRIVATE -fno-sanitize=all)
+  target_link_options(${shim} PRIVATE -fno-sanitize=all)
 endforeach()
 
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} test_*.py)
 foreach(file ${python_tests})
   add_test(NAME ${file} COMMAND ${NUMOE_PYTHON} -m pytest -q ${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${file} PROPERTIES TIMEOUT 900
-                       ENVIRONMENT "NUMOE_BUILD=${PROJECT_BINARY_DIR};MPIRUN=${MPIEXEC_EXECUTABLE}")
+  set_tests_properties(${file} PROPERTIES TIMEOUT 900 ENVIRONMENT
+                       "NUMOE_BUILD=${PROJECT_BINARY_DIR};MPIRUN=${MPIEXEC_EXECUTABLE};SANITIZERS=${NUMOE_SANITIZERS}")
 endforeach()

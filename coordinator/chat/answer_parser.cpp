@@ -182,7 +182,7 @@ void parse_answer(Reader::Source source, const AnswerShape& shape, DeltaSink sin
   Prose content(DeltaKind::kContent, sink, shape.start == Start::kInContent);
   if (shape.is_json_or_calls) reader.skip_spaces();
   // A marker within JSON is part of a string.
-  const bool is_json = shape.is_json_or_calls && reader.peek() != '<';
+  const bool is_json = shape.is_json_or_calls && reader.peek() != shape.dialect->open_call.front();
   has_calls |= read_prose(reader, is_json ? AnswerShape{shape.dialect} : shape, "", content, sink);
   if (!has_calls) content.keep_last_spaces();
 }

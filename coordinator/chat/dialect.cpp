@@ -25,23 +25,23 @@ constexpr Notation tags(std::string_view before_key, std::string_view after_key,
 }
 
 constexpr std::array kDialects{
-    Dialect{.name = "GLM-4.5",
-            .sign = "</arg_key>\n<arg_value>{{",
+    // GLM-4.5
+    Dialect{.sign = "</arg_key>\n<arg_value>{{",
             .calls = Dialect::Calls::kTagged,
             .after_name = "\n",
             .arguments = tags("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n", "</arg_value>", "")},
-    Dialect{.name = "GLM",
-            .sign = "<arg_key>",
+    // GLM
+    Dialect{.sign = "<arg_key>",
             .calls = Dialect::Calls::kTagged,
             .arguments = tags("<arg_key>", "</arg_key><arg_value>", "</arg_value>", "</arg_value>", "")},
-    Dialect{.name = "Qwen3-Coder",
-            .sign = "<function=",
+    // Qwen3-Coder
+    Dialect{.sign = "<function=",
             .calls = Dialect::Calls::kTagged,
             .before_name = "\n<function=",
             .after_name = ">\n",
             .arguments = tags("<parameter=", ">\n", "\n</parameter>\n", "</parameter>", "</function>\n")},
-    Dialect{.name = "Gemma",
-            .sign = "<|tool_call>",
+    // Gemma
+    Dialect{.sign = "<|tool_call>",
             .open_reasoning = "<|channel>thought",
             .close_reasoning = "<channel|>",
             .calls = Dialect::Calls::kNamed,
@@ -55,13 +55,14 @@ constexpr std::array kDialects{
                           .escapes = false,
                           .never_in_key = ":,{}<\n"},
             .close_call = "<tool_call|>"},
-    Dialect{.name = "Granite",
-            .sign = "<|tool_call|>",
+    // Granite
+    Dialect{.sign = "<|tool_call|>",
             .calls = Dialect::Calls::kList,
             .open_call = "<|tool_call|>",
             .other_open_call = "<tool_call>",
             .close_call = ""},
-    Dialect{.name = "Qwen", .sign = "", .calls = Dialect::Calls::kObject},
+    // Qwen
+    Dialect{.sign = "", .calls = Dialect::Calls::kObject},
 };
 
 }  // namespace

@@ -14,7 +14,6 @@ struct Dialect {
     kList,    ///< A JSON list of those.
   };
 
-  std::string_view name;
   std::string_view sign;  ///< In a template that speaks it.
   std::string_view open_reasoning = "<think>";
   std::string_view close_reasoning = "</think>";

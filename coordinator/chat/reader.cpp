@@ -11,11 +11,6 @@ bool is_space(char byte) { return kSpaces.find(byte) != std::string_view::npos; 
 
 }  // namespace
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpaces)));
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
-}
-
 bool Reader::wait_for_more() {
   is_whole_ = is_whole_ || !source_(text_);
   return !is_whole_;

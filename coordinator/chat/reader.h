@@ -4,11 +4,9 @@
 #include <string>
 
 #include "base/function_ref.h"
+#include "base/text.h"
 
 namespace numoe::coordinator {
-
-inline constexpr std::string_view kSpaces = " \t\r\n";
-std::string_view trimmed(std::string_view text);
 
 /// Reads a text that is still being written. It waits for only as much as each question needs, so a parser is
 /// written as if the text were whole, and cannot depend on how it was cut.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace numoe::coordinator {
 namespace {
@@ -13,10 +14,7 @@ constexpr size_t kBytesPerPlace = 80;
 
 /// How much of `text` has been seen after `byte`, if `seen` bytes of it had.
 uint32_t overlap_after(std::string_view text, uint32_t seen, uint8_t byte) {
-  const std::string tail = std::string(text.substr(0, seen)) + static_cast<char>(byte);
-  uint32_t length = seen + 1;
-  while (!tail.ends_with(text.substr(0, length))) --length;
-  return length;
+  return static_cast<uint32_t>(overlap(std::string(text.substr(0, seen)) + static_cast<char>(byte), text));
 }
 
 }  // namespace

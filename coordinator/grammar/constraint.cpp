@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "base/units.h"
 
 namespace numoe::coordinator {

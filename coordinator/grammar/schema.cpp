@@ -121,6 +121,25 @@ Json intersect_keyword(const std::string& name, Json first, const Json& second) 
   throw Error("two different '{}' apply to one value, which cannot be enforced; merge them", name);
 }
 
+void require_enforceable(const Json& schema) {
+  if (schema.is_boolean()) return;
+  if (!schema.is_object()) throw Error("a schema is a {}; write an object", schema.type_name());
+  for (const auto& [name, value] : schema.items()) {
+    const bool asks_nothing = (name == "uniqueItems" && value == false) ||
+                              (name == "propertyNames" && value == Json{{"type", "string"}});
+    if (std::ranges::count(kUnenforceable, name) != 0 && !asks_nothing)
+      throw Error("the keyword '{}' cannot be enforced; leave it out", name);
+    const Keyword* keyword = find_keyword(name);
+    if (keyword == nullptr) continue;
+    const bool is_negative_count = keyword->value_types == kIntegerType && value.is_number() && value < 0;
+    const bool has_bad_name = std::any_of(value.begin(), value.end(), [&, &key = name](const Json& item) {
+      return (key == "type" && types_named(item) == 0) || (key == "required" && !item.is_string());
+    });
+    if ((keyword->value_types & type_of(value)) == 0 || is_negative_count || has_bad_name)
+      throw Error("'{}' cannot be {:.100}; write it as JSON Schema 2020-12 does", name, to_text(value));
+  }
+}
+
 }  // namespace
 
 unsigned type_of(const Json& value) {
@@ -139,25 +158,6 @@ unsigned likely_types(const Json& schema) {
   unsigned types = 0;
   for (const Keyword& keyword : kKeywords) types |= schema.contains(keyword.name) ? keyword.is_about : 0;
   return schema.contains("type") || types == 0 ? declared_types(schema) : types;
-}
-
-void require_enforceable(const Json& schema) {
-  if (schema.is_boolean()) return;
-  if (!schema.is_object()) throw Error("a schema is a {}; write an object", schema.type_name());
-  for (const auto& [name, value] : schema.items()) {
-    const bool asks_nothing = (name == "uniqueItems" && value == false) ||
-                              (name == "propertyNames" && value == Json{{"type", "string"}});
-    if (std::ranges::count(kUnenforceable, name) != 0 && !asks_nothing)
-      throw Error("the keyword '{}' cannot be enforced; leave it out", name);
-    const Keyword* keyword = find_keyword(name);
-    if (keyword == nullptr) continue;
-    const bool is_negative_count = keyword->value_types == kIntegerType && value.is_number() && value < 0;
-    const bool has_bad_name = std::any_of(value.begin(), value.end(), [&, &key = name](const Json& item) {
-      return (key == "type" && types_named(item) == 0) || (key == "required" && !item.is_string());
-    });
-    if ((keyword->value_types & type_of(value)) == 0 || is_negative_count || has_bad_name)
-      throw Error("'{}' cannot be {:.100}; write it as JSON Schema 2020-12 does", name, to_text(value));
-  }
 }
 
 Json constraints_of(const Json& schema) {

@@ -23,9 +23,8 @@ unsigned declared_types(const Json& schema);
 /// The same, or without that keyword the types that its other keywords are about.
 unsigned likely_types(const Json& schema);
 
-/// Throws an Error that names a keyword that is malformed or cannot be enforced. Looks at no subschema.
-void require_enforceable(const Json& schema);
-/// Without the keywords that only describe.
+/// Without the keywords that only describe. Throws an Error that names one that is malformed or cannot be
+/// enforced. Looks at no subschema.
 Json constraints_of(const Json& schema);
 /// One schema for what fits both. Throws an Error for a keyword that they disagree on.
 Json intersect(const Json& first, const Json& second);

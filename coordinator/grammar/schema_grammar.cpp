@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/units.h"
+#include "base/stopwatch.h"
 #include "coordinator/grammar/automaton.h"
 #include "coordinator/grammar/pattern.h"
 #include "coordinator/grammar/scalars.h"

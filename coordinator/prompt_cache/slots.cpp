@@ -233,10 +233,15 @@ bool Slots::is_export(size_t tokens, SnapshotSource read) const {
   while (const std::optional<engine::Snapshot> snapshot = read()) {
     const control::Extent& extent = snapshot->extent;
     const bool is_next = extent.only_pages()
-        ? paged < tokens && extent.first() == paged && extent.length() == std::min(paged + kSegmentTokens, tokens)
-        : traits_.forgets && paged == tokens && extent.first() == extent.length() && extent.length() >= latest_state;
+                             ? paged < tokens && extent.first() == paged &&
+                                   extent.length() == std::min(paged + kSegmentTokens, tokens)
+                             : traits_.forgets && paged == tokens && extent.first() == extent.length() &&
+                                   extent.length() >= latest_state;
     if (!is_next || !ranks_.is_whole(*snapshot)) return false;
-    if (extent.only_pages()) paged = extent.length(); else latest_state = extent.length();
+    if (extent.only_pages())
+      paged = extent.length();
+    else
+      latest_state = extent.length();
   }
   return paged == tokens && (!traits_.forgets || latest_state == tokens);
 }

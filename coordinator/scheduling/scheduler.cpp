@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "base/stopwatch.h"
 #include "coordinator/sequence.h"
 #include "engine/pipeline.h"
 

@@ -4,6 +4,7 @@
 #include <future>
 #include <list>
 
+#include "base/stopwatch.h"
 #include "base/units.h"
 #include "coordinator/prompt_cache/slots.h"
 #include "coordinator/scheduling/job.h"

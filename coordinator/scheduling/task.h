@@ -33,9 +33,8 @@ struct Task {
 /// It has no prompt yet.
 inline Task usual_task(const AnswerDefaults& defaults, std::span<const Token> stop_tokens) {
   Task task;
-  task.most_tokens = static_cast<size_t>(defaults.most_tokens);
-  task.sampling = defaults.sampling;
-  task.sampling.seed = defaults.seed < 0 ? std::random_device()() : static_cast<uint64_t>(defaults.seed);
+  task.most_tokens = defaults.token_limit();
+  task.sampling = defaults.seeded_sampling();
   for (const Token token : stop_tokens) {
     if (defaults.ignores_stop_tokens) task.biases.emplace_back(token, -INFINITY);
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "coordinator/tokenizer/unicode.h"
 
 namespace numoe::coordinator {
@@ -33,13 +34,6 @@ std::vector<Odds> likeliest_of(std::span<const float> log_probabilities, size_t 
 void require_choice(std::span<const float> logits) {
   if (std::ranges::all_of(logits, [](float logit) { return logit == -INFINITY; }))
     throw Error("no token is left that fits the format; loosen logit_bias or ignore_eos, or the schema");
-}
-
-/// The longest end of `text` that more text could turn into `stop`.
-size_t overlap(std::string_view text, std::string_view stop) {
-  size_t length = std::min(text.size(), stop.size());
-  while (!text.ends_with(stop.substr(0, length))) --length;
-  return length;
 }
 
 }  // namespace

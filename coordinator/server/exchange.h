@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/stopwatch.h"
 #include "base/units.h"
 #include "coordinator/server/refusal.h"
 

@@ -6,6 +6,7 @@
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include "base/stopwatch.h"
 
 namespace numoe::coordinator {
 namespace {

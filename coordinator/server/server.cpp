@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/stopwatch.h"
 #include "coordinator/server/routes/routes.h"
 
 namespace numoe::coordinator {

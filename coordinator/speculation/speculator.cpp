@@ -1,6 +1,6 @@
 #include "coordinator/speculation/speculator.h"
 
-#include "base/units.h"
+#include "base/stopwatch.h"
 #include "coordinator/speculation/ngram_drafter.h"
 
 namespace numoe::coordinator {

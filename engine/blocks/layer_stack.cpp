@@ -18,7 +18,7 @@ Rows keep_outputs(const Pass& pass, Rows residual) {
 
 void LayerStack::add_stage(const Weights& placed) {
   const Plan& plan = placed.plan();
-  if (!stages_.empty() && stages_.back().plan.coordinator_alone && !placed.is_on_gpu())
+  if (!stages_.empty() && stages_.back().plan.is_gpu && !placed.is_on_gpu())
     throw gpu::Unusable("a drafter's layers would return from the GPU to the CPUs; raise -ngl");
   stages_.push_back({.plan = plan,
                      .device = placed.is_on_gpu() ? placed.site().offload->device : nullptr,

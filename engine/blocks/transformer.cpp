@@ -14,11 +14,11 @@ constexpr size_t kMostBlocks = 1024;
 
 void require_trunk(const Weights& weights, size_t layers) {
   const Weights draft = weights.layer(layers);
-  if (draft.has("nextn.eh_proj") && !weights.layer(0).has("attn_norm"))
+  if (draft.is_mtp_block() && !weights.layer(0).has("attn_norm"))
     throw Error(
         "this file has only a model's multi-token prediction block; give the file of the model itself");
   // It may be a draft block that lost some tensors, or the last layer of a model that lost its draft block.
-  if (weights.site().warns && draft.has("attn_norm") && !draft.has("nextn.eh_proj")) {
+  if (weights.site().warns && draft.has("attn_norm") && !draft.is_mtp_block()) {
     spdlog::warn(
         "block {} is skipped because of the key nextn_predict_layers, but has no nextn tensors; if it is an "
         "ordinary layer, set that key to 0",
@@ -50,7 +50,8 @@ MatrixSource vocabulary_matrix(const Weights& weights, const std::string& name, 
 
 TransformerConfig TransformerConfig::read(const Keys& keys) {
   const size_t blocks = keys.size("block_count");
-  if (blocks > kMostBlocks) keys.reject("block_count", fmt::format("is {}, and the limit is {}", blocks, kMostBlocks));
+  if (blocks > kMostBlocks)
+    keys.reject("block_count", fmt::format("is {}, and the limit is {}", blocks, kMostBlocks));
   const size_t draft_layers = keys.count("nextn_predict_layers");
   if (draft_layers >= blocks)
     keys.reject("nextn_predict_layers", fmt::format("is {}, of only {} blocks", draft_layers, blocks));
@@ -70,7 +71,7 @@ Transformer::Transformer(const Weights& weights, const TransformerConfig& model,
       stack(model.width, model.branch_scale) {
   // A draft block gives itself away even if no key counts it.
   size_t layers = model.layers;
-  while (layers > 1 && weights.layer(layers - 1).has("nextn.eh_proj")) --layers;
+  while (layers > 1 && weights.layer(layers - 1).is_mtp_block()) --layers;
   require_trunk(weights, layers);
   size_t cpu_layers = layers;
   if (Offload* offload = weights.site().offload) {

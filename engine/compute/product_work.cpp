@@ -8,9 +8,8 @@ namespace numoe::engine {
 namespace {
 
 double passes_for(size_t tokens) {
-  // For more tokens, unpacked weights pass through the cache, which takes as long as one more.
-  constexpr size_t kMostTokensInRegisters = 4;
-  return static_cast<double>(tokens + (tokens > kMostTokensInRegisters ? 1 : 0));
+  // Unpacking weights into the cache takes as long as one more token.
+  return static_cast<double>(tokens + (tokens > kernels::kMostDirectInputs ? 1 : 0));
 }
 
 /// Fitted to the kernels' benchmarks.

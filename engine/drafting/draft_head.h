@@ -46,7 +46,13 @@ struct DraftParts {
 DraftHead mtp_block(const DraftParts& parts);
 DraftHead gemma4_assistant(const Keys& keys, const DraftParts& parts);
 
-/// The key that has the width of the model for which an assistant was made. Empty for any other family.
-std::string_view assistant_width_key(const std::string& architecture);
+/// The models that a draft file was made for.
+struct DraftTarget {
+  std::string architecture;
+  std::string width_key;  ///< In the draft file.
+};
+
+/// Empty unless the architecture is an assistant's.
+std::optional<DraftTarget> target_of_assistant(const std::string& architecture);
 
 }  // namespace numoe::engine

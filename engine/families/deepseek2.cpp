@@ -55,7 +55,7 @@ Transformer glm_dsa(const Keys& keys, const Weights& weights) {
     LatentConfig own = attention;
     // An MTP block runs apart from the layers, so it cannot reuse their choice.
     const Site* block = weights.site().mtp_block;
-    if (block == nullptr || !Weights(*block).layer(index).has("nextn.eh_proj"))
+    if (block == nullptr || !Weights(*block).layer(index).is_mtp_block())
       own.reuses_choice = !has_own_indexer(keys, index);
     else if (!Weights(*block).layer(index).has("indexer.attn_k"))
       own.indexer.reset();

@@ -10,7 +10,11 @@ namespace numoe::engine {
 using Family = Transformer(const Keys&, const Weights&);
 
 // Declares a function that a file of this folder defines, and gives its address.
-#define NUMOE_FAMILY(function) [] { extern Family function; return function; }()
+#define NUMOE_FAMILY(function) \
+  [] {                         \
+    extern Family function;    \
+    return function;           \
+  }()
 
 /// By the value of "general.architecture".
 const std::map<std::string_view, Family*> kFamilies{
@@ -32,7 +36,7 @@ Family& family_of(const gguf::ModelFile& file) {
   const Keys keys(file.metadata());
   if (const auto found = kFamilies.find(keys.architecture()); found != kFamilies.end()) return *found->second;
 
-  if (!assistant_width_key(keys.architecture()).empty())
+  if (target_of_assistant(keys.architecture()))
     throw Error("'{}' is an assistant, which only drafts; give it with -md, and its model with -m",
                 file.name());
   std::string names;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "comm/control.pb.h"
@@ -18,10 +17,6 @@ inline constexpr double kBarrierSeconds = 1.5e-6;
 inline constexpr comm::Link kUsualSocketLink{5e-6, 12e9};
 inline constexpr comm::Link kUsualNetwork{30e-6, 1.1e9};
 
-inline std::span<const unsigned> as_span(const google::protobuf::RepeatedField<unsigned>& numbers) {
-  return {numbers.data(), static_cast<size_t>(numbers.size())};
-}
-
 /// The machines that a forecast is for. They need not exist.
 struct Hardware {
   std::vector<control::Resources> ranks;
@@ -29,11 +24,10 @@ struct Hardware {
   bool is_real = false;
   comm::Link within_host = kUsualSocketLink;
   comm::Link between_hosts = kUsualNetwork;
-};
 
-inline comm::EmulatedLink emulated_link_of(const control::Link& link) {
-  return {link.latency(), link.jitter(), link.bytes_per_second()};
-}
+  /// An emulated link can still divide it into several hosts.
+  [[nodiscard]] bool is_one_machine() const { return ranks.front().host() == ranks.back().host(); }
+};
 
 inline control::Speeds usual_speeds(const control::Resources& rank,
                                     double socket_bytes_per_second = kUsualSocketBytesPerSecond) {

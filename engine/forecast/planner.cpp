@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "comm/messages.h"
 #include "node/topology.h"
 
 namespace numoe::engine {
@@ -39,7 +40,7 @@ std::vector<Pool> list_pools(const Hardware& hardware) {
   for (size_t rank = 0; rank < hardware.ranks.size(); ++rank) {
     const control::Resources& own = hardware.ranks[rank];
     if (!own.nodes().empty())
-      join(rank, fmt::format("NUMA node {} of {}", node::format_list(as_span(own.nodes())), own.host()),
+      join(rank, fmt::format("NUMA node {} of {}", node::format_list(comm::as_span(own.nodes())), own.host()),
            own.node_free_bytes());
     join(rank, own.host(), own.host_free_bytes());
   }

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/stopwatch.h"
 #include "base/units.h"
 #include "engine/compute/products.h"
 #include "engine/forecast/overlap.h"
@@ -50,7 +51,8 @@ control::Trials trials_for(const gguf::ModelFile& file) {
   control::Trials trials;
   trials.set_depth(static_cast<uint32_t>(Keys(file.metadata()).size("embedding_length")));
   for (size_t count = 0; const auto& [type, bytes] : file.types_by_bytes()) {
-    if (count++ < kMostTrialTypes && bytes * kNegligibleShare > file.weight_bytes() && kernels::find_weight_format(type) != nullptr)
+    if (count++ < kMostTrialTypes && bytes * kNegligibleShare > file.weight_bytes() &&
+        kernels::find_weight_format(type) != nullptr)
       trials.add_weight_types(std::string(type));
   }
   return trials;
@@ -158,7 +160,7 @@ double Speedometer::seconds_per_weight(Executor& threads, const Trial& trial) co
 double Speedometer::seconds_per_float_product() const {
   using kernels::kBlockPositions;
   constexpr size_t kWidth = 256;
-  constexpr size_t kQueries = 48;
+  constexpr size_t kQueries = 16 * kernels::kTileQueries;
   constexpr size_t kBlocksPerThread = 64;
   std::array<const std::byte*, kBlockPositions> rows{};
   for (size_t row = 0; row < rows.size(); ++row) rows[row] = &filled_[row * kWidth * sizeof(uint16_t)];

@@ -91,7 +91,8 @@ uint64_t ModelFile::fingerprint() const {
   constexpr size_t kMostSamples = 64;
   constexpr uint64_t kSampleBytes = 4096;
   std::vector<uint64_t> header_bytes;
-  for (const std::filesystem::path& path : paths_) header_bytes.push_back(std::min<uint64_t>(std::filesystem::file_size(path), kMostHeaderBytes));
+  for (const std::filesystem::path& path : paths_)
+    header_bytes.push_back(std::min<uint64_t>(std::filesystem::file_size(path), kMostHeaderBytes));
   for (const auto& [name, tensor] : tensors_)
     header_bytes[tensor.shard] = std::min(header_bytes[tensor.shard], tensor.offset);
 

@@ -26,7 +26,7 @@ class Keys {
   [[nodiscard]] bool has(const std::string& key) const { return metadata_.has(full(key)); }
   /// At least 1. Without a fallback, the key is required.
   [[nodiscard]] size_t size(const std::string& key, std::optional<size_t> fallback = {}) const;
-  /// Without a fallback, the key is required.
+  /// At least 0. With std::nullopt for a fallback, the key is required.
   [[nodiscard]] size_t count(const std::string& key, std::optional<size_t> fallback = 0) const;
   /// Positive and finite. A stored 0 stands for the fallback; without one, the key is required.
   [[nodiscard]] float factor(const std::string& key, std::optional<float> fallback = {}) const;

@@ -31,7 +31,7 @@ class Weights {
   [[nodiscard]] Weights on_gpu() const;
   /// The same tensors, placed where the CPUs can read them.
   [[nodiscard]] Weights on_cpus() const;
-  [[nodiscard]] bool is_on_gpu() const { return site_.plan.coordinator_alone; }
+  [[nodiscard]] bool is_on_gpu() const { return site_.plan.is_gpu; }
   /// Throws gpu::Unusable about a `feature` that the GPU lacks, if these are placed there.
   void require_cpus(std::string_view feature) const;
 
@@ -47,6 +47,7 @@ class Weights {
   [[nodiscard]] bool has(const std::string& name) const {
     return site_.loader.has(prefix_ + name + kUsualEnding);
   }
+  [[nodiscard]] bool is_mtp_block() const { return has("nextn.eh_proj"); }
   /// For tensors that a block takes as optional, but without which a family would run wrongly.
   void require(std::initializer_list<const char*> names) const {
     for (const char* name : names) static_cast<void>(shape(name));

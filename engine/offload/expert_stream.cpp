@@ -1,5 +1,6 @@
 #include "engine/offload/expert_stream.h"
 
+#include "base/stopwatch.h"
 #include "engine/offload/offload.h"
 
 namespace numoe::engine {

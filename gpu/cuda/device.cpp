@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "base/stopwatch.h"
 #include "gpu/cuda/attention.h"
 #include "gpu/cuda/product_launcher.h"
 #include "gpu/cuda/token_steps.h"

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "gpu/cuda/product_output.h"
+#include "kernels/scalar_math.h"
 
 namespace numoe::gpu {
 
@@ -141,7 +142,6 @@ __device__ Group unpack_weights(const Layout& layout, const uint8_t* table, cons
 /// neighbouring octets, which may lie beyond the depth.
 template <unsigned Span>
 __device__ void round_inputs(const float* inputs, unsigned depth, unsigned index, Group* groups) {
-  constexpr float kRounder = 0x1.8p23F;
   const bool exists = index * kOctet < depth;
   std::array<float, kOctet> values;
   int32_t largest_bits = 0;
@@ -154,12 +154,12 @@ __device__ void round_inputs(const float* inputs, unsigned depth, unsigned index
   for (int lanes = 1; lanes < int{Span / kOctet}; lanes *= 2)
     largest_bits = std::max(largest_bits, from_partner(largest_bits, lanes));
   const auto largest = std::bit_cast<float>(largest_bits);
-  const float inverse = largest > 1e-30F ? 127 / largest : 0;
+  const float inverse = largest > kernels::kNegligible ? 127 / largest : 0;
 
   std::array<uint32_t, 2> quads{};
 #pragma unroll
   for (unsigned i = 0; i < kOctet; ++i)
-    quads[i / 4] |= (std::bit_cast<uint32_t>(values[i] * inverse + kRounder) & 0xFFU) << (i % 4 * 8);
+    quads[i / 4] |= (std::bit_cast<uint32_t>(values[i] * inverse + kernels::kRounder) & 0xFFU) << (i % 4 * 8);
   int sum = __dp4a(static_cast<int>(quads[0]), int{kEachByte},
                    __dp4a(static_cast<int>(quads[1]), int{kEachByte}, 0));
   sum += from_partner(sum, 1);

@@ -1,5 +1,8 @@
 #include "gpu/cuda/product_launcher.h"
 
+#include <stdexcept>
+#include <string>
+
 namespace numoe::gpu {
 namespace {
 
@@ -10,7 +13,15 @@ constexpr size_t kMostVectorTokens = 4;
 
 uint32_t narrow(size_t size) { return static_cast<uint32_t>(size); }
 
+/// Whether groups.h has a case for it. Its last cases take whatever is left, so a new type must be told here.
+bool has_kernels(const kernels::QuantLayout& layout) {
+  const bool has_span = layout.span == kernels::kLongSpan || layout.span == kernels::kGroupCodes ||
+                        (layout.span == kernels::kGroupCodes / 2 && !layout.has_minimum);
+  return has_span && layout.bits >= 2 && layout.bits != 7 && layout.table.size() <= Layout{}.table.size();
+}
+
 Layout layout_of(const kernels::QuantLayout& source) {
+  if (!has_kernels(source)) throw std::logic_error("the GPU has no kernels for " + std::string(source.name));
   Layout layout{.bits = narrow(source.bits),
                 .span = narrow(source.span),
                 .has_minimum = source.has_minimum,

@@ -10,7 +10,6 @@ namespace numoe::kernels::avx2 {
 namespace {
 
 /// Twelve sums, three vectors of the queries and one of the cache fill the sixteen registers.
-constexpr size_t kTileQueries = 3;
 constexpr size_t kTileVectors = kCachedBlockValues / kLanes;
 /// Eight rows of MLA's 576 values take 18 KB.
 constexpr size_t kStripRows = 2 * kTileVectors;
@@ -154,13 +153,11 @@ void mix(const CachedRows& values, const float* weights, size_t queries, float* 
   }
 }
 
-template <typename Block>
-constexpr CacheKernels kKernelsFor{score<Block>, mix<Block>};
-
 }  // namespace
 
-constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels{
-    kKernelsFor<FloatBlock<float>>, kKernelsFor<FloatBlock<F16>>, kKernelsFor<FloatBlock<Bf16>>,
-    kKernelsFor<Q8Block>};
+constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels =
+    for_cache_formats([]<typename Block>() {
+      return CacheKernels{score<Block>, mix<Block>};
+    });
 
 }  // namespace numoe::kernels::avx2

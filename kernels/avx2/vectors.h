@@ -12,7 +12,6 @@
 namespace numoe::kernels::avx2 {
 
 inline constexpr size_t kLanes = 8;
-inline constexpr size_t kCacheLineBytes = 64;
 
 inline __m256 load_floats(const float* values) { return _mm256_loadu_ps(values); }
 

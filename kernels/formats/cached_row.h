@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "kernels/half.h"
+#include "kernels/scalar_math.h"
 
 namespace numoe::kernels {
 
@@ -30,12 +31,20 @@ struct Q8Block {
 
   /// `exact_scale` is the block's largest magnitude / 127. If it is not finite, it alone makes the values so.
   static constexpr int8_t code_of(float value, float exact_scale) {
-    if (!(exact_scale > 1e-30F && exact_scale <= std::numeric_limits<float>::max())) return 0;
+    if (!(exact_scale > kNegligible && exact_scale <= std::numeric_limits<float>::max())) return 0;
     // Halves round away from zero, as in other GGUF writers. The double makes the addition exact.
     const double scaled = value * (1 / exact_scale);
     return static_cast<int8_t>(scaled + (scaled < 0 ? -0.5 : 0.5));
   }
 };
+
+/// An array of `make.operator()<Block>()`, in the order of CacheFormat.
+template <typename Make>
+constexpr auto for_cache_formats(const Make& make) {
+  return std::array{make.template operator()<FloatBlock<float>>(),
+                    make.template operator()<FloatBlock<F16>>(), make.template operator()<FloatBlock<Bf16>>(),
+                    make.template operator()<Q8Block>()};
+}
 
 template <typename Block>
 const Block* blocks_of(const std::byte* row) {

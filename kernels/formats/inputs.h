@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernels/formats/quant_layout.h"
+#include "kernels/scalar_math.h"
 
 namespace numoe::kernels {
 
@@ -65,7 +66,6 @@ struct InputBlock {
 /// Plain loops, which each instruction set vectorises in its own way under its own Tag.
 template <typename Tag, InputForm Form>
 [[gnu::flatten]] void encode_inputs(std::span<const float> values, std::byte* blocks) noexcept {
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
   auto* block = reinterpret_cast<InputBlock<Form>*>(blocks);
   for (const float* value = values.data(); value < values.data() + values.size();
        value += Form.span, ++block) {
@@ -74,7 +74,7 @@ template <typename Tag, InputForm Form>
     for (size_t i = 0; i < Form.span; ++i)
       largest_bits = std::max(largest_bits, std::bit_cast<int32_t>(value[i]) & INT32_MAX);
     const auto largest = std::bit_cast<float>(largest_bits);
-    const float inverse = largest > 1e-30F ? 127 / largest : 0;
+    const float inverse = largest > kNegligible ? 127 / largest : 0;
     block->scale = largest / 127;
 
     std::array<int16_t, Form.span> codes;

@@ -14,7 +14,8 @@ float measure_deviation(const WeightFormat& format, std::span<const std::byte> s
   std::vector<float> values(depth);
   double squares = 0;
   size_t count = 0;
-  for (; !stored.empty() && count < kSampleWeights; stored = stored.subspan(format.row_bytes(depth)), count += depth) {
+  for (; !stored.empty() && count < kSampleWeights;
+       stored = stored.subspan(format.row_bytes(depth)), count += depth) {
     format.decode_row(stored.data(), values);
     squares += dot(values, values.data());
   }
@@ -23,8 +24,8 @@ float measure_deviation(const WeightFormat& format, std::span<const std::byte> s
 
 }  // namespace
 
-std::vector<std::byte> random_rows(const WeightFormat& format, size_t rows, size_t depth,
-                                   float deviation, std::mt19937_64& random) {
+std::vector<std::byte> random_rows(const WeightFormat& format, size_t rows, size_t depth, float deviation,
+                                   std::mt19937_64& random) {
   const size_t row_bytes = format.row_bytes(depth);
   std::vector<std::byte> stored(rows * row_bytes);
   if (format.quantize_row != nullptr) {

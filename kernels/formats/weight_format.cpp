@@ -12,6 +12,13 @@ namespace numoe::kernels {
 namespace {
 
 template <typename Element>
+constexpr StoredType kStoredFloats{0, "F32", 1, sizeof(Element)};
+template <>
+constexpr StoredType kStoredFloats<F16>{1, "F16", 1, sizeof(F16)};
+template <>
+constexpr StoredType kStoredFloats<Bf16>{30, "BF16", 1, sizeof(Bf16)};
+
+template <typename Element>
 struct FloatFormat {
   static size_t panel_bytes(size_t depth) noexcept {
     return round_up(depth, kElementsTogether<Element>) * kPanelRows * sizeof(Element);
@@ -122,16 +129,17 @@ constexpr auto kFormats = for_all_types([]<typename Type>() -> WeightFormat {
   if constexpr (Quantised<Type>) {
     using Format = QuantFormat<Type>;
     constexpr StoredLayout kStored = Type::kStored;
-    return {{Type::kId, Type::kLayout.name, kStored.block_codes, kStored.block_bytes, kStored.row_prefix},  &Type::kLayout,
-            Format::panel_bytes, Format::pack_panel,
-            Format::unpack_row,  std::is_same_v<Type, types::Q8_0> ? quantize_q8_row : nullptr,
+    return {{Type::kId, Type::kLayout.name, kStored.block_codes, kStored.block_bytes, kStored.row_prefix},
+            &Type::kLayout,
+            Format::panel_bytes,
+            Format::pack_panel,
+            Format::unpack_row,
+            std::is_same_v<Type, types::Q8_0> ? quantize_q8_row : nullptr,
             Format::set_scales};
   } else {
     using Format = FloatFormat<Type>;
-    constexpr StoredType kStored = std::is_same_v<Type, float> ? StoredType{0, "F32", 1, 4}
-                                   : std::is_same_v<Type, F16> ? StoredType{1, "F16", 1, 2} : StoredType{30, "BF16", 1, 2};
-    return {kStored, nullptr, Format::panel_bytes, Format::pack_panel, Format::unpack_row, Format::quantize_row,
-        nullptr};
+    return {kStoredFloats<Type>,  nullptr, Format::panel_bytes, Format::pack_panel, Format::unpack_row,
+            Format::quantize_row, nullptr};
   }
 });
 

@@ -36,13 +36,11 @@ void mix(const CachedRows& values, const float* weights, size_t queries, float* 
   }
 }
 
-template <typename Block>
-constexpr CacheKernels kKernelsFor{score<Block>, mix<Block>};
-
 }  // namespace
 
-constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels{
-    kKernelsFor<FloatBlock<float>>, kKernelsFor<FloatBlock<F16>>, kKernelsFor<FloatBlock<Bf16>>,
-    kKernelsFor<Q8Block>};
+constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels =
+    for_cache_formats([]<typename Block>() {
+      return CacheKernels{score<Block>, mix<Block>};
+    });
 
 }  // namespace numoe::kernels::portable

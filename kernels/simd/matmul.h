@@ -15,8 +15,6 @@
 
 namespace numoe::kernels::simd {
 
-inline constexpr size_t kCacheLineBytes = 64;
-inline constexpr size_t kMostDirectInputs = 4;
 /// One core reads several distant streams faster than one.
 inline constexpr size_t kStreams = 4;
 inline constexpr size_t kPrefetchBytes = 1024;

@@ -6,8 +6,10 @@
 #include "launch/commands/bench_timer.h"
 #include "launch/commands/commands.h"
 #include "launch/experiments/probing.h"
+#include "launch/experiments/record.h"
 #include "launch/experiments/trace.h"
 #include "launch/inputs.h"
+#include "launch/model/survey.h"
 
 namespace numoe::launch {
 namespace {
@@ -205,7 +207,7 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
   if (!options.trace_file.empty() &&
       settings.size() * options.threads.size() * options.step_tokens.size() > 1)
     throw Error("--trace follows one setting; give one placement, link, -t and -ub");
-  require_writable(options.trace_file);
+  require_writable(options.trace_file, input_paths(options.model, options.engine));
   Sweep sweep(options, tests, ranks);
   for (const uint32_t step_tokens : options.step_tokens) {
     for (const uint32_t threads : options.threads)

@@ -13,14 +13,14 @@
 
 namespace numoe::launch {
 
-void sweep_rank_counts(const BenchOptions& options, std::span<const size_t> counts) {
+void sweep_rank_counts(const BenchOptions& options, const std::vector<std::string>& arguments) {
   if (comm::started_by_mpirun())
     throw Error("mpirun has fixed the number of ranks; start numoe without it to sweep --ranks");
   if (!options.trace_file.empty()) throw Error("--trace follows one setting; give --ranks one number");
   BenchReport report(options);
-  for (const size_t count : counts) {
+  for (const size_t count : options.rank_counts) {
     setenv(kSweptRanksVariable, std::to_string(count).c_str(), 1);
-    std::vector<std::string> command = remembered_command_line();
+    std::vector<std::string> command = arguments;
     command.insert(command.begin(), comm::own_program());
     const auto [ours, its] = socket_pair();
     const pid_t child = start_child(command, its, STDERR_FILENO);

@@ -4,9 +4,11 @@
 #include <map>
 #include <random>
 
+#include "base/stopwatch.h"
 #include "base/units.h"
 #include "coordinator/sequence.h"
 #include "launch/commands/bench_report.h"
+#include "launch/experiments/record.h"
 
 namespace numoe::launch {
 

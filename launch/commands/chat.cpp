@@ -4,13 +4,14 @@
 #include <future>
 
 #include "base/environment.h"
+#include "base/text.h"
 #include "comm/mpirun.h"
 #include "coordinator/chat/answer.h"
-#include "launch/answering_model.h"
 #include "launch/commands/commands.h"
 #include "launch/front/front.h"
 #include "launch/inputs.h"
 #include "launch/keyboard.h"
+#include "launch/model/answering_model.h"
 #include "launch/output.h"
 
 namespace numoe::launch {
@@ -94,7 +95,7 @@ class TerminalChat {
          message = keyboard_.read_message()) {
       if (message == "/clear") {
         messages = start;
-      } else if (!coordinator::trimmed(*message).empty()) {
+      } else if (!trimmed(*message).empty()) {
         take_turn(*message);
         if (options_.is_single_turn) return;
       }

@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "base/stopwatch.h"
 #include "engine/forecast/speeds.h"
 #include "engine/handshake.h"
 #include "launch/commands/commands.h"

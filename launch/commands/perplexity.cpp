@@ -2,12 +2,13 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/stopwatch.h"
 #include "launch/commands/commands.h"
 #include "launch/inputs.h"
-#include "launch/loading.h"
+#include "launch/model/loading.h"
+#include "launch/model/rope_options.h"
+#include "launch/model/text_model.h"
 #include "launch/output.h"
-#include "launch/rope_options.h"
-#include "launch/text_model.h"
 
 namespace numoe::launch {
 

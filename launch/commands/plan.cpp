@@ -1,17 +1,18 @@
 #include <spdlog/spdlog.h>
 
+#include "base/file.h"
 #include "engine/handshake.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/plan_report.h"
 #include "launch/experiments/probing.h"
-#include "launch/front/child.h"
 #include "launch/front/host_list.h"
 #include "launch/inputs.h"
+#include "launch/model/placement.h"
+#include "launch/model/rope_options.h"
+#include "launch/model/survey.h"
+#include "launch/model/weight_types.h"
 #include "launch/output.h"
-#include "launch/placement.h"
-#include "launch/rope_options.h"
 #include "launch/synth/shapes.h"
-#include "launch/weight_types.h"
 
 namespace numoe::launch {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
-#include "launch/placement.h"
+#include "comm/messages.h"
+#include "launch/experiments/setting.h"
+#include "launch/model/placement.h"
+#include "node/topology.h"
 
 namespace numoe::launch {
 namespace {
 
-using Entry = nlohmann::ordered_json;
 using engine::Proposal;
 
 double decode_rate(const Proposal& proposal) { return 1 / proposal.forecast.decode.seconds; }
@@ -26,7 +26,7 @@ std::vector<std::string> list_assumptions(const PlanReport& report) {
   const engine::Hardware& hardware = report.hardware;
   const control::Speeds& speeds = hardware.ranks[0].speeds();
   const bool spans_hosts = hardware.hosts.size() > 1;
-  const auto origin = [](bool is_measured) { return is_measured ? "measured now" : "assumed"; };
+  const auto origin = [](bool is_measured) { return is_measured ? "measured" : "assumed"; };
   std::vector<std::string> lines{fmt::format(
       "rank 0 reads {:.1f} GB/s ({:.1f} with one thread) and makes {:.0f} G multiply-adds/s of Q8_0 ({})",
       speeds.bytes() / 1e9, speeds.core_bytes() / 1e9, speeds.multiply_adds() / 1e9,
@@ -52,8 +52,8 @@ std::string rank_table(const PlanReport& report) {
   for (size_t rank = 0; rank < report.hardware.ranks.size(); ++rank) {
     const control::Resources& own = report.hardware.ranks[rank];
     const engine::RankForecast& share = report.proposals[0].forecast.ranks[rank];
-    table += fmt::format(kFormat, rank, own.host(), node::format_list(engine::as_span(own.nodes())),
-                         node::format_list(engine::as_span(own.cpus())), own.threads(),
+    table += fmt::format(kFormat, rank, own.host(), node::format_list(comm::as_span(own.nodes())),
+                         node::format_list(comm::as_span(own.cpus())), own.threads(),
                          format_range(share.layers), format_bytes(share.weight_bytes),
                          format_bytes(share.cache_bytes), format_bytes(share.scratch_bytes),
                          format_bytes(static_cast<uint64_t>(share.bytes_per_token)));
@@ -92,7 +92,7 @@ std::string describe_placement(const Proposal& proposal) {
                      experts_of(proposal.load), split_mode_of(proposal.load));
 }
 
-Entry placement_entry(const Proposal& proposal, const engine::Request& request) {
+Record placement_entry(const Proposal& proposal, const engine::Request& request) {
   return {
       {"attention", attention_of(proposal.load)},
       {"experts", experts_of(proposal.load)},
@@ -104,8 +104,8 @@ Entry placement_entry(const Proposal& proposal, const engine::Request& request) 
       {"forecast", {{"decode_ts", decode_rate(proposal)}, {"prefill_ts", prefill_rate(proposal, request)}}}};
 }
 
-Entry rank_entry(size_t rank, const control::Resources& own, const engine::RankForecast& share) {
-  Entry rows = Entry::object();
+Record rank_entry(size_t rank, const control::Resources& own, const engine::RankForecast& share) {
+  Record rows = Record::object();
   for (const auto& [kind, range, matrices] : share.holdings)
     rows[kind] = {{"begin", range.begin}, {"end", range.end}, {"matrices", matrices}};
   return {{"rank", rank},
@@ -147,19 +147,19 @@ std::string PlanReport::text() const {
 }
 
 std::string PlanReport::json() const {
-  Entry all{{"model", model},
-            {"model_size", file.weight_bytes()},
-            {"model_n_params", file.parameter_count()},
-            {"n_ctx", proposals[0].load.context()},
-            {"n_depth", request.depth}};
+  Record all{{"model", model},
+             {"model_size", file.weight_bytes()},
+             {"model_n_params", file.parameter_count()},
+             {"n_ctx", proposals[0].load.context()},
+             {"n_depth", request.depth}};
   all.update(placement_entry(proposals[0], request));
   all["assumptions"] = list_assumptions(*this);
-  all["alternatives"] = Entry::array();
+  all["alternatives"] = Record::array();
   for (const Proposal& other : proposals.subspan(1))
     all["alternatives"].push_back(placement_entry(other, request));
   for (size_t rank = 0; rank < hardware.ranks.size(); ++rank)
     all["ranks"].push_back(rank_entry(rank, hardware.ranks[rank], proposals[0].forecast.ranks[rank]));
-  return all.dump(2, ' ', false, Entry::error_handler_t::replace) + '\n';
+  return coordinator::to_text(all, 2) + '\n';
 }
 
 }  // namespace numoe::launch

@@ -3,16 +3,17 @@
 
 #include "comm/mpirun.h"
 #include "coordinator/generation.h"
-#include "launch/commands/bench_report.h"
 #include "launch/commands/commands.h"
-#include "launch/drafter_choice.h"
+#include "launch/experiments/record.h"
+#include "launch/experiments/report.h"
 #include "launch/experiments/trace.h"
 #include "launch/front/front.h"
 #include "launch/inputs.h"
-#include "launch/loading.h"
+#include "launch/model/drafter_choice.h"
+#include "launch/model/loading.h"
+#include "launch/model/rope_options.h"
+#include "launch/model/text_model.h"
 #include "launch/output.h"
-#include "launch/rope_options.h"
-#include "launch/text_model.h"
 
 namespace numoe::launch {
 namespace {
@@ -20,15 +21,9 @@ namespace {
 using coordinator::GenerationRequest;
 using coordinator::GenerationResult;
 
-std::optional<File> open_logits_file(const char* option, const std::filesystem::path& path,
-                                     const RunOptions& options) {
+std::optional<File> open_logits_file(const std::filesystem::path& path, InputPaths inputs) {
   if (path.empty()) return std::nullopt;
-  std::error_code ignored;
-  if (path.extension() == ".gguf" || std::filesystem::equivalent(path, options.model.path, ignored) ||
-      std::filesystem::equivalent(path, options.engine.speculation.draft_path, ignored) ||
-      std::filesystem::equivalent(path, options.prompt.file, ignored)) {
-    throw Error("{} '{}' could overwrite a model or the prompt; choose another name", option, path.string());
-  }
+  protect_inputs(path, inputs);
   return File(path, File::Mode::kOverwrite);
 }
 
@@ -55,9 +50,7 @@ bool observes(const RunOptions& options) {
 /// Observations tell where a token's time goes, so a step should be one token.
 EngineOptions engine_options_of(const RunOptions& options) {
   EngineOptions engine = options.engine;
-  SpeculationOptions& speculation = engine.speculation;
-  if (observes(options) && speculation.type == "auto" && speculation.draft_path.empty())
-    speculation.type = "none";
+  if (observes(options) && engine.speculation.is_left_to_us()) engine.speculation.type = "none";
   return engine;
 }
 
@@ -80,28 +73,25 @@ void execute(const RunOptions& options, engine::Rank& ranks) {
   const TextModel source(options.model);
   const coordinator::Tokenizer& tokenizer = source.tokenizer;
 
-  GenerationRequest request{tokenizer.encode(text), 0, options.answer.sampling, tokenizer.stop_tokens(),
-                            options.answer.ignores_stop_tokens};
+  GenerationRequest request{tokenizer.encode(text), 0, options.answer.seeded_sampling(),
+                            tokenizer.stop_tokens(), options.answer.ignores_stop_tokens};
   if (request.prompt.empty()) throw Error("the prompt is empty; give some text with -p TEXT or -f FILE");
   const size_t context = choose_context(source.file, options.engine.rope, options.context);
   if (request.prompt.size() > context) {
     throw Error("the prompt has {} tokens, but the context holds {}; shorten the prompt or raise -c",
                 request.prompt.size(), context);
   }
-  const size_t wanted =
-      options.answer.most_tokens < 0 ? SIZE_MAX : static_cast<size_t>(options.answer.most_tokens);
+  const size_t wanted = options.answer.token_limit();
   request.most_tokens = std::min(wanted, context - request.prompt.size() + 1);
-  request.sampling.seed =
-      options.answer.seed < 0 ? std::random_device()() : static_cast<uint64_t>(options.answer.seed);
-  std::optional<File> logits_file = open_logits_file("--logits-out", options.logits_file, options);
-  std::optional<File> draft_logits_file =
-      open_logits_file("--draft-logits-out", options.draft_logits_file, options);
 
+  const std::vector<std::string> inputs = input_paths(options.model, options.engine, options.prompt);
+  std::optional<File> logits_file = open_logits_file(options.logits_file, inputs);
+  std::optional<File> draft_logits_file = open_logits_file(options.draft_logits_file, inputs);
   if (logits_file && draft_logits_file &&
       std::filesystem::equivalent(options.logits_file, options.draft_logits_file))
     throw Error("--logits-out and --draft-logits-out name one file; give each its own");
-  require_writable(options.trace_file);
-  Report report(options.report_file, options.trace_file);
+  require_writable(options.trace_file, inputs);
+  Report report(options.report_file, options.trace_file, inputs);
 
   LoadSizes sizes{options.threads, options.step_tokens,
                   std::min(context, request.prompt.size() + request.most_tokens)};

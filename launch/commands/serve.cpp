@@ -5,10 +5,10 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "coordinator/server/server.h"
-#include "launch/answering_model.h"
 #include "launch/commands/commands.h"
 #include "launch/inputs.h"
 #include "launch/last_words.h"
+#include "launch/model/answering_model.h"
 
 namespace numoe::launch {
 namespace {
@@ -18,7 +18,7 @@ std::vector<std::string> words_of(const std::string& list) {
   std::vector<std::string> words;
   std::istringstream lines(replace_all(list, ",", "\n"));
   for (std::string line; std::getline(lines, line);) {
-    const std::string_view word = coordinator::trimmed(line);
+    const std::string_view word = trimmed(line);
     if (!word.empty() && !word.starts_with('#')) words.emplace_back(word);
   }
   return words;

@@ -4,9 +4,9 @@
 #include "base/range.h"
 #include "base/units.h"
 #include "launch/commands/commands.h"
+#include "launch/model/weight_types.h"
 #include "launch/output.h"
 #include "launch/synth/shapes.h"
-#include "launch/weight_types.h"
 
 namespace numoe::launch {
 namespace {

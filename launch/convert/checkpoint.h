@@ -47,7 +47,6 @@ Value value_or(const Json& object, const std::string& key, Value fallback) {
 
 /// What the tensors' conversion needs to know of config.json.
 struct Architecture {
-  std::string family;
   size_t vocabulary_size;
   size_t head_size;
   bool pairs_adjacent;  ///< GGUF files of this family reorder the rows of Q and K for it.

@@ -5,19 +5,44 @@
 namespace numoe::launch {
 namespace {
 
-std::string family_of(const Json& config) {
-  const std::map<std::string, std::string> families{{"granitemoe", "granitemoe"},
-                                                    {"llama", "llama"},
-                                                    {"qwen2", "qwen2"},
-                                                    {"qwen3", "qwen3"},
-                                                    {"qwen3_moe", "qwen3moe"}};
+/// What sets a family's checkpoints apart.
+struct CheckpointFamily {
+  using Renamings = std::vector<std::pair<const char*, const char*>>;
+
+  std::string architecture;
+  bool pairs_adjacent = false;
+  bool has_experts = false;
+  bool may_skip_normalising = false;  ///< The weights of its experts.
+  // Further keys of the GGUF file, each with its name in config.json.
+  Renamings counts = {};
+  Renamings floats = {};
+};
+
+CheckpointFamily checkpoint_family(const Json& config) {
+  const std::map<std::string, CheckpointFamily> by_model_type{
+      {"granitemoe",
+       {.architecture = "granitemoe",
+        .pairs_adjacent = true,
+        .has_experts = true,
+        .floats = {{"attention.scale", "attention_multiplier"},
+                   {"embedding_scale", "embedding_multiplier"},
+                   {"residual_scale", "residual_multiplier"},
+                   {"logit_scale", "logits_scaling"}}}},
+      {"llama", {.architecture = "llama", .pairs_adjacent = true}},
+      {"qwen2", {.architecture = "qwen2"}},
+      {"qwen3", {.architecture = "qwen3"}},
+      {"qwen3_moe",
+       {.architecture = "qwen3moe",
+        .has_experts = true,
+        .may_skip_normalising = true,
+        .counts = {{"expert_feed_forward_length", "moe_intermediate_size"}}}}};
   const auto type = config.at("model_type").get<std::string>();
-  if (!families.contains(type)) {
+  if (!by_model_type.contains(type)) {
     std::vector<std::string_view> names;
-    for (const auto& [name, family] : families) names.push_back(name);
+    for (const auto& [name, family] : by_model_type) names.push_back(name);
     throw Unconvertible("its model type is '{}', and only {} convert", type, fmt::join(names, ", "));
   }
-  return families.at(type);
+  return by_model_type.at(type);
 }
 
 /// Older configs have "rope_theta" and "rope_scaling" in place of "rope_parameters".
@@ -27,7 +52,7 @@ Json rope_of(const Json& config) {
   return rope;
 }
 
-void refuse_variants(const Json& config, const std::string& family) {
+void refuse_variants(const Json& config, const CheckpointFamily& family) {
   const Json rope = rope_of(config);
   const std::initializer_list<std::pair<const char*, bool>> variants{
       {"RoPE scaling",
@@ -36,7 +61,7 @@ void refuse_variants(const Json& config, const std::string& family) {
       {"a sliding window", value_or(config, "use_sliding_window", false)},
       {"weights that are already quantised", config.contains("quantization_config")},
       {"expert weights that are not normalised",
-       family == "qwen3moe" && !value_or(config, "norm_topk_prob", false)},
+       family.may_skip_normalising && !value_or(config, "norm_topk_prob", false)},
   };
   for (const auto& [variant, applies] : variants) {
     if (applies) throw Unconvertible("it has {}", variant);
@@ -46,18 +71,21 @@ void refuse_variants(const Json& config, const std::string& family) {
 }  // namespace
 
 Architecture convert_config(const Json& config, gguf::Writer& writer) {
-  const std::string family = family_of(config);
+  const CheckpointFamily family = checkpoint_family(config);
   refuse_variants(config, family);
   const auto size = [&](const char* key) { return config.at(key).get<size_t>(); };
-  const auto add_count = [&](const char* key, size_t value) { writer.add_count(family + "." + key, value); };
+  const auto add_count = [&](const char* key, size_t value) {
+    if (value > UINT32_MAX) throw Unconvertible("its {} is {}", key, value);
+    writer.add_count(family.architecture + "." + key, value);
+  };
   const auto add_float = [&](const char* key, const Json& value) {
-    writer.add_float(family + "." + key, value.get<double>());
+    writer.add_float(family.architecture + "." + key, value.get<double>());
   };
 
   const size_t heads = size("num_attention_heads");
   const size_t head_size = value_or(config, "head_dim", size("hidden_size") / std::max<size_t>(heads, 1));
   if (head_size == 0 || head_size % 2 != 0) throw Unconvertible("its heads have {} values", head_size);
-  writer.add_string("general.architecture", family);
+  writer.add_string("general.architecture", family.architecture);
   writer.add_count("general.quantization_version", 2);
   add_count("block_count", size("num_hidden_layers"));
   add_count("context_length", size("max_position_embeddings"));
@@ -70,18 +98,13 @@ Architecture convert_config(const Json& config, gguf::Writer& writer) {
   add_count("rope.dimension_count", head_size);
   add_float("attention.layer_norm_rms_epsilon", config.at("rms_norm_eps"));
   add_float("rope.freq_base", rope_of(config).at("rope_theta"));
-  if (family == "granitemoe" || family == "qwen3moe") {
+  if (family.has_experts) {
     add_count("expert_count", size(config.contains("num_experts") ? "num_experts" : "num_local_experts"));
     add_count("expert_used_count", size("num_experts_per_tok"));
   }
-  if (family == "qwen3moe") add_count("expert_feed_forward_length", size("moe_intermediate_size"));
-  if (family == "granitemoe") {
-    add_float("attention.scale", config.at("attention_multiplier"));
-    add_float("embedding_scale", config.at("embedding_multiplier"));
-    add_float("residual_scale", config.at("residual_multiplier"));
-    add_float("logit_scale", config.at("logits_scaling"));
-  }
-  return {family, size("vocab_size"), head_size, family == "llama" || family == "granitemoe"};
+  for (const auto& [key, name] : family.counts) add_count(key, size(name));
+  for (const auto& [key, name] : family.floats) add_float(key, config.at(name));
+  return {size("vocab_size"), head_size, family.pairs_adjacent};
 }
 
 }  // namespace numoe::launch

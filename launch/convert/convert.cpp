@@ -15,8 +15,7 @@ void with_checkpoint(const fs::path& folder, FunctionRef<void(const Architecture
   };
   try {
     gguf::Writer writer;
-    const Architecture architecture =
-        convert_config(read_checkpoint_json(folder / "config.json"), writer);
+    const Architecture architecture = convert_config(read_checkpoint_json(folder / "config.json"), writer);
     convert_tokenizer(folder, architecture.vocabulary_size, writer);
     finish(architecture, writer);
   } catch (const Unconvertible& cause) {

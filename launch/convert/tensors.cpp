@@ -52,6 +52,7 @@ class TensorConverter {
   }
 
  private:
+  static constexpr float kLargestF16 = 65504;
   using RowReader = std::function<void(uint64_t row, std::span<float> values)>;
 
   std::optional<SafeTensor> take(const std::string& name) {
@@ -64,14 +65,14 @@ class TensorConverter {
     const bool is_matrix = shape.dimensions() > 1 && !name.ends_with("ffn_gate_inp.weight");
     const bool fits_blocks = shape.depth() % matrix_format_.block_values == 0;
     const kernels::WeightFormat& format = is_matrix && fits_blocks ? matrix_format_ : kernels::kF32Format;
-    writer_.add_tensor(name, shape, format,
-                       [=, &format](uint64_t row, std::span<std::byte> stored) {
-                         std::vector<float> values(shape.depth());
-                         read_row(row, values);
-                         if (!kernels::all_finite(values))
-                           throw Unconvertible("row {} of tensor '{}' is not finite", row, name);
-                         format.quantize_row(values, stored.data());
-                       });
+    writer_.add_tensor(name, shape, format, [=, &format](uint64_t row, std::span<std::byte> stored) {
+      std::vector<float> values(shape.depth());
+      read_row(row, values);
+      if (!kernels::all_finite(values)) throw Unconvertible("row {} of tensor '{}' is not finite", row, name);
+      if (&format == &kernels::kF16Format && kernels::largest_magnitude(values) > kLargestF16)
+        throw Unconvertible("row {} of tensor '{}' is too large for F16, unlike BF16", row, name);
+      format.quantize_row(values, stored.data());
+    });
   }
 
   void rename(const std::vector<Renaming>& names, const std::string& from, const std::string& to) {
@@ -109,6 +110,7 @@ class TensorConverter {
   void split_gate_and_up(const std::string& name, const std::string& to) {
     const std::optional<SafeTensor> fused = take(name);
     if (!fused) return;
+    if (fused->shape.extents[1] % 2 != 0) throw Unconvertible("its tensor '{}' has no equal halves", name);
     const uint64_t hidden = fused->shape.extents[1] / 2;
     for (const uint64_t half : {0U, 1U}) {
       add(to + (half == 0 ? "ffn_gate_exps.weight" : "ffn_up_exps.weight"),

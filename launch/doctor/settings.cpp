@@ -98,7 +98,7 @@ Finding check_mpi() {
       "sudo apt install --reinstall openmpi-bin   # or dnf install openmpi; then scripts/build";
   try {
     constexpr double kMostSeconds = 30;
-    const Outcome trial =
+    const ChildResult trial =
         run_mpirun(comm::prepare_mpirun(std::array{comm::HostRanks{"", 2, {"--help"}}}), kMostSeconds);
     if (trial.succeeded) return {"MPI", library + " starts 2 ranks"};
     return {"MPI", fmt::format("{} cannot start 2 ranks:\n{}", library, trial.output), cure};

@@ -4,11 +4,13 @@
 #include <set>
 
 #include "base/error.h"
+#include "comm/messages.h"
 #include "engine/compute/product_work.h"
 #include "engine/forecast/speeds.h"
 #include "launch/experiments/setting.h"
 #include "launch/experiments/units.h"
 #include "launch/inputs.h"
+#include "launch/model/survey.h"
 
 namespace numoe::launch {
 namespace {
@@ -115,8 +117,8 @@ Record run_probe(engine::Rank& ranks, const gguf::ModelFile* file, const control
   probe.update(
       {{"hosts", hardware.hosts.size()},
        {"fabric", ranks.hosts().size() > 1 ? comm::describe_fabric_in_use() : "shared memory"},
-       {"emulated", engine::emulated_link_of(load.link()).is_on()
-                        ? describe_link(engine::emulated_link_of(load.link()))
+       {"emulated", comm::emulated_link_of(load.link()).is_on()
+                        ? describe_link(comm::emulated_link_of(load.link()))
                         : ""},
        {"gather",
         {{"latency", reports[0].link_latency()}, {"bytes_per_second", reports[0].link_bytes_per_second()}}},
@@ -156,8 +158,7 @@ void take_figures(const Record& probe, engine::Hardware& hardware) {
   for (const Record& rank : ranks) probed_threads.push_back(rank.at("threads"));
   for (const control::Resources& rank : hardware.ranks) threads.push_back(rank.threads());
   // An emulated link divides one machine into hosts.
-  const bool is_of_this_machine =
-      probe.at("hosts") == 1 && hardware.ranks.front().host() == hardware.ranks.back().host();
+  const bool is_of_this_machine = probe.at("hosts") == 1 && hardware.is_one_machine();
   if (probed_threads != threads || (probe["hosts"] != hardware.hosts.size() && !is_of_this_machine)) {
     throw Error("it has ranks of {} threads on {} hosts, and this run {} on {}",
                 fmt::join(probed_threads, "+"), probe["hosts"].dump(), fmt::join(threads, "+"),

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "engine/rank.h"
 #include "launch/experiments/setting.h"
-#include "launch/placement.h"
+#include "launch/model/placement.h"
 
 namespace numoe::launch {
 

@@ -24,18 +24,6 @@ std::string csv_cell(const Record& value) {
 
 }  // namespace
 
-void write_whole(const std::filesystem::path& path, std::string_view text) {
-  PendingFile file(path, text.size());
-  file.write(std::as_bytes(std::span(text)));
-  file.commit();
-}
-
-void require_writable(const std::filesystem::path& path) {
-  if (path.extension() == ".gguf")
-    throw Error("'{}' could overwrite a model; choose another name", path.string());
-  if (!path.empty()) const PendingFile trial(path, 0);
-}
-
 std::string csv_lines(const Record& record, bool with_heading) {
   std::vector<std::string> names;
   std::vector<std::string> cells;
@@ -48,11 +36,12 @@ std::string csv_lines(const Record& record, bool with_heading) {
                      fmt::join(cells, ","));
 }
 
-Report::Report(std::filesystem::path page, const std::filesystem::path& trace)
+Report::Report(std::filesystem::path page, const std::filesystem::path& trace, InputPaths inputs)
     : page_(std::move(page)),
       content_{{"setting", describe_setting()}, {"probe", nullptr}, {"results", Record::array()}} {
   if (page_.empty()) return;
-  require_writable(page_);
+  require_writable(page_, inputs);
+  protect_inputs(absolute(page_).replace_extension(".csv"), inputs);
   const std::filesystem::path data = absolute(page_).replace_extension(".json");
   std::string first_key;
   std::getline(std::ifstream(data), first_key, ':');

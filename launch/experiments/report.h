@@ -3,13 +3,9 @@
 #include <filesystem>
 
 #include "launch/experiments/setting.h"
+#include "launch/output.h"
 
 namespace numoe::launch {
-
-/// Replaces the file only once the new one is whole.
-void write_whole(const std::filesystem::path& path, std::string_view text);
-/// So that a long run does not end in a file that cannot be written. An empty path passes.
-void require_writable(const std::filesystem::path& path);
 
 /// A row for the record's plain values.
 std::string csv_lines(const Record& record, bool with_heading);
@@ -18,8 +14,8 @@ std::string csv_lines(const Record& record, bool with_heading);
 /// interrupted sweep keeps what it has finished. With an empty path it does nothing.
 class Report {
  public:
-  /// Throws an Error if its JSON would replace the trace, or a file that is no report's.
-  Report(std::filesystem::path page, const std::filesystem::path& trace);
+  /// Throws an Error if it would replace an input, the trace, or JSON that is no report's.
+  Report(std::filesystem::path page, const std::filesystem::path& trace, InputPaths inputs);
 
   /// Of several, it keeps the one with the most ranks.
   void set_probe(const Record& probe);

@@ -27,8 +27,6 @@ std::string cpu_name() {
 
 void remember_command_line(const std::vector<std::string>& arguments) { command_line = arguments; }
 
-const std::vector<std::string>& remembered_command_line() { return command_line; }
-
 Record describe_setting() {
   utsname system{};
   uname(&system);

@@ -9,7 +9,6 @@ using Record = coordinator::Json;
 
 /// Call it once, before anything asks for the setting.
 void remember_command_line(const std::vector<std::string>& arguments);
-const std::vector<std::string>& remembered_command_line();
 
 /// The machine, the build and the options, so that a result says where it came from.
 Record describe_setting();

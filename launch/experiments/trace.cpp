@@ -4,8 +4,8 @@
 
 #include <numeric>
 
+#include "base/file.h"
 #include "engine/observer.h"
-#include "launch/experiments/report.h"
 #include "launch/experiments/setting.h"
 #include "launch/experiments/units.h"
 

@@ -25,7 +25,7 @@ std::vector<CensusAnswer> ask(std::span<const ListedHost> hosts, std::span<const
     one_each.push_back({host.name, 1, {std::string(kCensusWord), std::to_string(one_each.size())}});
     for (const unsigned node : numa_nodes) one_each.back().arguments.push_back(std::to_string(node));
   }
-  const Outcome outcome = run_mpirun(comm::prepare_mpirun(one_each), most_seconds);
+  const ChildResult outcome = run_mpirun(comm::prepare_mpirun(one_each), most_seconds);
   std::vector<CensusAnswer> answers(hosts.size());
   std::string other_output;
   std::istringstream lines(outcome.output);

@@ -33,7 +33,7 @@ pid_t start_mpirun(std::vector<std::string> command, const MemoryFile& output, b
   return start_child(std::move(command), output.descriptor, output.descriptor, in_own_group);
 }
 
-Outcome run_mpirun(std::vector<std::string> command, double most_seconds) {
+ChildResult run_mpirun(std::vector<std::string> command, double most_seconds) {
   const MemoryFile output;
   const pid_t child = start_mpirun(std::move(command), output);
   auto succeeded = std::async(std::launch::async, [child] {

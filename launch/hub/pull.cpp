@@ -11,7 +11,7 @@
 #include "launch/convert/convert.h"
 #include "launch/hub/model_name.h"
 #include "launch/hub/repository.h"
-#include "launch/weight_types.h"
+#include "launch/model/weight_types.h"
 
 namespace numoe::launch {
 namespace {
@@ -102,10 +102,7 @@ fs::path pull(const std::string& name) {
   fs::path path = gguf_models(repository.paths()).empty() ? pull_checkpoint(model, repository, folder)
                                                           : pull_gguf(model, repository, folder);
   if (model.quantization.empty()) {
-    const std::string chosen = path.lexically_relative(folder).string();
-    PendingFile record(folder / kDefaultRecord, chosen.size());
-    record.write(std::as_bytes(std::span(chosen)));
-    record.commit();
+    write_whole(folder / kDefaultRecord, path.lexically_relative(folder).string());
   }
   return path;
 }

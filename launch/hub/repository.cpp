@@ -45,9 +45,11 @@ Repository::Repository(std::string name)
   for (std::string url = endpoint_ + "/api/models/" + name_ + "/tree/main?recursive=true";
        url.starts_with(endpoint_ + "/");) {
     std::string listing;
+    size_t least_bytes = 16 * kKiB;
     const HttpResult result = http_get({url, token_}, [&](std::span<const std::byte> bytes) {
       listing.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-      listed_bytes += bytes.size();
+      // Else tiny pages that link to each other would take hours to reach the limit.
+      listed_bytes += std::max(bytes.size(), std::exchange(least_bytes, 0));
       if (listed_bytes > kMostListingBytes)
         throw Error("the list of files in '{}' does not end; check HF_ENDPOINT", name_);
     });

@@ -7,18 +7,19 @@ namespace numoe::launch {
 namespace {
 
 void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
-  add_number(app, "--temp", sampling.temperature, 0, 100, "Temperature; 0 always takes the likeliest token");
+  add_number(app, "--temp", sampling.temperature, 0, coordinator::kMostTemperature,
+             "Temperature; 0 always takes the likeliest token");
   add_number(app, "--top-k", sampling.top_k, 0, kMostPositions, "Keep this many tokens; 0 is all");
   add_number(app, "--top-p", sampling.top_p, 0, 1,
              "Keep the likeliest tokens that add up to this probability");
   add_number(app, "--min-p", sampling.min_p, 0, 1,
              "Drop tokens less likely than this share of the likeliest");
-  add_number(app, "--repeat-penalty", sampling.repeat_penalty, 0.01, 100,
-             "Scale the logits of recent tokens down by this");
-  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -100, 100,
-             "Subtract this for each recent use of a token");
-  add_number(app, "--presence-penalty", sampling.presence_penalty, -100, 100,
-             "Subtract this once from each recent token");
+  add_number(app, "--repeat-penalty", sampling.repeat_penalty, 1 / coordinator::kMostPenalty,
+             coordinator::kMostPenalty, "Scale the logits of recent tokens down by this");
+  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -coordinator::kMostPenalty,
+             coordinator::kMostPenalty, "Subtract this for each recent use of a token");
+  add_number(app, "--presence-penalty", sampling.presence_penalty, -coordinator::kMostPenalty,
+             coordinator::kMostPenalty, "Subtract this once from each recent token");
   add_number(app, "--repeat-last-n", sampling.penalty_window, -1, kMostPositions,
              "How many tokens count as recent; -1 is all");
 }

@@ -4,6 +4,7 @@
 #include "comm/source_digest.h"
 #include "launch/options/answer_options.h"
 #include "launch/options/engine_options.h"
+#include "launch/synth/shapes.h"
 
 namespace numoe::launch {
 namespace {
@@ -69,13 +70,12 @@ void describe(CLI::App& app, BenchOptions& bench) {
   add_gpu(app, bench.engine.gpu);
 }
 
-constexpr const char* kShapeNames = "glm-4.7, glm-4.7-flash, glm-5.1, gemma-4-26b or qwen3-coder-next";
 constexpr const char* kTypeHelp =
     "Of the matrices, such as q8_0, q4_k or bf16; an iq type is for the experts alone";
 
 void describe(CLI::App& app, PlanOptions& plan) {
   add_model(app, plan.model);
-  add_word(app, "--shape", plan.shape, fmt::format("In place of a file: {}", kShapeNames));
+  add_word(app, "--shape", plan.shape, fmt::format("In place of a file: {}", shape_names()));
   app.get_option("--shape")->excludes("--model")->excludes("--hf-repo");
   add_word(app, "--type", plan.type, kTypeHelp);
   app.get_option("--type")->needs("--shape");
@@ -114,7 +114,7 @@ void describe(CLI::App& app, TokenizeOptions& tokenize) {
 }
 
 void describe(CLI::App& app, SynthOptions& synth) {
-  add_word(app, "--shape", synth.shape, fmt::format("The model to imitate: {}", kShapeNames));
+  add_word(app, "--shape", synth.shape, fmt::format("The model to imitate: {}", shape_names()));
   app.get_option("--shape")->required();
   add_word(app, "--type", synth.type, kTypeHelp);
   add_number(app, "--layers", synth.layers, 0, 1024,
@@ -152,9 +152,12 @@ void add_command(CLI::App& app, Options& options, const std::string& name, const
 }  // namespace
 
 void add_commands(CLI::App& app, Options& options) {
-  app.name("numoe")->description("Runs mixture-of-experts GGUF models on CPUs, one MPI rank for each NUMA node.");
-  app.set_version_flag("--version", fmt::format("numoe {} (source {}, {})", NUMOE_VERSION, comm::kSourceDigest, comm::library_version()),
-                       "Print the version, and what several hosts must have in common");
+  app.name("numoe")->description(
+      "Runs mixture-of-experts GGUF models on CPUs, one MPI rank for each NUMA node.");
+  app.set_version_flag(
+      "--version",
+      fmt::format("numoe {} (source {}, {})", NUMOE_VERSION, comm::kSourceDigest, comm::library_version()),
+      "Print the version, and what several hosts must have in common");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.require_subcommand(0, 1);
   add_command<RunOptions>(app, options, "run", "Complete a prompt");

@@ -12,7 +12,7 @@
 
 namespace numoe::launch {
 
-/// Exactly one is set.
+/// At most one is set.
 struct ModelChoice {
   std::string path;
   std::string hub_name;
@@ -82,9 +82,12 @@ struct SpeculationOptions {
   size_t most_tokens = 16;
   float least_confidence = 0;
   bool autotunes = true;
+
+  [[nodiscard]] bool is_left_to_us() const { return type == "auto" && draft_path.empty(); }
 };
 
-/// How a model is split and run. None of it changes a result, but for the cache types and RoPE.
+/// How a model is split and run. None of it changes a result, but for the cache types, RoPE and the kernels
+/// avx512-bf16.
 struct EngineOptions {
   std::string attention = "auto";
   std::string experts = "auto";
@@ -235,7 +238,8 @@ struct Options {
       command;
 };
 
-/// Empty if the arguments only asked for help or the version, which has been printed. Throws an Error for bad ones.
+/// Empty if the arguments only asked for help or the version, which has been printed. Throws an Error for bad
+/// ones.
 std::optional<Options> parse_options(std::vector<std::string> arguments);
 
 }  // namespace numoe::launch

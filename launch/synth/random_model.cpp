@@ -76,15 +76,15 @@ const kernels::WeightFormat& RandomModel::format_for(const std::string& name,
 void RandomModel::add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,
                              float deviation) {
   std::vector<std::byte>& pool = pools_[{&format, deviation}];
-  if (pool.empty())
-    pool = kernels::random_rows(format, 1, kPoolValues, deviation, random_);
-  writer_.add_tensor(name, shape, format, [this, &pool, &format](uint64_t /*row*/, std::span<std::byte> stored) {
-    const size_t prefix = format.row_prefix_bytes;
-    const size_t starts = (pool.size() - stored.size()) / format.block_bytes;
-    std::memcpy(stored.data(), pool.data(), prefix);
-    std::memcpy(&stored[prefix], &pool[prefix + random_() % starts * format.block_bytes],
-                stored.size() - prefix);
-  });
+  if (pool.empty()) pool = kernels::random_rows(format, 1, kPoolValues, deviation, random_);
+  writer_.add_tensor(name, shape, format,
+                     [this, &pool, &format](uint64_t /*row*/, std::span<std::byte> stored) {
+                       const size_t prefix = format.row_prefix_bytes;
+                       const size_t starts = (pool.size() - stored.size()) / format.block_bytes;
+                       std::memcpy(stored.data(), pool.data(), prefix);
+                       std::memcpy(&stored[prefix], &pool[prefix + random_() % starts * format.block_bytes],
+                                   stored.size() - prefix);
+                     });
 }
 
 }  // namespace numoe::launch

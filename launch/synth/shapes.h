@@ -20,12 +20,14 @@ struct ModelShape {
   std::string_view name;
   ShapeSizes real_sizes;
   void (*describe)(RandomModel& model, const ShapeSizes& sizes);
+  bool has_mtp_block;
   size_t layer_period = 1;  ///< The kinds of layer repeat after this many.
 
   /// Throws an Error if the real model has none.
   void add_mtp_block(ShapeSizes& sizes) const;
 };
 
+std::string shape_names();
 /// Throws an Error for an unknown name.
 const ModelShape& shape_named(const std::string& name);
 

@@ -34,6 +34,7 @@ test     libboost-context-dev  boost-devel
 test     python3-venv          python3
 test     iproute2              iproute
 test     openssh-client        openssh-clients
+test     locales               glibc-locale-source
 test     chromium              chromium
 package  file                  file
 package  dpkg-dev              dpkg-dev

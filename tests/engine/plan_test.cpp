@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <random>
+
 namespace numoe::engine {
 namespace {
 
@@ -13,7 +15,20 @@ bool owns_each_once(const Shares& shares, size_t count) {
   return owners == std::vector(count, 1);
 }
 
+Plan random_plan(std::mt19937& random) {
+  const size_t ranks = 1 + random() % 64;
+  const size_t first = random() % ranks;
+  Plan plan{.ranks = ranks,
+            .attention_on_coordinator = random() % 2 == 0,
+            .whole_experts = random() % 2 == 0,
+            .team = {first, first + 1 + random() % (ranks - first)}};
+  // From nothing to a thousand million.
+  for (uint64_t& capacity : plan.capacities) capacity = random() % 1000 << random() % 20 >> random() % 12;
+  return plan;
+}
+
 /// Of every size: equal, led by the coordinator, and one team of unequal ranks of which some get nothing.
+/// Then some at random.
 std::vector<Plan> many_plans() {
   std::vector<Plan> plans;
   for (size_t ranks = 1; ranks <= 33; ++ranks) {
@@ -21,6 +36,8 @@ std::vector<Plan> many_plans() {
                  {{ranks}, {ranks, true}, {.ranks = ranks, .team = {ranks / 3, ranks - ranks / 4}}});
     for (size_t rank = 0; rank < ranks; ++rank) plans.back().capacities[rank] = rank * rank % 7;
   }
+  std::mt19937 random(1);
+  while (plans.size() < 300) plans.push_back(random_plan(random));
   return plans;
 }
 
@@ -34,6 +51,25 @@ TEST(Plan, GivesEveryRowAndHeadOneOwner) {
       const HeadShares shares = plan.heads(heads, kv_heads, 24);
       EXPECT_TRUE(owns_each_once(shares.query_heads, heads));
       EXPECT_TRUE(owns_each_once(shares.kv_rows, size_t{kv_heads} * 24));
+    }
+  }
+}
+
+TEST(Plan, GivesEveryRowOfEveryExpertOneOwnerInTheTeam) {
+  std::mt19937 random(2);
+  for (const Plan& plan : many_plans()) {
+    const size_t count = 1 + random() % 40;
+    const size_t hidden = 1 + random() % 2000;
+    const size_t output = 1 + random() % 2000;
+    const ExpertShares shares = plan.experts(count, hidden, output);
+    for (size_t expert = 0; expert < count; ++expert) {
+      ExpertShares held = shares;
+      for (size_t rank = 0; rank < plan.ranks; ++rank) {
+        if (!plan.team.contains(rank) || !shares.experts[rank].contains(expert))
+          held.hidden_rows[rank] = held.output_rows[rank] = {};
+      }
+      ASSERT_TRUE(owns_each_once(held.hidden_rows, hidden));
+      ASSERT_TRUE(owns_each_once(held.output_rows, output));
     }
   }
 }

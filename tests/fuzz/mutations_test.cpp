@@ -14,11 +14,20 @@ std::string mutated(const Seeds& seeds, std::mt19937& random) {
     const std::string& other = seeds[random() % seeds.size()];
     const size_t at = random() % input.size();
     switch (random() % 6) {
-      case 0: input.erase(at, random() % 24); break;
-      case 1: input.insert(at, other.substr(random() % other.size(), random() % 24)); break;
-      case 2: input[at] = "\0\x01\x7F\xFF"[random() % 4]; break;
-      case 3: input[at] = other[random() % other.size()]; break;
-      default: input[at] = static_cast<char>(input[at] ^ 1 << random() % 8);
+      case 0:
+        input.erase(at, random() % 24);
+        break;
+      case 1:
+        input.insert(at, other.substr(random() % other.size(), random() % 24));
+        break;
+      case 2:
+        input[at] = "\0\x01\x7F\xFF"[random() % 4];
+        break;
+      case 3:
+        input[at] = other[random() % other.size()];
+        break;
+      default:
+        input[at] = static_cast<char>(input[at] ^ 1 << random() % 8);
     }
   }
   return input;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Each parser of ours, with the properties that hold for any input. libFuzzer and the seeded tests share them.
+// Each parser of ours, with the properties that hold for any input. libFuzzer and the seeded tests share
+// them.
 
 #include <array>
 #include <filesystem>
@@ -32,7 +33,8 @@ struct Target {
 };
 
 extern const Target kGguf, kCheckpoint, kVocabulary, kText, kAnswer, kSchema, kSlot, kHosts;
-inline constexpr std::array kTargets{&kGguf, &kCheckpoint, &kVocabulary, &kText, &kAnswer, &kSchema, &kSlot, &kHosts};
+inline constexpr std::array kTargets{&kGguf,   &kCheckpoint, &kVocabulary, &kText,
+                                     &kAnswer, &kSchema,     &kSlot,       &kHosts};
 
 inline void require(bool holds, const char* property) {
   if (!holds) throw std::logic_error(std::string("it is not true that ") + property);

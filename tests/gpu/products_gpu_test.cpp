@@ -46,9 +46,7 @@ class GpuProducts : public GpuTest<size_t> {
   }
 
   /// As ragged as the type allows.
-  [[nodiscard]] size_t depth_above(size_t least) const {
-    return round_up(least + 1, format.block_values);
-  }
+  [[nodiscard]] size_t depth_above(size_t least) const { return round_up(least + 1, format.block_values); }
 };
 
 INSTANTIATE_TEST_SUITE_P(, GpuProducts, ::testing::Range<size_t>(0, kernels::weight_formats().size()),

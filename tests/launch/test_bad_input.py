@@ -1,5 +1,6 @@
 """Each fault gives one message with its cause and cure, and ends all ranks."""
 
+import os
 import struct
 
 import numpy as np
@@ -9,6 +10,7 @@ from support import numoe, texts
 from support.gguf_files import as_gguf
 
 LAUNCHES = {"alone": ((), {}), "self-launched": (("--ranks", 3), {}), "mpirun": ((), {"mpirun": 3})}
+LITTLE_MEMORY = () if numoe.IS_SANITIZED else ("prlimit", f"--data={128 * 2**20}")
 
 
 def run_refusal(path, *options, **launch):
@@ -153,7 +155,10 @@ def tensor_info(extents, type_id):
         (header()[:10], "truncated"),
         (header(version=1), "version 1"),
         (header(tensors=2**62), f"claims {2**62} tensors"),
-        (header(keys=1) + struct.pack("<Q", 2**63), "header is longer than"),
+        (header(keys=1) + struct.pack("<Q", 2**63), f"claims {2**63} bytes for a name"),
+        (header(keys=2**16 + 1), "claims 65537 keys"),
+        (header(keys=1) + struct.pack("<Q1sIQ", 1, b"k", 8, 2**27), f"claims {2**27} bytes for a string"),
+        (header(keys=1) + struct.pack("<Q1sIIQ", 1, b"k", 9, 0, 2**27), f"claims {2**27} values for key 'k'"),
         (header(keys=1) + struct.pack("<Q1sIIQ", 1, b"k", 9, 8, 2**40), f"claims {2**40} values for key 'k'"),
         (header(keys=1) + struct.pack("<Q1sI", 1, b"k", 77), "value type 77"),
         (header(tensors=1) + tensor_info([32], 4242), "tensor 't' has the unknown type 4242"),
@@ -165,7 +170,20 @@ def tensor_info(extents, type_id):
 )
 def test_damaged_header(tmp_path, content, cause):
     (tmp_path / "m.gguf").write_bytes(content)
-    assert cause in run_refusal(tmp_path / "m.gguf")
+    if "claims" in cause:  # The file must be long enough to bear the claim out.
+        os.truncate(tmp_path / "m.gguf", 2**30)
+    assert cause in run_refusal(tmp_path / "m.gguf", prefix=LITTLE_MEMORY)
+
+
+@pytest.mark.parametrize(
+    "key", ["block_count", "embedding_length", "feed_forward_length", "attention.head_count", "expert_count"]
+)
+@pytest.mark.parametrize("size", [2**23, 2**31])
+def test_an_absurd_size_in_a_key_takes_no_memory(tmp_path, key, size):
+    model = as_gguf("granitemoe")
+    model.keys[f"granitemoe.{key}"] = size
+    message = run_refusal(model.write(tmp_path / "m.gguf"), prefix=LITTLE_MEMORY)
+    assert key in message or "tensor" in message
 
 
 @pytest.mark.parametrize(
@@ -190,8 +208,21 @@ def test_bad_option(model_file, options, cause):
     assert cause in run_refusal(model_file("qwen2"), *options, mpirun=2)
 
 
-def test_logits_never_overwrite_the_model(model_file):
-    path = model_file("qwen2")
-    size = path.stat().st_size
-    assert "could overwrite" in run_refusal(path, "--logits-out", path)
-    assert path.stat().st_size == size
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        ("run", "--logits-out"),
+        ("run", "--trace"),
+        ("run", "--report"),
+        ("bench", "--trace"),
+        ("probe", "--save"),
+    ],
+)
+def test_no_output_overwrites_the_model(model_file, tmp_path, command, option):
+    content = model_file("qwen2").read_bytes()
+    (tmp_path / "blob.html").write_bytes(content)
+    (tmp_path / "link").symlink_to(tmp_path / "blob.html")
+    prompt = ("-p", "1") if command != "probe" else ()
+    for output in (tmp_path / "blob.html", tmp_path / "other.gguf")[: 1 if option == "--report" else 2]:
+        assert "could overwrite" in numoe.refusal(command, "-m", tmp_path / "link", *prompt, option, output)
+    assert (tmp_path / "blob.html").read_bytes() == content

@@ -64,6 +64,8 @@ def test_synth_refuses_at_once_what_no_disk_holds(tmp_path):
 
 def usage(model, ranks, *options, tokens, stop=("--ignore-eos",)):
     """Each rank's count of allocations and peak resident bytes."""
+    if numoe.IS_SANITIZED:
+        pytest.skip("a sanitizer has its own allocator")
     preload = ("-x", f"LD_PRELOAD={numoe.BUILD / 'tests' / 'libmemory_usage.so'}")
     arguments = (
         "run",

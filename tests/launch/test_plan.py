@@ -1,9 +1,11 @@
 """Plans and forecasts, mostly for machines that aren't there."""
 
 import json
+import random
 import re
 
 import pytest
+from gguf import GGUFReader
 
 from support import numoe
 from support.topologies import Node, write_topology
@@ -165,6 +167,38 @@ def test_hosts_are_split_by_layer_if_exchanges_would_cost_more():
         made["forecast"]["prefill_ts"]
         > 1.1 * plan("--shape", "qwen3-coder-next", *X3950, "-ub", 128)["forecast"]["prefill_ts"]
     )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_on_any_topology_each_cpu_and_row_has_one_owner(model_file, topology, seed):
+    draw = random.Random(seed)
+    numbers = iter(sorted(draw.sample(range(40), 12)))
+    nodes_each = draw.randint(1, 2)
+    sockets = [
+        [Node(next(numbers), draw.randint(0, 9), draw.choice([0, 1, 3, 64])) for _ in range(nodes_each)]
+        for _ in range(draw.randint(0, 4))
+    ]
+    sockets.append([Node(next(numbers), draw.randint(2, 9), 8) for _ in range(nodes_each)])
+    path = model_file(draw.choice(["glm4moe", "qwen3moe", "granitemoe"]))
+    made = plan(
+        *("-m", path, *topology(*sockets, threads_per_core=draw.randint(1, 2))),
+        *("--attention", draw.choice(["sharded", "coordinator"]), "--experts", "sliced", "-sm", "graph"),
+        *draw.choice([(), ("--hosts", "a,b,c"), ("--ranks", 2)]),
+    )
+    cpus = [(rank["host"], cpu) for rank in made["ranks"] for cpu in rank["cpus"]]
+    assert len(cpus) == len(set(cpus))
+
+    row_counts = {
+        tensor.name.split(".")[-2]: tensor.shape
+        for tensor in GGUFReader(path).tensors
+        if len(tensor.shape) > 1
+    }
+    kinds = {kind for rows in of_ranks(made, "rows") for kind in rows}
+    assert kinds >= {"attn_q", "attn_k", "attn_output", "ffn_gate_inp", "ffn_up_exps", "ffn_down_exps"}
+    for kind in kinds & set(row_counts):
+        held = [rows[kind] for rows in of_ranks(made, "rows") if kind in rows]
+        owned = sorted(row for part in held for row in range(part["begin"], part["end"]))
+        assert owned == list(range(row_counts[kind][1])), kind
 
 
 def test_a_pipeline_is_never_cut_so_fine_that_it_loses():

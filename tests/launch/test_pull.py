@@ -198,3 +198,16 @@ def test_a_truncated_checkpoint_leaves_no_model(hub, tmp_path):
     hub.files["model.safetensors"] = hub.files["model.safetensors"][:-100]
     assert "does not fit its place in 'model.safetensors'" in refusal(hub)
     assert not list(tmp_path.rglob("*.gguf*"))
+
+
+def test_a_size_that_gguf_cannot_hold_is_not_cut(hub, tmp_path):
+    add_checkpoint(hub, tmp_path / "upload", "qwen2")
+    config = json.loads(hub.files["config.json"]) | {"max_position_embeddings": 2**32 + 64}
+    hub.files["config.json"] = json.dumps(config).encode()
+    assert f"context_length is {2**32 + 64}" in refusal(hub)
+
+
+def test_weights_beyond_f16_do_not_become_infinite(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiny_models, "random_tensor", lambda _, shape: np.full(shape, 2**17, np.float32))
+    add_checkpoint(hub, tmp_path / "upload", "granitemoe")
+    assert "too large for F16" in refusal(hub, REPOSITORY + ":F16")

@@ -13,6 +13,8 @@ from support import tiny_models
 BUILD = Path(os.environ.get("NUMOE_BUILD", Path(__file__).parents[2] / "build"))
 PROGRAM = BUILD / "numoe"
 MPIRUN = [os.environ.get("MPIRUN", "mpirun"), "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1"]
+# Sanitizers replace malloc, and map terabytes for their books.
+IS_SANITIZED = bool(os.environ.get("SANITIZERS"))
 # Not a measure of speed: a run that takes this long has hung.
 HANG_SECONDS = 240
 # Left to itself, the planner would spare a tiny model most exchanges.

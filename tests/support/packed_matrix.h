@@ -27,8 +27,7 @@ class PackedMatrix {
 
   static PackedMatrix random(const kernels::WeightFormat& format, size_t rows, size_t depth) {
     std::mt19937_64 random(rows);
-    return {format, depth,
-            random_rows(format, rows, depth, 1, random)};
+    return {format, depth, random_rows(format, rows, depth, 1, random)};
   }
 
   [[nodiscard]] std::span<const std::byte> panels() const { return panels_; }

@@ -8,7 +8,8 @@ namespace numoe::testing {
 
 enum class State { kKeysAndValues, kSparseLatents, kWindow, kRecurrent };
 
-inline constexpr std::array kStates{State::kKeysAndValues, State::kSparseLatents, State::kWindow, State::kRecurrent};
+inline constexpr std::array kStates{State::kKeysAndValues, State::kSparseLatents, State::kWindow,
+                                    State::kRecurrent};
 inline constexpr size_t kVocabulary = 300;
 
 namespace small_models {

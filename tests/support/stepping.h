@@ -115,8 +115,6 @@ inline std::string refusal(const std::function<void()>& action) {
   }
 }
 
-inline auto every_state() {
-  return ::testing::Values(State::kKeysAndValues, State::kSparseLatents, State::kWindow, State::kRecurrent);
-}
+inline auto every_state() { return ::testing::ValuesIn(kStates); }
 
 }  // namespace numoe::testing

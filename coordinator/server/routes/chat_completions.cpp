@@ -1,5 +1,6 @@
 #include "coordinator/chat/answer.h"
 #include "coordinator/server/routes/conversations.h"
+#include "coordinator/server/routes/figures.h"
 #include "coordinator/server/routes/routes.h"
 #include "coordinator/server/routes/tasks.h"
 

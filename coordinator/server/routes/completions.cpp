@@ -1,4 +1,5 @@
 #include "coordinator/chat/answer.h"
+#include "coordinator/server/routes/figures.h"
 #include "coordinator/server/routes/routes.h"
 #include "coordinator/server/routes/tasks.h"
 

@@ -1,5 +1,6 @@
 // The routes that show the slots and the ranks, and that save, restore and erase a slot.
 
+#include "base/stopwatch.h"
 #include "coordinator/prompt_cache/slot_file.h"
 #include "coordinator/server/field.h"
 #include "coordinator/server/routes/routes.h"

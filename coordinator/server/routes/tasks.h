@@ -1,6 +1,6 @@
 #pragma once
 
-// What the routes that generate have in common.
+// From a request to the tasks that answer it.
 
 #include "coordinator/server/exchange.h"
 #include "coordinator/server/field.h"
@@ -23,12 +23,5 @@ std::vector<Token> read_tokens(const Tokenizer& tokenizer, const Field& field, E
 /// Submits each task `copies` times, with successive seeds. Throws a Refusal if a prompt is empty or too
 /// long, or the queue is full.
 std::vector<Ticket> submit(const Service& service, const std::vector<Task>& tasks, size_t copies = 1);
-
-/// The totals of several answers. Copies of one prompt count it once.
-Outcome sum_outcomes(const std::vector<Ticket>& tickets, size_t copies);
-Json usage_of(const Outcome& outcome);
-Json timings_of(const Outcome& outcome);
-/// As OpenAI's chat and llama.cpp list them.
-Json log_probabilities_of(const Tokenizer& tokenizer, std::span<const Piece> pieces);
 
 }  // namespace numoe::coordinator

@@ -10,8 +10,6 @@ constexpr size_t kMostLaneTokens = 16;
 /// A token's partials are about as many bytes as this many cached positions.
 constexpr size_t kLeastDividedPositions = kLanes * kBlockPositions;
 constexpr size_t kTilesPerThread = 2;
-/// The kernels take this many queries at a time.
-constexpr size_t kLeastTileQueries = 3;
 /// A lane's partial is its SoftmaxPart, then its values.
 constexpr size_t kPartFloats = sizeof(kernels::SoftmaxPart) / sizeof(float);
 
@@ -78,9 +76,9 @@ size_t CausalSoftmax::lanes_in_use(const Batch& batch) const {
 std::span<const Tile> CausalSoftmax::cut_into_tiles(const Batch& batch, Range all_heads,
                                                     size_t tasks_per_tile) const {
   const size_t tiles_wanted = threads_ == 1 ? 1 : ceil_div(threads_ * kTilesPerThread, tasks_per_tile);
-  const size_t most_queries =
-      std::min(Tile::kMostQueries,
-               round_up(ceil_div(batch.tokens().size() * all_heads.size(), tiles_wanted), kLeastTileQueries));
+  const size_t most_queries = std::min(
+      Tile::kMostQueries,
+      round_up(ceil_div(batch.tokens().size() * all_heads.size(), tiles_wanted), kernels::kTileQueries));
   size_t count = 0;
   for (Range heads{all_heads.begin, all_heads.begin}; heads.end < all_heads.end;) {
     const size_t left_in_group = std::min(all_heads.end, round_up(heads.end + 1, config_.group)) - heads.end;

@@ -212,6 +212,7 @@ struct IQ5_KS {
   static StoredSubBlock sub_block(const Stored& b, size_t s) { return IQ4_KS::sub_block(b, s); }
 };
 
-using Tabled = std::tuple<IQ4_NL, IQ4_XS, MXFP4, NVFP4, IQ2_K, IQ3_K, IQ4_K, IQ5_K, IQ6_K, IQ2_KS, IQ3_KS, IQ4_KS, IQ4_KSS, IQ5_KS>;
+using Tabled = std::tuple<IQ4_NL, IQ4_XS, MXFP4, NVFP4, IQ2_K, IQ3_K, IQ4_K, IQ5_K, IQ6_K, IQ2_KS, IQ3_KS,
+                          IQ4_KS, IQ4_KSS, IQ5_KS>;
 
 }  // namespace numoe::kernels::types

@@ -19,17 +19,20 @@ struct Sample {
 
 constexpr std::array kSamples{
     Sample{"</arg_key>\n<arg_value>{{",
-           "<think>Hm.</think>So:<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Å\"</arg_value>\n</tool_call>"},
+           "<think>Hm.</think>So:<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Å\"</arg_value>\n</"
+           "tool_call>"},
     Sample{"<arg_key>", "<tool_call>tide<arg_key>days</arg_key><arg_value>[1, None]</arg_value></tool_call>"},
     Sample{"<function=",
            "<tool_call>\n<function=tide>\n<parameter=zip>\n007\n</parameter>\n</function>\n</tool_call>"},
     Sample{"<|tool_call>",
-           "<|channel>thought\nHm<channel|><|tool_call>call:tide{port:<|\"|>a<|\"|>,days:[2,{a:true}]}<tool_call|>"},
+           "<|channel>thought\nHm<channel|><|tool_call>call:tide{port:<|\"|>a<|\"|>,days:[2,{a:true}]}<tool_"
+           "call|>"},
     Sample{"<|tool_call|>", R"(<|tool_call|>[{"name": "tide", "arguments": {"days": -1.5e3}}])"},
     Sample{"", R"(<tool_call>{"arguments": {"port": "\u00e9\n"}, "name": "tide"}</tool_call> Done.)"},
 };
 
-constexpr std::string_view kParameters = R"({"properties": {"port": {"type": "string"}, "days": {"type": "array"},
+constexpr std::string_view kParameters =
+    R"({"properties": {"port": {"type": "string"}, "days": {"type": "array"},
     "zip": {"anyOf": [{"type": "string", "pattern": "^\\d{3}$"}, {"enum": [7, null]}]}}})";
 
 Parts parse_in_pieces(std::string_view text, size_t piece_bytes, const AnswerShape& shape) {

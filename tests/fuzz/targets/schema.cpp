@@ -25,8 +25,9 @@ void write_under(std::string_view schema) {
   for (Automaton::State state = automaton.start(); state != Automaton::kDead && text.size() < kMostBytes;) {
     if (automaton.accepts(state)) require(coordinator::Json::accept(text), "the grammar's texts are JSON");
     std::ranges::shuffle(bytes, random);
-    const auto next = std::ranges::find_if(
-        bytes, [&](char byte) { return automaton.walk_once(state, {&byte, 1}) != Automaton::kDead; });
+    const auto next = std::ranges::find_if(bytes, [&](char byte) {
+      return automaton.walk_once(state, {&byte, 1}) != Automaton::kDead;
+    });
     if (next == bytes.end()) return;
     text += *next;
     state = automaton.walk(state, {&*next, 1});

@@ -79,8 +79,8 @@ std::string completed(std::string_view input) {
   std::string file(take(input, kSignatureBytes));
   for (uint64_t checksum = 0; !input.empty() && file.size() < kMiB;) {
     const uint64_t size = pass_size(input, file);
-    const std::string record =
-        size <= kMostKeptBytes ? std::string(take(input, size)) : std::string(std::min<uint64_t>(size, kMiB), 0);
+    const std::string record = size <= kMostKeptBytes ? std::string(take(input, size))
+                                                      : std::string(std::min<uint64_t>(size, kMiB), 0);
     checksum = XXH3_64bits_withSeed(record.data(), record.size(), checksum);
     file.append(record).append(reinterpret_cast<const char*>(&checksum), sizeof(checksum));
   }
@@ -112,7 +112,8 @@ void restore_and_go_on(std::string_view input) {
   }
   try {
     // From its end, and from a checkpoint.
-    for (const size_t length : {server.slots->length(0) + 1, size_t{4}}) server.evaluate(std::vector<Token>(length, 1));
+    for (const size_t length : {server.slots->length(0) + 1, size_t{4}})
+      server.evaluate(std::vector<Token>(length, 1));
   } catch (const Error& error) {
     throw std::logic_error(error.what());
   }

@@ -1,7 +1,11 @@
 #include "coordinator/tokenizer/tokenizer.h"
 
+#include <utf8proc.h>
+
+#include <cmath>
 #include <deque>
 
+#include "base/text.h"
 #include "coordinator/tokenizer/pre_tokenizers.h"
 #include "coordinator/tokenizer/unicode.h"
 #include "tests/fuzz/target.h"

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "launch/placement.h"
+#include "engine/rank.h"
+#include "launch/model/placement.h"
 
 namespace numoe::launch {
 

@@ -1,4 +1,4 @@
-#include "launch/rope_options.h"
+#include "launch/model/rope_options.h"
 
 #include <spdlog/spdlog.h>
 

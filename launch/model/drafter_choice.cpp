@@ -1,4 +1,4 @@
-#include "launch/drafter_choice.h"
+#include "launch/model/drafter_choice.h"
 
 #include <spdlog/spdlog.h>
 
@@ -22,8 +22,7 @@ std::string mtp_projection_of(const gguf::ModelFile& file) {
 }
 
 control::Drafter kind_of(const gguf::ModelFile& draft) {
-  if (!engine::assistant_width_key(engine::Keys(draft.metadata()).architecture()).empty())
-    return control::ASSISTANT;
+  if (engine::target_of_assistant(engine::Keys(draft.metadata()).architecture())) return control::ASSISTANT;
   const bool has_trunk = draft.tensors().contains("blk.0.attn_norm.weight");
   return !has_trunk && !mtp_projection_of(draft).empty() ? control::MTP_BLOCK : control::DRAFT_MODEL;
 }
@@ -54,16 +53,16 @@ std::string mismatch(const gguf::ModelFile& model, const gguf::ModelFile& draft,
   }
   const engine::Keys ours(model.metadata());
   const engine::Keys theirs(draft.metadata());
-  const bool is_assistant = kind == control::ASSISTANT;
-  if (const std::string family = is_assistant ? "gemma4" : theirs.architecture();
-      family != ours.architecture())
+  const auto [family, width_key] =
+      engine::target_of_assistant(theirs.architecture())
+          .value_or(engine::DraftTarget{theirs.architecture(), "embedding_length"});
+  if (family != ours.architecture())
     return fmt::format("it is for the family {}, and the model is of {}", family, ours.architecture());
-  const size_t width = theirs.size(
-      std::string(is_assistant ? engine::assistant_width_key(theirs.architecture()) : "embedding_length"));
+  const size_t width = theirs.size(width_key);
   if (width != ours.size("embedding_length"))
     return fmt::format("it is for a width of {}, and the model has {}", width, ours.size("embedding_length"));
   const size_t layers = engine::TransformerConfig::read(ours).layers;
-  if (!is_assistant && !mtp_projection_of(draft).starts_with(fmt::format("blk.{}.", layers)))
+  if (kind == control::MTP_BLOCK && !mtp_projection_of(draft).starts_with(fmt::format("blk.{}.", layers)))
     return fmt::format("it has '{}', and the model has {} layers", mtp_projection_of(draft), layers);
   return draft.metadata().has("tokenizer.ggml.tokens") ? vocabulary_mismatch(model, draft) : "";
 }
@@ -75,14 +74,13 @@ void add_draft_file(const gguf::ModelFile& file, const SpeculationOptions& optio
   if (options.type == "mtp" && load.drafter() == control::DRAFT_MODEL) {
     throw Error(
         "--spec-type mtp needs an assistant or an MTP block, but '{}' is a whole model; leave out "
-        "--spec-type or "
-        "--model-draft",
+        "--spec-type or --model-draft",
         draft.name());
   }
   if (const std::string reason = mismatch(file, draft, load.drafter()); !reason.empty())
     throw Error(
-        "'{}' cannot draft for '{}': {}; give a drafter that was made for this model, or leave "
-        "--model-draft out",
+        "'{}' cannot draft for '{}': {}; give a drafter that was made for this model, or leave --model-draft "
+        "out",
         draft.name(), file.name(), reason);
 }
 
@@ -120,8 +118,7 @@ void add_drafter(const gguf::ModelFile& file, const SpeculationOptions& options,
   if (options.type == "mtp" && load.drafter() == control::NO_DRAFTER) {
     throw Error(
         "'{}' has no MTP block (no tensor nextn.eh_proj); use a file that has it, name a separate block or "
-        "an "
-        "assistant with --model-draft, or leave --spec-type out",
+        "an assistant with --model-draft, or leave --spec-type out",
         file.name());
   }
   if (drafter_is_optional(options, load)) drop_faulty_block(file, load);

@@ -1,4 +1,4 @@
-#include "launch/expert_wishes.h"
+#include "launch/model/expert_wishes.h"
 
 #include <spdlog/spdlog.h>
 

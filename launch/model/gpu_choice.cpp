@@ -1,9 +1,9 @@
-#include "launch/gpu_choice.h"
+#include "launch/model/gpu_choice.h"
 
 #include <spdlog/spdlog.h>
 
 #include "engine/offload/gpu_needs.h"
-#include "launch/expert_wishes.h"
+#include "launch/model/expert_wishes.h"
 
 namespace numoe::launch {
 namespace {
@@ -57,8 +57,7 @@ void fill_with_experts(const GpuNeeds& needs, const ExpertWishes& wishes, const 
       granted < asked) {
     spdlog::warn(
         "the experts of {} layers were asked onto the GPU, which takes {} beside {} for the rest, but {}; "
-        "those of {} "
-        "stay with the CPUs",
+        "those of {} stay with the CPUs",
         asked, format_bytes(asked_bytes), format_bytes(needs.sizes.total_bytes()), describe(room),
         asked - granted);
   }

@@ -57,9 +57,10 @@ LayerStack stack_layers(const Keys& keys, const TransformerConfig& config, const
 
 }  // namespace
 
-std::string_view assistant_width_key(const std::string& architecture) {
+std::optional<DraftTarget> target_of_assistant(const std::string& architecture) {
   const auto* spelling = std::ranges::find(kSpellings, architecture, &Spelling::architecture);
-  return spelling != kSpellings.end() ? spelling->width_key : "";
+  if (spelling == kSpellings.end()) return std::nullopt;
+  return DraftTarget{"gemma4", std::string(spelling->width_key)};
 }
 
 DraftHead gemma4_assistant(const Keys& keys, const DraftParts& parts) {

@@ -12,7 +12,7 @@ void add_drafter(const gguf::ModelFile& file, const SpeculationOptions& options,
 
 /// Whether the load's drafter is only a default, which may go if it does not fit.
 inline bool drafter_is_optional(const SpeculationOptions& options, const control::Load& load) {
-  return load.drafter() != control::NO_DRAFTER && options.type == "auto" && options.draft_path.empty();
+  return load.drafter() != control::NO_DRAFTER && options.is_left_to_us();
 }
 
 coordinator::SpeculationSettings speculation_settings(const SpeculationOptions& options);

@@ -2,8 +2,8 @@
 
 #include "coordinator/chat/chat_format.h"
 #include "coordinator/scheduling/scheduler.h"
-#include "launch/loading.h"
-#include "launch/text_model.h"
+#include "launch/model/loading.h"
+#include "launch/model/text_model.h"
 
 namespace numoe::launch {
 

@@ -1,8 +1,8 @@
-#include "launch/answering_model.h"
+#include "launch/model/answering_model.h"
 
-#include "launch/drafter_choice.h"
 #include "launch/inputs.h"
-#include "launch/rope_options.h"
+#include "launch/model/drafter_choice.h"
+#include "launch/model/rope_options.h"
 
 namespace numoe::launch {
 namespace {

@@ -3,9 +3,7 @@
 // From the options to what the planner works with.
 
 #include "engine/forecast/planner.h"
-#include "engine/rank.h"
 #include "launch/options/options.h"
-#include "node/topology.h"
 
 namespace numoe::launch {
 
@@ -23,26 +21,8 @@ inline constexpr size_t kLeastAnswerTokens = 4096;
 
 /// What a load says of the ranks and their link, with no model.
 control::Load outline_ranks(const EngineOptions& options, const LoadSizes& sizes);
-void set_link(control::Load& load, const comm::EmulatedLink& link);
 /// All of a load for the CPUs but its placement.
 control::Load outline_load(const gguf::ModelFile& file, const EngineOptions& options, const LoadSizes& sizes);
-
-/// Frees any model, and asks the ranks what they have. Only the real link between hosts is measured.
-engine::Hardware survey_hardware(engine::Rank& ranks, const control::Load& load);
-/// The same with measured speeds, which takes a few seconds.
-engine::Hardware measure_hardware(engine::Rank& ranks, const gguf::ModelFile& file,
-                                  const control::Load& load);
-
-/// Between hosts, `auto` weighs computing against the link, so it matters how fast these ranks really are.
-/// Not so for a model that loads faster than that can be measured.
-bool choice_needs_pace(const gguf::ModelFile& file, const EngineOptions& options,
-                       const engine::Hardware& hardware);
-/// Scales all ranks' speeds alike, so that their shares do not follow the noise of a measurement.
-engine::Hardware at_pace_of(const engine::Hardware& measured, engine::Hardware hardware);
-/// As it behaves with the link of a load emulated.
-engine::Hardware with_emulation(engine::Hardware hardware, const control::Load& load);
-
-void warn_of_shortfalls(const engine::Hardware& hardware);
 
 /// See engine::propose. Throws an Error for options that don't suit the hardware.
 std::vector<engine::Proposal> propose_placements(const engine::ModelFiles& files, const control::Load& load,

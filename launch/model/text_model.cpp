@@ -1,4 +1,4 @@
-#include "launch/text_model.h"
+#include "launch/model/text_model.h"
 
 #include "base/error.h"
 #include "engine/families/families.h"
