@@ -85,8 +85,10 @@ add_executable(decode_rows support/decode_rows.cpp)
 target_link_libraries(decode_rows PRIVATE numoe_engine)
 
 # Preloaded into ranks, so that the product needs no hooks for tests.
+add_custom_target(shims)
 foreach(shim random_delays memory_usage stalled_disk forbidden_mbind)
   add_library(${shim} MODULE support/${shim}.cpp)
+  add_dependencies(shims ${shim})
   target_link_libraries(${shim} PRIVATE ${CMAKE_DL_LIBS})
   # mpirun loads them too, and has no sanitizer.
   target_compile_options(${shim} PRIVATE -fno-sanitize=all)
@@ -99,3 +101,5 @@ foreach(file ${python_tests})
   set_tests_properties(${file} PROPERTIES TIMEOUT 900 ENVIRONMENT
                        "NUMOE_BUILD=${PROJECT_BINARY_DIR};MPIRUN=${MPIEXEC_EXECUTABLE};SANITIZERS=${NUMOE_SANITIZERS}")
 endforeach()
+set_tests_properties(tests/coordinator/server/test_http.py tests/coordinator/server/test_prompt_cache.py
+                     tests/coordinator/speculation/test_serving.py PROPERTIES LABELS scheduler)
