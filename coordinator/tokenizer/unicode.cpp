@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <algorithm>
 #include "base/error.h"
 
 namespace numoe::coordinator {

@@ -12,7 +12,8 @@ void list_and_deal(std::string_view input) {
   const std::string list(take_field(input, '\n'));
   const std::vector<launch::ListedHost> hosts = launch::list_hosts({list, write_scratch("hosts", input), {}});
   size_t dealt = 0;
-  for (const auto& [name, ranks] : launch::deal_ranks(hosts, std::vector<size_t>(hosts.size(), 2), total)) {
+  for (const auto& [name, ranks, arguments] :
+       launch::deal_ranks(hosts, std::vector<size_t>(hosts.size(), 2), total)) {
     require(!name.starts_with('-') && name.find_first_of(" \t\r\n;&|$`'\"\\<>(),:") == std::string::npos,
             "a name means nothing to ssh, a shell or mpirun");
     require(ranks >= 1 && ranks <= launch::kMostRanks, "a host gets a number of ranks that can be started");
