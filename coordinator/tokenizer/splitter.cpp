@@ -21,6 +21,16 @@ std::string with_strict_scripts(std::string_view pattern) {
   return replace_all(pattern, R"(\p{Han})", PCRE2_MINOR >= 40 ? R"(\p{sc:Han})" : R"(\p{Han})");
 }
 
+/// The patterns step back once over a run of spaces, and by default PCRE2 gives up after 10 million steps.
+pcre2_match_context* unlimited_steps() {
+  static pcre2_match_context* const kContext = [] {
+    pcre2_match_context* context = pcre2_match_context_create(nullptr);
+    pcre2_set_match_limit(context, UINT32_MAX);
+    return context;
+  }();
+  return kContext;
+}
+
 }  // namespace
 
 Splitter::Splitter(std::string_view pattern) : code_(nullptr, pcre2_code_free) {
@@ -41,10 +51,10 @@ void Splitter::split(std::string_view text, FunctionRef<void(std::string_view)> 
   size_t done = 0;
   while (done < text.size()) {
     const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
-                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
+                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), unlimited_steps());
     if (status == PCRE2_ERROR_NOMATCH) return take_piece(text.substr(done));
     if (status < 0)
-      throw Error("the text has a run of millions of like characters (PCRE2 error {}); break it up", status);
+      throw Error("the text has a run of billions of like characters (PCRE2 error {}); break it up", status);
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
     if (bounds[0] > done) take_piece(text.substr(done, bounds[0] - done));
     take_piece(text.substr(bounds[0], bounds[1] - bounds[0]));

@@ -130,5 +130,9 @@ def test_a_megabyte_without_a_break(tokenize, kind, character):
     assert len(tokenize(kind, "-f", "-", stdin=character.encode() * 2**20 + b"x")) > 2**15
 
 
+def test_ten_megabytes_of_spaces(tokenize):
+    assert len(tokenize("qwen2", "-f", "-", stdin=b" " * 10 * 2**20 + b"x")) > 2**18
+
+
 def test_under_mpirun_the_ids_are_printed_once(tokenize):
     assert tokenize("qwen2", "-p", "Hello", mpirun=3) == tokenize("qwen2", "-p", "Hello", "--ranks", 2)

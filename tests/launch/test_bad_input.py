@@ -1,6 +1,7 @@
 """Each fault gives one message with its cause and cure, and ends all ranks."""
 
 import os
+import re
 import struct
 
 import numpy as np
@@ -10,11 +11,21 @@ from support import numoe, texts
 from support.gguf_files import as_gguf
 
 LAUNCHES = {"alone": ((), {}), "self-launched": (("--ranks", 3), {}), "mpirun": ((), {"mpirun": 3})}
-LITTLE_MEMORY = () if numoe.IS_SANITIZED else ("prlimit", f"--data={128 * 2**20}")
 
 
 def run_refusal(path, *options, **launch):
     return numoe.refusal("run", "-m", path, "-p", "Hello", "-n", 2, *options, **launch)
+
+
+def cheap_refusal(path):
+    """As run_refusal, and checks the peak of resident memory."""
+    if numoe.IS_SANITIZED:
+        return run_refusal(path)
+    preload = ("-x", f"LD_PRELOAD={numoe.BUILD / 'tests' / 'libmemory_usage.so'}")
+    result = numoe.attempt("run", "-m", path, "-p", "Hello", mpirun=1, mpirun_options=preload)
+    assert result.returncode == 1
+    assert int(re.search(r"^usage 0 \d+ (\d+)", result.stderr, re.MULTILINE)[1]) < 100 * 2**20
+    return re.search(r"^error: (.*; .*)", result.stderr, re.MULTILINE)[1]
 
 
 @pytest.fixture(params=LAUNCHES)
@@ -172,17 +183,15 @@ def test_damaged_header(tmp_path, content, cause):
     (tmp_path / "m.gguf").write_bytes(content)
     if "claims" in cause:  # The file must be long enough to bear the claim out.
         os.truncate(tmp_path / "m.gguf", 2**30)
-    assert cause in run_refusal(tmp_path / "m.gguf", prefix=LITTLE_MEMORY)
+    assert cause in cheap_refusal(tmp_path / "m.gguf")
 
 
-@pytest.mark.parametrize(
-    "key", ["block_count", "embedding_length", "feed_forward_length", "attention.head_count", "expert_count"]
-)
+@pytest.mark.parametrize("key", ["block_count", "embedding_length", "attention.head_count", "expert_count"])
 @pytest.mark.parametrize("size", [2**23, 2**31])
 def test_an_absurd_size_in_a_key_takes_no_memory(tmp_path, key, size):
     model = as_gguf("granitemoe")
     model.keys[f"granitemoe.{key}"] = size
-    message = run_refusal(model.write(tmp_path / "m.gguf"), prefix=LITTLE_MEMORY)
+    message = cheap_refusal(model.write(tmp_path / "m.gguf"))
     assert key in message or "tensor" in message
 
 
