@@ -17,9 +17,9 @@ add_custom_target(man_page ALL DEPENDS ${page}.gz)
 set_target_properties(numoe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS numoe)
 install(FILES ${page}.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
-install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright) # Where Debian looks for it.
 install(FILES numoe.service DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 
 set(CPACK_GENERATOR DEB)

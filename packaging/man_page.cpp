@@ -11,13 +11,20 @@ std::string as_roff(std::string_view text) {
   return "\\&" + numoe::replace_all(numoe::replace_all(text, "\\", "\\e"), "-", "\\-");
 }
 
-void print_option(const CLI::Option& option) {
-  std::string names = numoe::replace_all(option.get_name(option.get_positional(), true), ",", ", ");
+/// CLI11 puts a validator's choices after a colon, and the value of a negated flag in braces.
+std::string usage_of(const CLI::Option& option) {
+  std::string names = option.get_name(option.get_positional(), true);
+  names = numoe::replace_all(numoe::replace_all(names, ",", ", "), "{false}", "");
+  if (option.get_items_expected_min() == 0 || option.get_positional()) return names;
   const std::string type = option.get_type_name();
-  if (option.get_items_expected_min() != 0 && !option.get_positional())
-    names += " " + type.substr(type.find(':') + 1 == type.size() ? 0 : type.find(':') + 1);
-  fmt::print(".TP\n.B {}\n{}.\n", as_roff(names), as_roff(option.get_description()));
-  if (!option.get_default_str().empty()) fmt::print("Default: {}.\n", as_roff(option.get_default_str()));
+  const size_t choices = type.find(":{");
+  return names + " " + (choices == std::string::npos ? type : type.substr(choices + 1));
+}
+
+void print_option(const CLI::Option& option) {
+  fmt::print(".TP\n.B {}\n{}.\n", as_roff(usage_of(option)), as_roff(option.get_description()));
+  if (option.get_items_expected_min() != 0 && !option.get_default_str().empty())
+    fmt::print("Default: {}.\n", as_roff(option.get_default_str()));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "launch/model/answering_model.h"
 
+#include "base/text.h"
 #include "launch/inputs.h"
 #include "launch/model/drafter_choice.h"
 #include "launch/model/rope_options.h"
@@ -7,20 +8,26 @@
 namespace numoe::launch {
 namespace {
 
+/// From Jinja text, or from a JSON file such as tokenizer_config.json.
+std::string read_template(const std::string& path) {
+  std::string text = read_text_file(path, kMiB);
+  if (const auto config = coordinator::try_parse_json(text)) {
+    const coordinator::Json& inner = coordinator::member(*config, "chat_template");
+    if (!inner.is_string())
+      throw Error("'{}' is JSON with no chat_template string; name a .jinja file", path);
+    return inner;
+  }
+  // To Jinja, broken JSON is plain text, which would become the prompt.
+  if (ascii_lowercase(path).ends_with(".json") || text.find(R"("chat_template":)") != std::string::npos)
+    throw Error("'{}' is not valid JSON; mend it, or name a .jinja file", path);
+  if (text.find('{') == std::string::npos)
+    throw Error("'{}' has no Jinja in it; name a chat template, or leave the option out", path);
+  return text;
+}
+
 coordinator::ChatSettings chat_settings(const AnsweringOptions& options) {
   coordinator::ChatSettings settings = options.chat;
-  if (!options.template_file.empty()) {
-    settings.chat_template = read_text_file(options.template_file, kMiB);
-    if (settings.chat_template.find('{') == std::string::npos)
-      throw Error("'{}' has no Jinja in it; name a chat template, or leave the option out",
-                  options.template_file);
-    if (const auto config = coordinator::try_parse_json(settings.chat_template)) {
-      const coordinator::Json& inner = coordinator::member(*config, "chat_template");
-      if (!inner.is_string())
-        throw Error("'{}' is JSON with no chat_template string; name a .jinja file", options.template_file);
-      settings.chat_template = inner;
-    }
-  }
+  if (!options.template_file.empty()) settings.chat_template = read_template(options.template_file);
   return settings;
 }
 

@@ -14,7 +14,7 @@ void refuse_idle_options(const engine::Keys& keys, const RopeOptions& options) {
   const bool tunes_yarn = options.original_context != 0 || options.beta_fast != 0 || options.beta_slow != 0 ||
                           options.attention_factor != 0;
   if (tunes_yarn && scaling != "yarn")
-    throw Error("the --yarn options do nothing while RoPE scaling is '{}'; add --rope-scaling yarn", scaling);
+    throw Error("the --yarn options do nothing without YaRN; add --rope-scaling yarn");
   if (options.factor() != 0 && scaling == "none")
     throw Error("a RoPE scale does nothing while RoPE scaling is 'none'; give --rope-scaling yarn or linear");
   if (!options.scaling.empty() && scaling != "none" && options.factor() == 0 &&

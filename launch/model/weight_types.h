@@ -17,7 +17,8 @@ inline const kernels::WeightFormat& weight_format_named(std::string_view name, b
     if (ascii_lowercase(format.name) == ascii_lowercase(name)) return format;
     names.push_back(format.name);
   }
-  throw Error("numoe cannot write weights of type '{}'; choose one of: {}", name, fmt::join(names, ", "));
+  throw Error("'{}' is no type that numoe can give to all matrices; choose one of: {}", name,
+              fmt::join(names, ", "));
 }
 
 }  // namespace numoe::launch

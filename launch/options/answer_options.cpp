@@ -7,9 +7,10 @@ namespace numoe::launch {
 namespace {
 
 void add_sampling(CLI::App& app, coordinator::SamplingOptions& sampling) {
-  add_number(app, "--temp", sampling.temperature, 0, coordinator::kMostTemperature,
+  add_number(app, "--temp,--temperature", sampling.temperature, 0, coordinator::kMostTemperature,
              "Temperature; 0 always takes the likeliest token");
-  add_number(app, "--top-k", sampling.top_k, 0, kMostPositions, "Keep this many tokens; 0 is all");
+  add_number(app, "--top-k", sampling.top_k, 0, kMostPositions, "Keep this many tokens; 0 is all")
+      ->transform(minus_one_as("0"));
   add_number(app, "--top-p", sampling.top_p, 0, 1,
              "Keep the likeliest tokens that add up to this probability");
   add_number(app, "--min-p", sampling.min_p, 0, 1,
@@ -101,7 +102,8 @@ void describe(CLI::App& app, ServeOptions& serve) {
       ->capture_default_str();
   add_number(app, "--port", serve.port, 0, UINT16_MAX, "0 is any that is free");
   app.add_option("-a,--alias", serve.alias, "The model's name in replies");
-  add_number(app, "--parallel", serve.slots, 1, 256, "(-np) Requests to answer at once");
+  add_number(app, "--parallel", serve.slots, 1, 256, "(-np) Requests to answer at once")
+      ->transform(minus_one_as(std::to_string(serve.slots)));
   app.add_option_function<std::string>(
       "--api-key", [&](const std::string& keys) { serve.api_keys = keys; },
       "Keys that clients must send; a list with commas");

@@ -120,7 +120,7 @@ void add_model(CLI::App& app, ModelChoice& model) {
 }
 
 void add_threads_and_steps(CLI::App& app, uint32_t& threads, uint32_t& step_tokens) {
-  add_number(app, "-t,--threads", threads, 0, kMostThreads, kThreadsHelp);
+  add_number(app, "-t,--threads", threads, 0, kMostThreads, kThreadsHelp)->transform(minus_one_as("0"));
   add_number(app, "--ubatch-size", step_tokens, 1, kMostStepTokens, kStepHelp)->default_str("");
 }
 

@@ -30,6 +30,11 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, Value& value, d
   return app.add_option(names, value, help)->transform(between(least, most))->capture_default_str();
 }
 
+/// llama.cpp's users write -1 for what is `value` here.
+inline auto minus_one_as(const std::string& value) {
+  return [value](const std::string& text) { return text == "-1" ? value : text; };
+}
+
 template <typename Value>
 CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<Value>& values, double least,
                       double most, const std::string& help) {

@@ -33,6 +33,19 @@ bool is_option_name(const std::string& word) {
   return word.size() > 1 && word[0] == '-' && std::isdigit(word[1]) == 0;
 }
 
+/// With one dash too, since CLI11 would read "-ngl" as "-n gl".
+bool is_long_name(const std::string& word) {
+  return is_option_name(word) && word.size() > 2 && std::isalpha(word[2]) != 0;
+}
+
+/// llama-bench would time each value, so keeping only the last would lose some unseen.
+void refuse_repeated_values(const CLI::App& bench) {
+  for (const char* name : {"--model", "--hf-repo", "--cache-type-k", "--cache-type-v", "--batch-size",
+                           "--n-gpu-layers", "--n-cpu-moe"}) {
+    if (bench.count(name) > 1) throw Error("bench takes only one {}; run it once for each", name);
+  }
+}
+
 /// Expands the short forms, and moves options that do nothing here to a line each in `notes`.
 std::vector<std::string> translate(const CLI::App& command, const std::vector<std::string>& arguments,
                                    std::vector<std::string>& notes) {
@@ -42,18 +55,17 @@ std::vector<std::string> translate(const CLI::App& command, const std::vector<st
     const auto form = kShortForms.find(arguments[i]);
     const std::string& word = form != kShortForms.end() ? form->second : arguments[i];
     const std::string name = word.substr(0, word.find('='));
+    const std::string& typed = name == word ? arguments[i] : name;
     const CLI::Option* option = is_option_name(name) ? command.get_option_no_throw(name) : nullptr;
     if (const std::string_view reason = why_without_effect(name);
         option == nullptr && runs_model && !reason.empty()) {
-      notes.push_back(fmt::format("{} does nothing here: {}", name == word ? arguments[i] : name, reason));
+      notes.push_back(fmt::format("{} does nothing here: {}", typed, reason));
       // The same option has a value in one of their programs, and none in another.
       if (name == word && i + 1 < arguments.size() && !is_option_name(arguments[i + 1])) ++i;
       continue;
     }
-    // CLI11 would read "-ngl" as "-n gl".
-    if (option == nullptr && is_option_name(word) && word.size() > 2 && std::isalpha(word[1]) != 0 &&
-        std::isalpha(word[2]) != 0)
-      throw Error("there is no option {}; see 'numoe {} --help'", word, command.get_name());
+    if (option == nullptr && is_long_name(name))
+      throw Error("there is no option {}; see 'numoe {} --help'", typed, command.get_name());
     words.push_back(word);
     const bool has_value = option != nullptr && name == word && option->get_items_expected_min() != 0;
     if (has_value && i + 1 < arguments.size()) words.push_back(arguments[++i]);  // It stays as it is.
@@ -91,6 +103,7 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
     throw Error("{}; see 'numoe {} --help'", error.what(), command);
   }
   if (auto* bench = std::get_if<BenchOptions>(&options.command)) {
+    refuse_repeated_values(*commands.front());
     if (const char* count = std::getenv(kSweptRanksVariable))
       bench->rank_counts = {std::strtoul(count, nullptr, 10)};
     if (bench->rank_counts.size() == 1) options.ranks = bench->rank_counts[0];

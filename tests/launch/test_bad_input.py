@@ -201,7 +201,7 @@ def test_an_absurd_size_in_a_key_takes_no_memory(tmp_path, key, size):
         (("--temp", "nan"), "--temp"),
         (("--top-p", "0,9"), "--top-p"),
         (("-ub", 0), "--ubatch-size"),
-        (("-t", -1), "--threads"),
+        (("-t", -2), "--threads"),
         (("--attention", "gpu"), "--attention"),
         (("-ctk", "q4_0"), "cache type 'q4_0'"),
         (("--kernels", "neon"), "'neon' kernels"),

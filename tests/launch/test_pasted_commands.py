@@ -79,4 +79,17 @@ def test_chat(tmp_path):
 
 @pytest.mark.parametrize("option", ["--lora", "--mmproj", "--ssl-key-file", "--grammar"])
 def test_an_option_that_would_matter_is_refused(model, option):
-    assert option in numoe.refusal("serve", "-m", model, option, "file")
+    assert f"there is no option {option};" in numoe.refusal("serve", "-m", model, option, "file")
+
+
+def test_run(model):
+    run = ("run", "-m", model, "-p", "Tide?", "-n", 4, "-s", 1)
+    line = "-no-cnv --no-display-prompt --prio 2 --fit off -t -1 --top-k -1 --temperature 2"
+    result = numoe.succeed(*run, *line.split())
+    assert result.stdout == numoe.succeed(*run, "--top-k", 0, "--temp", 2).stdout
+    assert without_effect(result.stderr) == "-no-cnv --no-display-prompt --prio --fit"
+
+
+def test_bench_drops_no_value_unseen(model):
+    assert "only one --model" in numoe.refusal("bench", "-m", model, "-m", model)
+    assert "only one --cache-type-k" in numoe.refusal("bench", "-m", model, "-ctk", "f16", "-ctk", "q8_0")

@@ -132,6 +132,14 @@ def test_a_broken_template_is_refused_before_the_load(model):
     assert "JSON object" in numoe.refusal("serve", "-m", model, "--chat-template-kwargs", "a=1")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("t.json", '{"bos_token": "<s>", "chat_te'), ("t", '{"chat_template": "{{ 1 }}",}')]
+)
+def test_broken_json_is_not_taken_for_jinja(model, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert "not valid JSON" in numoe.refusal("serve", "-m", model, "--chat-template-file", tmp_path / name)
+
+
 def test_a_template_cannot_run_away(model):
     faults = {
         "no tides today": "{{ raise_exception('no tides today') }}",

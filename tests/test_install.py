@@ -1,0 +1,40 @@
+"""What `cmake --install` leaves works away from the checkout."""
+
+import gzip
+import re
+import subprocess
+
+import pytest
+
+from support import numoe
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed") / "é x"
+    subprocess.run(["cmake", "--install", numoe.BUILD, "--prefix", folder], check=True, capture_output=True)
+    return folder
+
+
+def test_the_program_starts_its_ranks_and_renders_a_template(prefix, model_file, monkeypatch):
+    chat = ("chat", "-m", model_file("granitemoe"), "--chat-template", "{{ messages[0].content }}")
+    chat += ("-p", "Hello", "-st", "-n", 4, "--temp", 0)
+    expected = numoe.succeed(*chat).stdout
+    monkeypatch.chdir("/")
+    assert numoe.succeed(*chat, "--ranks", 2, program=prefix / "bin/numoe").stdout == expected != b""
+
+
+def test_the_man_page_has_the_version_and_the_options(prefix):
+    page = gzip.decompress((prefix / "share/man/man1/numoe.1.gz").read_bytes()).decode().replace(r"\-", "-")
+    assert re.match(r"numoe [\d.]+", numoe.succeed("--version").stdout.decode())[0] in page
+    for usage in ["--hf-repo REPO[:QUANT]", "--experts {auto,sliced,whole}", "--no-spec-autotune"]:
+        assert f"{usage}\n" in page
+
+
+def test_the_links_of_the_manual_lead_to_its_pages(prefix):
+    for page in (prefix / "share/doc/numoe").rglob("*.md"):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            text = (page.parent / (file or page.name)).read_text()
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert anchor in ["", *anchors], page.name
