@@ -34,7 +34,7 @@ TEST(ScalarMath, PowerAndLogarithmMatchLibm) {
 
 TEST(ScalarMath, RotationMatchesLibmAtFarPositions) {
   for (int step = -2000; step <= 2000; ++step) {
-    const double angle = step * step * step * 0.0125;
+    const double angle = 0.0125 * step * step * step;
     ASSERT_NEAR(rotation_by(angle).cos, std::cos(angle), 1e-7) << angle;
     ASSERT_NEAR(rotation_by(angle).sin, std::sin(angle), 1e-7) << angle;
   }
