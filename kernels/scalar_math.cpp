@@ -5,7 +5,10 @@
 namespace numoe::kernels {
 namespace {
 
-double nearest_integer(double x) { return (x + 0x1.8p52) - 0x1.8p52; }
+/// Adding it leaves the nearest integer in the lowest bits.
+constexpr double kDoubleRounder = 0x1.8p52;
+
+double nearest_integer(double x) { return (x + kDoubleRounder) - kDoubleRounder; }
 
 }  // namespace
 
@@ -44,7 +47,8 @@ Rotation rotation_by(double radians) {
     sin_over_rest = 1 - sin_over_rest * rest * rest * (1.0 / (even * (even + 1)));
   }
   Rotation result{static_cast<float>(cos), static_cast<float>(sin_over_rest * rest)};
-  for (int64_t turn = static_cast<int64_t>(quarters) & 3; turn > 0; --turn)
+  // A cast to an integer would be undefined for the angles of a damaged file.
+  for (uint64_t turn = std::bit_cast<uint64_t>(quarters + kDoubleRounder) & 3; turn > 0; --turn)
     result = {-result.sin, result.cos};
   return result;
 }
