@@ -95,10 +95,14 @@ foreach(shim random_delays memory_usage stalled_disk forbidden_mbind)
   target_link_options(${shim} PRIVATE -fno-sanitize=all)
 endforeach()
 
+set(python_timeout 900)
+if(NUMOE_SANITIZERS)
+  set(python_timeout 3600)
+endif()
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} test_*.py)
 foreach(file ${python_tests})
   add_test(NAME ${file} COMMAND ${NUMOE_PYTHON} -m pytest -q ${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${file} PROPERTIES TIMEOUT 900 ENVIRONMENT
+  set_tests_properties(${file} PROPERTIES TIMEOUT ${python_timeout} ENVIRONMENT
                        "NUMOE_BUILD=${PROJECT_BINARY_DIR};MPIRUN=${MPIEXEC_EXECUTABLE};SANITIZERS=${NUMOE_SANITIZERS}")
 endforeach()
 set_tests_properties(tests/coordinator/server/test_http.py tests/coordinator/server/test_prompt_cache.py

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -37,6 +38,14 @@ inline Json parse_checkpoint_json(std::string_view text, const std::filesystem::
 
 inline Json read_checkpoint_json(const std::filesystem::path& path) {
   return parse_checkpoint_json(read_small_file(path), path);
+}
+
+/// The library would cut a fraction, and casts any other number unchecked.
+inline uint64_t whole_number(const Json& value) {
+  const double number = value.is_number() ? value.get<double>() : -1;
+  if (number < 0 || number >= 0x1p53 || number != std::floor(number))
+    throw Unconvertible("it has {:.40} in place of a size or an index", value.dump(-1, ' ', true));
+  return static_cast<uint64_t>(number);
 }
 
 /// Treats null as absent, as transformers does.

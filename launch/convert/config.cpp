@@ -73,7 +73,10 @@ void refuse_variants(const Json& config, const CheckpointFamily& family) {
 Architecture convert_config(const Json& config, gguf::Writer& writer) {
   const CheckpointFamily family = checkpoint_family(config);
   refuse_variants(config, family);
-  const auto size = [&](const char* key) { return config.at(key).get<size_t>(); };
+  const auto size = [&](const char* key) { return whole_number(config.at(key)); };
+  const auto size_or = [&](const char* key, size_t fallback) {
+    return whole_number(value_or<Json>(config, key, fallback));
+  };
   const auto add_count = [&](const char* key, size_t value) {
     if (value > UINT32_MAX) throw Unconvertible("its {} is {}", key, value);
     writer.add_count(family.architecture + "." + key, value);
@@ -83,7 +86,7 @@ Architecture convert_config(const Json& config, gguf::Writer& writer) {
   };
 
   const size_t heads = size("num_attention_heads");
-  const size_t head_size = value_or(config, "head_dim", size("hidden_size") / std::max<size_t>(heads, 1));
+  const size_t head_size = size_or("head_dim", size("hidden_size") / std::max<size_t>(heads, 1));
   if (head_size == 0 || head_size % 2 != 0) throw Unconvertible("its heads have {} values", head_size);
   writer.add_string("general.architecture", family.architecture);
   writer.add_count("general.quantization_version", 2);
@@ -92,7 +95,7 @@ Architecture convert_config(const Json& config, gguf::Writer& writer) {
   add_count("embedding_length", size("hidden_size"));
   add_count("feed_forward_length", size("intermediate_size"));
   add_count("attention.head_count", heads);
-  add_count("attention.head_count_kv", value_or(config, "num_key_value_heads", heads));
+  add_count("attention.head_count_kv", size_or("num_key_value_heads", heads));
   add_count("attention.key_length", head_size);
   add_count("attention.value_length", head_size);
   add_count("rope.dimension_count", head_size);

@@ -22,13 +22,15 @@ SafeTensor describe(const std::shared_ptr<const File>& file, uint64_t data_start
   SafeTensor tensor{file, entry.at("dtype"), {}};
   if (tensor.type != "F32" && tensor.type != "F16" && tensor.type != "BF16")
     throw Unconvertible("tensor '{}' has type {}", name, tensor.type);
-  const auto extents = entry.at("shape").get<std::vector<uint64_t>>();
+  std::vector<uint64_t> extents;
+  for (const Json& extent : entry.at("shape")) extents.push_back(whole_number(extent));
   if (extents.size() > 3) throw Unconvertible("tensor '{}' has {} dimensions", name, extents.size());
   std::ranges::reverse_copy(extents, tensor.shape.extents.begin());
 
   double bytes = kernels::find_weight_format(tensor.type)->block_bytes;
   for (const uint64_t extent : extents) bytes *= static_cast<double>(extent);
-  const auto [begin, end] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+  const uint64_t begin = whole_number(entry.at("data_offsets").at(0));
+  const uint64_t end = whole_number(entry.at("data_offsets").at(1));
   if (begin >= end || end > file->size() - data_start || static_cast<double>(end - begin) != bytes) {
     throw Unconvertible("tensor '{}' does not fit its place in '{}'", name, file->path().filename().string());
   }

@@ -51,7 +51,8 @@ std::vector<std::string> add_tokens(const Json& tokenizer, size_t size, gguf::Wr
   std::vector<std::string> tokens;
   std::vector<int32_t> types(size, static_cast<int32_t>(TokenType::kUnused));
   for (size_t id = 0; id < size; ++id) tokens.push_back(fmt::format("[PAD{}]", id));
-  const auto place = [&](size_t id, const std::string& spelling, TokenType type) {
+  const auto place = [&](const Json& number, const std::string& spelling, TokenType type) {
+    const size_t id = whole_number(number);
     if (id >= size) throw Unconvertible("its token {} lies beyond the vocabulary of {}", id, size);
     tokens[id] = spelling;
     types[id] = static_cast<int32_t>(type);

@@ -153,8 +153,9 @@ void take_figures(const Record& probe, engine::Hardware& hardware) {
   const Record& ranks = probe.at("ranks");
   if (!probe.at("emulated").get<std::string>().empty())
     throw Error("it measured an emulated link, and a plan needs the real one");
-  std::vector<uint32_t> probed_threads;
-  std::vector<uint32_t> threads;
+  // A file's number may not fit an integer.
+  std::vector<double> probed_threads;
+  std::vector<double> threads;
   for (const Record& rank : ranks) probed_threads.push_back(rank.at("threads"));
   for (const control::Resources& rank : hardware.ranks) threads.push_back(rank.threads());
   // An emulated link divides one machine into hosts.

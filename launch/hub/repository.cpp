@@ -64,7 +64,7 @@ void Repository::add_entries(const std::string& listing) {
     for (const nlohmann::json& item : nlohmann::json::parse(listing)) {
       const auto path = item.at("path").get<std::string>();
       if (item.at("type") != "file" || !stays_inside(path)) continue;
-      entries_[path] = {item.at("size").get<uint64_t>(),
+      entries_[path] = {item.at("size").get_ref<const uint64_t&>(),
                         item.contains("lfs") ? item["lfs"].at("oid").get<std::string>() : ""};
     }
   } catch (const nlohmann::json::exception&) {

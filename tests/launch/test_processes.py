@@ -166,6 +166,7 @@ def test_a_container_that_forbids_mbind_costs_one_line(model_file):
     assert log.count("(not measured)") == 2
 
 
+@pytest.mark.skipif(numoe.IS_SANITIZED, reason="a sanitizer makes mlock do nothing")
 def test_mlock_locks_the_weights_or_says_why_not(model_file, tmp_path):
     options = ("-m", model_file("qwen2"), "--mlock", "--ranks", 1)
     with job_in_phase("idle", options, tmp_path) as job:

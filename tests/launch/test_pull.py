@@ -207,6 +207,14 @@ def test_a_size_that_gguf_cannot_hold_is_not_cut(hub, tmp_path):
     assert f"context_length is {2**32 + 64}" in refusal(hub)
 
 
+@pytest.mark.parametrize("key", ["hidden_size", "head_dim", "num_key_value_heads"])
+@pytest.mark.parametrize("value", [1e77, -2, 2.5, "2"])
+def test_a_size_must_be_a_whole_number(hub, tmp_path, key, value):
+    add_checkpoint(hub, tmp_path / "upload", "qwen2")
+    hub.files["config.json"] = json.dumps(json.loads(hub.files["config.json"]) | {key: value}).encode()
+    assert f"has {json.dumps(value)} in place of a size" in refusal(hub)
+
+
 def test_weights_beyond_f16_do_not_become_infinite(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(tiny_models, "random_tensor", lambda _, shape: np.full(shape, 2**17, np.float32))
     add_checkpoint(hub, tmp_path / "upload", "granitemoe")
