@@ -7,6 +7,7 @@
 #include <csignal>
 #include <future>
 #include <random>
+#include <thread>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -52,7 +53,8 @@ int run_behind_front(std::span<const comm::HostRanks> hosts, const std::vector<s
   auto reported = std::async(std::launch::async, [&] {
     return socket.lend({input.descriptor, STDOUT_FILENO, STDERR_FILENO});
   });
-  waitpid(mpirun_process, nullptr, 0);
+  // ThreadSanitizer holds a signal's handler back during a waitpid, but not during a join.
+  std::thread([] { waitpid(mpirun_process, nullptr, 0); }).join();
   socket.stop_listening();
   if (ending_signal != 0) {
     std::signal(ending_signal, SIG_DFL);

@@ -109,3 +109,7 @@ def serving(model, *options, ranks=2, environment=None, until="ready at", **laun
             yield server
         finally:
             process.terminate()
+            try:
+                process.wait(numoe.HANG_SECONDS)
+            finally:
+                process.kill()
