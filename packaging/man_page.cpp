@@ -29,7 +29,7 @@ void print_option(const CLI::Option& option) {
 
 }  // namespace
 
-int main() {
+int main() try {
   numoe::launch::Options options;
   CLI::App app;
   numoe::launch::add_commands(app, options);
@@ -39,4 +39,7 @@ int main() {
       if (option != command->get_help_ptr()) print_option(*option);
     }
   }
+} catch (const std::exception& error) {
+  std::fputs(error.what(), stderr);
+  return EXIT_FAILURE;
 }

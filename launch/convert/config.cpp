@@ -39,6 +39,7 @@ CheckpointFamily checkpoint_family(const Json& config) {
   const auto type = config.at("model_type").get<std::string>();
   if (!by_model_type.contains(type)) {
     std::vector<std::string_view> names;
+    names.reserve(by_model_type.size());
     for (const auto& [name, family] : by_model_type) names.push_back(name);
     throw Unconvertible("its model type is '{}', and only {} convert", type, fmt::join(names, ", "));
   }

@@ -36,13 +36,13 @@ void write_under(std::string_view schema) {
 
 Seeds schemas() {
   return {
-      R"({"type":"object","properties":{"a":{"type":"integer","minimum":-15,"exclusiveMaximum":320},)"
-      R"("b":{"enum":["x",1,null]}},"required":["a"],"additionalProperties":false})",
+      (R"({"type":"object","properties":{"a":{"type":"integer","minimum":-15,"exclusiveMaximum":320},)"
+       R"("b":{"enum":["x",1,null]}},"required":["a"],"additionalProperties":false})"),
       R"({"type":"array","items":{"type":"number","exclusiveMinimum":0.25,"maximum":1e3},"minItems":1,"maxItems":3})",
       R"({"type":"string","pattern":"^(a|[b-d\\d]{2,3})+\\.?[^x]*$"})",
       R"({"type":"string","minLength":2,"maxLength":9})",
-      R"({"anyOf":[{"type":"string","format":"date-time"},{"const":{"k":[true]}},{"$ref":"#/$defs/n"}],)"
-      R"("$defs":{"n":{"type":["array","null"],"prefixItems":[{"$ref":"#"}],"items":false}}})",
+      (R"({"anyOf":[{"type":"string","format":"date-time"},{"const":{"k":[true]}},{"$ref":"#/$defs/n"}],)"
+       R"("$defs":{"n":{"type":["array","null"],"prefixItems":[{"$ref":"#"}],"items":false}}})"),
       R"({"allOf":[{"properties":{"a":{"type":"boolean"}}},{"oneOf":[{"required":["a"]}]}],"type":"object"})",
       R"({"type":"object","additionalProperties":{"type":"string","format":"uuid"}})",
   };

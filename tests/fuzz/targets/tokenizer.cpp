@@ -53,7 +53,7 @@ void encode_with_any_vocabulary(std::string_view input) {
     if (line.starts_with('M'))
       vocabulary.merges.emplace_back(line.substr(1));
     else if (line.size() >= 2)
-      vocabulary.add(line.substr(2), line[0] - '0', line[1] == '?' ? NAN : line[1]);
+      vocabulary.add(line.substr(2), line[0] - '0', line[1] == '?' ? NAN : static_cast<float>(line[1]));
   }
   const Tokenizer tokenizer(vocabulary.keys(model, pre));
   for (const Token token : tokenizer.encode(text)) require(token < tokenizer.size(), "every token exists");
