@@ -4,8 +4,7 @@
 // kernels look them up as they read, which gives codes of 4 bits. In the words of quant_layout.h:
 //
 //   block   [scales] [multipliers] [the high bits of all its indices] group group …
-//   group   a word with the low bytes of four indices; a second if entries have four weights; [a word of
-//   signs]
+//   group   [the low bytes of four indices] [four more, if entries have four weights] [signs]
 
 #include <array>
 #include <cstddef>
@@ -22,10 +21,10 @@ inline constexpr Octet kSignBits = 0x88888888U;
 /// Words are counted from a block's first word of high bits.
 struct Codebook {
   const Octet* entries = nullptr;
-  uint32_t index_words =
-      0;  ///< Of a group; 0 without a codebook. A second one gives the high halves of the octets.
-  uint32_t high_bits =
-      0;  ///< Of an index: 0, 1, 2 or 4. They lie in the same byte of a word as its low ones.
+  /// Of a group; 0 without a codebook. A second one gives the high halves of the octets.
+  uint32_t index_words = 0;
+  /// Of an index: 0, 1, 2 or 4. They lie in the same byte of a word as its low ones.
+  uint32_t high_bits = 0;
   bool has_signs = false;
 
   /// Where the high bits of a word of indices are.

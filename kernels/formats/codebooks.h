@@ -138,24 +138,30 @@ inline constexpr std::array<uint16_t, 32> kIq2KlPairs{0x200, 0x500, 0x001, 0x301
                                                       0x505, 0x006, 0x206, 0x406, 0x606, 0x706, 0x207, 0x507};
 
 /// The quads of two codes, the first in the low five bits.
-inline constexpr auto kIq2KlQuads = [] {
-  std::array<uint32_t, 1024> quads{};
+inline constexpr auto kIq2KlEntries = [] {
+  std::array<Octet, 1024> quads{};
   for (size_t i = 0; i < quads.size(); ++i)
     quads[i] = kIq2KlPairs[i % 32] | uint32_t{kIq2KlPairs[i / 32]} << 16;
   return quads;
 }();
+inline constexpr auto kIq2KlTable = [] {
+  std::array<int8_t, 16> table{};
+  std::ranges::copy(kTable3, table.begin());
+  return table;
+}();
 
-/// Its pairs are expanded to a code for each weight, which takes a fifth more memory but no look-ups.
 struct IQ2_KL {
   static constexpr uint32_t kId = 157;
-  static constexpr QuantLayout kLayout =
-      with_row_scale({.name = "IQ2_KL", .bits = 3, .multipliers = Multipliers::kAlone, .table = kTable3});
+  static constexpr QuantLayout kLayout = with_row_scale({.name = "IQ2_KL",
+                                                         .bits = 4,
+                                                         .multipliers = Multipliers::kAlone,
+                                                         .table = kIq2KlTable,
+                                                         .codebook = {kIq2KlEntries.data(), 2, 2}});
   static constexpr StoredLayout kStored{.block_bytes = 86, .row_prefix = 2};
-  static Four quad(const Stored& b, size_t i) {
-    const Four four_codes = b.striped_quad(6, 4, 16, i / 8 * 4) | b.striped_quad(70, 1, 16, i / 8 * 4) << 4;
-    const Four codes = four_codes >> (i % 8 * 4);
-    const Four both = (codes & 0x1FU) | (codes >> 3 & 0x3E0U);
-    return Four{kIq2KlQuads[both[0]], kIq2KlQuads[both[1]], kIq2KlQuads[both[2]], kIq2KlQuads[both[3]]};
+  static Four index(const Stored& b, size_t i) {
+    const Four four_codes = b.striped_quad(6, 4, 16, i / 2 * 4) | b.striped_quad(70, 1, 16, i / 2 * 4) << 4;
+    const Four codes = four_codes >> (i % 2 * 16);
+    return (codes & 0x1FU) | (codes >> 3 & 0x3E0U);
   }
   static StoredSubBlock sub_block(const Stored& b, size_t s) {
     return {b.striped(2, 4, 4, s) + 16 * b.bits(0, 2 * s, 2) - 32};

@@ -7,9 +7,10 @@
 //   kLayout             what its weights are made of
 //   kStored             the size of its blocks, and where their floats are
 //   quad(block, i)      the codes of weights i to i + 3, a byte for each
-//   index(block, i), signs(block, e)   in its place with a codebook: index i, and a bit for each weight of
-//   octet e sub_block(block, s) the multipliers of sub-block s, if it has any scale(block, span),
-//   set_scale(block, value)   only if the scale is no plain float
+//   index(block, i)     in its place with a codebook: index i
+//   signs(block, e)     a bit for each weight of octet e, if the codebook has signs
+//   sub_block(block, s) the multipliers of sub-block s, if it has any
+//   scale(block, span), set_scale(block, value)   only if the scale is no plain float
 //
 // The formats are the work of the ggml, llama.cpp and ik_llama.cpp authors, and the K and IQ families of
 // Iwan Kawrakow.
