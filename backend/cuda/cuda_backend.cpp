@@ -6,21 +6,13 @@
 #include "backend/cuda/product_launcher.h"
 #include "backend/cuda/token_steps.h"
 #include "base/stopwatch.h"
+#include "base/units.h"
 
 namespace numoe::backend::cuda {
 namespace {
 
 /// The first generation that can start a kernel before the last has ended.
 constexpr int kOverlappingGeneration = 9;
-
-Allocation allocate(size_t bytes) {
-  void* memory = nullptr;
-  if (cudaMalloc(&memory, bytes) != cudaSuccess) {
-    throw Error("the GPU did not give {} ({}); stop other programs on it, or lower --gpu-memory",
-                format_bytes(bytes), cudaGetErrorString(cudaGetLastError()));
-  }
-  return Allocation(static_cast<std::byte*>(memory));
-}
 
 struct Unpin {
   void operator()(std::byte* start) const { cudaHostUnregister(start); }

@@ -58,10 +58,8 @@ ProductLauncher::ProductLauncher(const Queue& queue, std::span<std::byte> work)
 void ProductLauncher::upload_codebooks() {
   size_t count = 0;
   for (const Layout& layout : layouts_) count += layout.codebook.size();
-  void* memory = nullptr;
-  check(cudaMalloc(&memory, count * sizeof(kernels::Octet)));
-  codebooks_.reset(static_cast<std::byte*>(memory));
-  auto* entries = static_cast<kernels::Octet*>(memory);
+  codebooks_ = allocate(count * sizeof(kernels::Octet));
+  auto* entries = reinterpret_cast<kernels::Octet*>(codebooks_.get());
   for (Layout& layout : layouts_) {
     kernels::Codebook& book = layout.codebook;
     if (book.size() == 0) continue;

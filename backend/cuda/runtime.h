@@ -35,6 +35,9 @@ using Stream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, Release>;
 using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Release>;
 using Allocation = std::unique_ptr<std::byte, Release>;
 
+/// Throws an Error if the card has no room.
+Allocation allocate(size_t bytes);
+
 inline Stream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
