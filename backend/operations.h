@@ -1,4 +1,5 @@
-// What a back end can be asked to compute. Every back end gives the bits of the portable CPU kernels.
+// What a back end can be asked to compute. Every back end gives the bits of the portable CPU kernels, but
+// for attention over an f16 or q8_0 cache, where the vector kernels use fixed point.
 
 #pragma once
 

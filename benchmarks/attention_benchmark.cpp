@@ -20,8 +20,9 @@ void attend(benchmark::State& state, const kernels::KernelSet& kernels, const en
   type.encoding.quantize_row(random_floats(memory, kBlockPositions * width), block);
   std::array<const std::byte*, kBlockPositions> rows{};
   for (size_t row = 0; row < rows.size(); ++row) rows[row] = block + row * row_bytes;
-  std::vector<const float*> queries(query_count);
-  for (const float*& query : queries) query = random_floats(memory, width).data();
+  std::vector<kernels::PreparedQuery> queries(query_count);
+  for (kernels::PreparedQuery& query : queries)
+    kernels.cache(type.format).prepare(random_floats(memory, width), query);
   float* scores = memory.allocate<float>(query_count * kBlockPositions).data();
   float* out = memory.allocate<float>(query_count * width).data();
   const std::vector<kernels::SoftmaxBlend> blends(query_count, {false, false, 0.5F, 1});
@@ -67,8 +68,8 @@ void add_attention_benchmarks() {
           ->Args({128, 12})
           ->Args({256, 2})
           ->Args({576, 20})
-          ->Args({128, 48})
-          ->Args({576, 40});
+          ->Args({128, 72})
+          ->Args({576, 60});
     }
   }
 }

@@ -74,7 +74,8 @@ struct LinkOptions {
   double bytes_per_second = 0;
 };
 
-/// How a model is split and run. Only the cache types, RoPE and the kernels avx512-bf16 change a result.
+/// How a model is split and run. Only the cache types, RoPE, the kernels and the layers on a GPU change a
+/// result.
 struct ModelOptions {
   size_t context = 0;  ///< The KV cache's tokens, for all slots together; 0 is the model's, if that fits.
   size_t least_context = 0;  ///< Unless 0, a lack of memory may shorten the context down to this.

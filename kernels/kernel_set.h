@@ -31,8 +31,8 @@ struct Matmul {
   size_t panel_stride;      ///< Bytes from one panel to the next.
   size_t rows;
   size_t depth;
-  std::span<const std::byte* const>
-      inputs;  ///< Each a row of floats, or what the kernel's encoder made of one.
+  /// Each a row of floats, or what the kernel's encoder made of one.
+  std::span<const std::byte* const> inputs;
   float* out;
   size_t out_stride;
 };
@@ -76,6 +76,15 @@ enum class CacheFormat { kF32, kF16, kBf16, kQ8 };
 inline constexpr size_t kCacheFormatCount = 4;
 inline constexpr size_t kMostCachedWidth = 1024;
 
+/// The most queries of a call: enough to spread the cost of fetching and converting a block, few enough to
+/// stay in the second-level cache.
+inline constexpr size_t kMostQueries = 72;
+
+/// A query in the form that its CacheKernels read. An odd number of lines spreads many over the cache's sets.
+struct PreparedQuery {
+  std::array<float, kMostCachedWidth + kCacheLineBytes / sizeof(float)> room;
+};
+
 /// The cached keys or values of 1 to kBlockPositions positions.
 struct CachedRows {
   std::span<const std::byte* const> rows;
@@ -84,13 +93,17 @@ struct CachedRows {
   size_t upcoming_bytes = 0;                        ///< Of each.
 };
 
-/// The order of each sum depends on neither the other queries nor, for a score, the other rows.
+/// No result depends on the other queries, nor a score on the other rows, nor a mixture on rows of weight 0.
 struct CacheKernels {
-  /// scores[q · kBlockPositions + p] = dot(queries[q], key p).
-  void (*score)(const CachedRows& keys, std::span<const float* const> queries, float* scores) noexcept;
-  /// Blends into out[q · width + …] the sum of weights[q · kBlockPositions + p] · value p, in the order of p.
+  void (*prepare)(std::span<const float> query, PreparedQuery& prepared) noexcept;
+  /// scores[q · kBlockPositions + p] = dot(queries[q], key p). It may overwrite a query's other scores.
+  void (*score)(const CachedRows& keys, std::span<const PreparedQuery> queries, float* scores) noexcept;
+  /// Blends into out[q · width + …] the sum of weights[q · kBlockPositions + p] · value p. All
+  /// kBlockPositions weights of a query must be finite and not negative.
   void (*mix)(const CachedRows& values, const float* weights, std::span<const SoftmaxBlend> blends,
               float* out) noexcept;
+  size_t tile_queries;        ///< They are fastest with a multiple of this many queries.
+  size_t converting_queries;  ///< Converting a row takes as long as multiplying it with this many.
 };
 
 /// The columns of a DeltaNet state do not affect each other, so it is kept in strips of this many.
@@ -136,7 +149,6 @@ struct RowKernels {
 struct KernelSet {
   std::span<const MatmulKernel> matmuls;  ///< By WeightFormat::index.
   std::span<const CacheKernels, kCacheFormatCount> caches;
-  size_t tile_queries;  ///< The `caches` are fastest with a multiple of this many queries.
   RowKernels rows;
 
   /// values = activation(values) ⊙ factors. Null factors are all 1.

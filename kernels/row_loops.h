@@ -95,15 +95,7 @@ struct RowLoops {
                                             RopePairing pairing) noexcept {
     const size_t pairs = rotations.size();
     if (pairing == RopePairing::kAdjacent) {
-      // As `rotate`, which GCC 12 would take for a complex product here, and fuse although that is turned
-      // off.
-      for (size_t i = 0; i < pairs; ++i) {
-        const auto [cos, sin] = rotations[i];
-        const auto minus_sin = std::bit_cast<float>(std::bit_cast<uint32_t>(sin) ^ 0x8000'0000U);
-        const float first = head[2 * i];
-        head[2 * i] = first * cos + head[2 * i + 1] * minus_sin;
-        head[2 * i + 1] = first * sin + head[2 * i + 1] * cos;
-      }
+      for (size_t i = 0; i < pairs; ++i) rotate(head[2 * i], head[2 * i + 1], rotations[i]);
     } else {
       for (size_t i = 0; i < pairs; ++i) rotate(head[i], head[i + pairs], rotations[i]);
     }

@@ -57,7 +57,10 @@ struct Rotation {
 };
 
 constexpr void rotate(float& a, float& b, Rotation by) {
-  const float new_a = a * by.cos - b * by.sin;
+  // GCC 12 would take a plain subtraction for part of a complex product, and fuse it although that is turned
+  // off.
+  const auto minus_sin = std::bit_cast<float>(std::bit_cast<uint32_t>(by.sin) ^ 0x8000'0000U);
+  const float new_a = a * by.cos + b * minus_sin;
   b = a * by.sin + b * by.cos;
   a = new_a;
 }

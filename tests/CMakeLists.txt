@@ -41,8 +41,9 @@ target_link_libraries(group_tests PRIVATE numoe_comm GTest::gmock)
 
 add_executable(unit_tests ${unit_sources})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  # The AVX-512 kernels once more, on SIMDe's emulation, so that any host with AVX2 tests them.
+  # The AVX-512 kernels once more, on SIMDe's emulation and our own of AMX, so that any host with AVX2 tests them.
   add_library(emulated_avx512 OBJECT support/emulated_avx512.cpp)
+  target_include_directories(emulated_avx512 BEFORE PRIVATE support/emulated_amx)
   target_link_libraries(emulated_avx512 PRIVATE numoe_kernels)
   target_compile_options(emulated_avx512 PRIVATE -mavx2 -mfma -mf16c -O0 -Wno-psabi)
   target_link_libraries(unit_tests PRIVATE emulated_avx512)

@@ -1,4 +1,4 @@
-// How the threads share attention, and the scores of sparse attention.
+// How the threads share attention.
 
 #include <algorithm>
 #include <array>
@@ -18,15 +18,16 @@ size_t lanes_in_use(const Attention& attention, const Batch& batch) {
   return std::min(kLanes, ceil_div(entries, kBlockPositions));
 }
 
-Work work_of(const Attention& attention, const Batch& batch, const Tile& tile) {
-  // Widening a cached row takes as long as this many queries, and a score's exponential this many products.
-  constexpr size_t kQueriesOfWidening = 2;
+Work work_of(const kernels::KernelSet& kernels, const Attention& attention, const Batch& batch,
+             const Tile& tile) {
+  // A score's exponential takes as long as this many products.
   constexpr size_t kProductsOfScore = 32;
   const size_t entries = attention.visibility.entries(batch.tokens[tile.tokens.end - 1].position).size();
   const size_t row_bytes = attention.keys.row_bytes +
                            (attention.values.data == attention.keys.data ? 0 : attention.values.row_bytes);
   return Work::of_floats(entries * row_bytes,
-                         entries * (tile.queries() + kQueriesOfWidening) *
+                         entries *
+                             (tile.queries() + kernels.cache(attention.keys.format).converting_queries) *
                              (attention.keys.width + attention.value_size + kProductsOfScore));
 }
 
@@ -43,25 +44,6 @@ void merge_query(const kernels::KernelSet& kernels, const Attention& attention, 
   total.finish(&attention.out[token][head * attention.value_size]);
 }
 
-/// The model also divides an indexer's scores by a constant, which changes no choice.
-void score_block(const kernels::KernelSet& kernels, const IndexScores& index, size_t token, Range positions,
-                 std::span<float> totals) {
-  std::array<const std::byte*, kBlockPositions> keys;
-  index.keys.find_rows(index.run.sequence, 0, positions, keys.data());
-  const std::span<float> weights = index.head_weights[token];
-  std::ranges::fill(totals, 0.0F);
-  std::array<const float*, Tile::kMostQueries> queries;
-  std::array<float, Tile::kMostQueries * kBlockPositions> products;
-  for (size_t first = 0; first < weights.size(); first += queries.size()) {
-    const size_t count = std::min(queries.size(), weights.size() - first);
-    for (size_t i = 0; i < count; ++i) queries[i] = &index.queries[token][(first + i) * index.keys.width];
-    kernels.cache(index.keys.format)
-        .score({{keys.data(), positions.size()}, index.keys.width}, {queries.data(), count}, products.data());
-    for (size_t i = 0; i < count; ++i)
-      kernels.rows.add_rectified(totals, &products[i * kBlockPositions], weights[first + i]);
-  }
-}
-
 }  // namespace
 
 /// Tiles are as large as they can be while every thread still gets a few tasks.
@@ -71,9 +53,9 @@ std::span<const Tile> CpuBackend::cut_into_tiles(const Attention& attention, Ran
   const Batch& batch = *batch_;
   const size_t tiles_wanted =
       threads_.size() == 1 ? 1 : ceil_div(threads_.size() * kTilesPerThread, tasks_per_tile);
-  const size_t most_queries = std::min(
-      Tile::kMostQueries,
-      round_up(ceil_div(batch.tokens.size() * all_heads.size(), tiles_wanted), kernels_.tile_queries));
+  const size_t most_queries =
+      std::min(kernels::kMostQueries, round_up(ceil_div(batch.tokens.size() * all_heads.size(), tiles_wanted),
+                                               kernels_.cache(attention.keys.format).tile_queries));
   size_t count = 0;
   for (Range heads{all_heads.begin, all_heads.begin}; heads.end < all_heads.end;) {
     const size_t left_in_group =
@@ -102,7 +84,7 @@ void CpuBackend::attend(const Attention& attention) {
   }
   const std::span<const Tile> tiles = cut_into_tiles(attention, attention.heads, 1);
   Work work;
-  for (const Tile& tile : tiles) work += work_of(attention, *batch_, tile);
+  for (const Tile& tile : tiles) work += work_of(kernels_, attention, *batch_, tile);
   threads_.run(tiles.size(), work, [&](size_t index, size_t thread) {
     const Tile& tile = tiles[index];
     TileAttention of_tile(attention, *batch_, kernels_, tile, scratch_of(thread));
@@ -127,7 +109,7 @@ Rows CpuBackend::attend_lanes(const Attention& attention, Range all_heads,
   }
   const std::span<const Tile> tiles = cut_into_tiles(attention, all_heads, std::max<size_t>(filled_lanes, 1));
   Work work;
-  for (const Tile& tile : tiles) work += work_of(attention, *batch_, tile);
+  for (const Tile& tile : tiles) work += work_of(kernels_, attention, *batch_, tile);
   work = work.times(static_cast<double>(filled_lanes) / static_cast<double>(used_lanes));
   if (merges && !tiles.empty()) {
     std::ranges::fill(lanes_done_.first(tiles.size()), 0);
@@ -157,32 +139,6 @@ void CpuBackend::merge_lanes(const Attention& attention, Rows partials) {
   const Range heads = attention.heads;
   threads_.for_each(attention.queries.count * heads.size(), kLanes * attention.value_size, [&](size_t index) {
     merge_query(kernels_, attention, partials, index / heads.size(), heads.begin + index % heads.size());
-  });
-}
-
-void CpuBackend::score_positions(const IndexScores& index) {
-  const size_t tokens = index.asking.size();
-  const Work work = Work::of_floats(index.scored.size() * index.keys.row_bytes,
-                                    index.scored.size() * tokens * index.queries.width);
-  // Tokens vary fastest, so that a block is fetched from memory once.
-  threads_.run(ceil_div(index.scored.size(), kBlockPositions) * tokens, work,
-               [&](size_t task, size_t /*thread*/) {
-                 const size_t position = index.asking.begin + task % tokens;
-                 const size_t first = index.scored.begin + task / tokens * kBlockPositions;
-                 const Range visible = Range{first, first + kBlockPositions}.overlap({0, position + 1});
-                 if (!visible.empty())
-                   score_block(kernels_, index, index.run.token_at(position), visible,
-                               index.scores.columns(visible)[task % tokens]);
-               });
-}
-
-void CpuBackend::choose_positions(const IndexScores& index, size_t top_k, uint32_t* chosen) {
-  constexpr size_t kPassesOfChoosing = 12;
-  const Work work = Work::of_values(kPassesOfChoosing * index.scores.count * index.scores.width);
-  threads_.run(index.scores.count, work, [&](size_t row, size_t /*thread*/) {
-    const size_t position = index.asking.begin + row;
-    kernels_.rows.choose_largest(index.scores[row].first(position + 1),
-                                 {chosen + index.run.token_at(position) * top_k, top_k});
   });
 }
 

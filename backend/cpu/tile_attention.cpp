@@ -1,12 +1,12 @@
 #include "backend/cpu/tile_attention.h"
 
-#include <fmt/format.h>
-
+#include <algorithm>
 #include <utility>
 
 namespace numoe::backend {
 
 using kernels::kBlockPositions;
+using kernels::kMostQueries;
 
 void Partial::merge(const kernels::KernelSet& kernels, const Partial& added) const {
   const kernels::SoftmaxBlend blend = kernels::merge_parts(part, added.part);
@@ -23,7 +23,8 @@ void Partial::finish(float* out) const {
 }
 
 size_t TileAttention::scratch_size(size_t value_size) {
-  return Tile::kMostQueries * (kBlockPositions + kBufferCount * value_size);
+  return kMostQueries *
+         (kBlockPositions + sizeof(kernels::PreparedQuery) / sizeof(float) + kBufferCount * value_size);
 }
 
 TileAttention::TileAttention(const Attention& attention, const Batch& batch,
@@ -35,14 +36,18 @@ TileAttention::TileAttention(const Attention& attention, const Batch& batch,
       entries_{attention.visibility.entries(tokens_.front().position).begin,
                attention.visibility.entries(tokens_.back().position).end},
       blocks_{entries_.begin / kBlockPositions, ceil_div(entries_.end, kBlockPositions)},
-      scratch_(scratch) {
-  for (size_t query = 0; query < tile.queries(); ++query)
-    queries_[query] = &attention.queries[tile.token_of(query)][tile.head_of(query) * attention.keys.width];
+      scratch_(scratch),
+      queries_(queries_in(scratch, tile.queries())) {
+  const size_t width = attention.keys.width;
+  for (size_t query = 0; query < queries_.size(); ++query) {
+    kernels.cache(attention.keys.format)
+        .prepare(attention.queries[tile.token_of(query)].subspan(tile.head_of(query) * width, width),
+                 queries_[query]);
+  }
 }
 
 TileAttention::Partials TileAttention::buffer(Buffer which) {
-  return {parts_[which].data(),
-          scratch_ + Tile::kMostQueries * (kBlockPositions + which * attention_.value_size),
+  return {parts_[which].data(), scratch_ + scratch_size(0) + kMostQueries * which * attention_.value_size,
           attention_.value_size};
 }
 
@@ -74,15 +79,23 @@ void TileAttention::attend_lane(size_t lane, Partials result) {
 
 void TileAttention::find_rows(const CacheView& cache, size_t block, BlockRows& found) const {
   if (std::exchange(found.block, block) == block) return;
-  found.entries = Range{block, block + 1}.scaled(kBlockPositions).overlap(entries_);
-  if (found.entries.empty()) return;
+  const Range entries = Range{block, block + 1}.scaled(kBlockPositions).overlap(entries_);
+  const size_t skipped = entries.begin % kBlockPositions;
+  found.count = entries.empty() ? 0 : skipped + entries.size();
+  if (entries.empty()) return;
   const Visibility& visibility = attention_.visibility;
   const SequencePages& sequence = tokens_.front().run->sequence;
   const size_t head = tile_.heads.begin / attention_.group;
-  if (!visibility.chooses(tokens_.front().position))
-    return cache.find_rows(sequence, head, found.entries, found.rows.data());
-  const uint32_t* chosen = visibility.chosen + tile_.tokens.begin * visibility.top_k + found.entries.begin;
-  for (size_t i = 0; i < found.entries.size(); ++i) found.rows[i] = cache.row(sequence, head, chosen[i]);
+  if (visibility.chooses(tokens_.front().position)) {
+    const uint32_t* chosen = visibility.chosen + tile_.tokens.begin * visibility.top_k + entries.begin;
+    for (size_t i = 0; i < entries.size(); ++i)
+      found.rows[skipped + i] = cache.row(sequence, head, chosen[i]);
+  } else {
+    cache.find_rows(sequence, head, entries, &found.rows[skipped]);
+  }
+  // Rows before a window may be gone. A stand-in keeps the others in their places, and so the sums in their
+  // order.
+  std::fill_n(found.rows.begin(), skipped, found.rows[skipped]);
 }
 
 void TileAttention::add_block(size_t block, Partials result) {
@@ -90,17 +103,16 @@ void TileAttention::add_block(size_t block, Partials result) {
   find_rows(attention_.keys, block, keys_);
   find_rows(attention_.values, block, values_);
   const size_t first_entry = block * kBlockPositions;
-  float* scores = scratch_ + (keys_.entries.begin - first_entry);
 
   // Each product fetches the rows of the next.
   const size_t unread_bytes =
       attention_.values.data == attention_.keys.data ? 0 : attention_.values.row_bytes;
   kernels_.cache(attention_.keys.format)
-      .score({keys_.all(), attention_.keys.width, values_.all(), unread_bytes}, {queries_.data(), queries},
-             scores);
-  std::array<kernels::SoftmaxBlend, Tile::kMostQueries> blends;
+      .score({keys_.all(), attention_.keys.width, values_.all(), unread_bytes}, queries_, scratch_);
+  std::array<kernels::SoftmaxBlend, kMostQueries> blends;
   for (size_t token = 0, query = 0; token < tokens_.size(); ++token) {
-    const Range seen = attention_.visibility.entries(tokens_[token].position).overlap(keys_.entries);
+    const Range seen = attention_.visibility.entries(tokens_[token].position)
+                           .overlap({first_entry, first_entry + kBlockPositions});
     for (size_t head = 0; head < tile_.heads.size(); ++head, ++query) {
       float* row = scratch_ + query * kBlockPositions;
       kernels::SoftmaxPart part{0, 0};
@@ -114,7 +126,7 @@ void TileAttention::add_block(size_t block, Partials result) {
   }
   find_rows(attention_.keys, block_after(block), keys_);
   kernels_.cache(attention_.values.format)
-      .mix({values_.all(), attention_.value_size, keys_.all(), attention_.keys.row_bytes}, scores,
+      .mix({values_.all(), attention_.value_size, keys_.all(), attention_.keys.row_bytes}, scratch_,
            {blends.data(), queries}, result.values);
 }
 

@@ -12,10 +12,6 @@ inline constexpr size_t kPartFloats = sizeof(kernels::SoftmaxPart) / sizeof(floa
 /// Queries that read the same cached rows: some tokens of one sequence, with some heads of one group. They
 /// are numbered token by token.
 struct Tile {
-  /// Enough to spread the cost of fetching and widening a block, few enough to stay in the second-level
-  /// cache.
-  static constexpr size_t kMostQueries = 48;
-
   Range tokens;
   Range heads;
 
@@ -48,8 +44,14 @@ class TileAttention {
     }
   };
 
-  /// The floats of scratch that a thread needs.
+  /// The floats of scratch that a thread needs. It starts with the scores of a block and the queries.
   static size_t scratch_size(size_t value_size);
+
+  static std::span<kernels::PreparedQuery> queries_in(float* scratch, size_t count) {
+    return {
+        reinterpret_cast<kernels::PreparedQuery*>(scratch + kernels::kMostQueries * kernels::kBlockPositions),
+        count};
+  }
 
   TileAttention(const Attention& attention, const Batch& batch, const kernels::KernelSet& kernels,
                 const Tile& tile, float* scratch);
@@ -61,13 +63,13 @@ class TileAttention {
  private:
   enum Buffer : size_t { kOfLane, kOfTile, kBufferCount };
 
-  /// The cached rows of a block's entries, as far as the tile sees them.
+  /// The cached rows of a block's entries, up to the last that the tile sees.
   struct BlockRows {
     size_t block = SIZE_MAX;
-    Range entries;
+    size_t count = 0;
     std::array<const std::byte*, kernels::kBlockPositions> rows;
 
-    [[nodiscard]] std::span<const std::byte* const> all() const { return {rows.data(), entries.size()}; }
+    [[nodiscard]] std::span<const std::byte* const> all() const { return {rows.data(), count}; }
   };
 
   [[nodiscard]] size_t first_block_of(size_t lane) const;
@@ -85,8 +87,8 @@ class TileAttention {
   Range entries_;
   Range blocks_;
   float* scratch_;
-  std::array<const float*, Tile::kMostQueries> queries_;
-  std::array<std::array<kernels::SoftmaxPart, Tile::kMostQueries>, kBufferCount> parts_;
+  std::span<kernels::PreparedQuery> queries_;
+  std::array<std::array<kernels::SoftmaxPart, kernels::kMostQueries>, kBufferCount> parts_;
   BlockRows keys_;
   BlockRows values_;
 };

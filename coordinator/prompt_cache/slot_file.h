@@ -8,7 +8,7 @@
 
 namespace numoe::coordinator {
 
-/// All that decides a cache's bits, beside its tokens. The rounding of avx512-bf16 is let pass.
+/// All that decides a cache's bits, beside its tokens. The rounding of other kernels is let pass.
 struct CacheOrigin {
   CacheOrigin(const control::Load& load, uint64_t model_fingerprint);
 

@@ -129,13 +129,15 @@ control::Speeds Speedometer::measure(const control::Trials& trials) const {
 }
 
 double Speedometer::bandwidth() const {
-  constexpr size_t kRepetitions = 8;
+  // By time, since a probe measures every pair of nodes.
+  constexpr double kSeconds = 0.1;
   double best = 0;
   for (const size_t streams : {2U, 4U, 8U}) {
     double sum = 0;
-    for (size_t repetition = 0; repetition < kRepetitions; ++repetition)
+    double repetitions = 0;
+    for (const Stopwatch clock; clock.seconds() < kSeconds || repetitions == 0; ++repetitions)
       sum += measure_read_bandwidth(memory_, kernels_, pool_, streams);
-    best = std::max(best, sum / kRepetitions);
+    best = std::max(best, sum / repetitions);
   }
   return best;
 }
@@ -175,12 +177,12 @@ double Speedometer::seconds_per_float_product() const {
   Workspace workspace(scratch, kQueries);
   const Rows inputs = workspace.rows("queries", kWidth);
   const Rows results = workspace.exact_rows("results", kQueries * (kBlockPositions + kWidth), pool_.size());
-  std::array<const float*, kQueries> queries{};
-  for (size_t query = 0; query < kQueries; ++query) queries[query] = inputs[query].data();
+  const kernels::CacheKernels& attention = kernels_.cache(kernels::CacheFormat::kF16);
+  std::vector<kernels::PreparedQuery> queries(kQueries);
+  for (size_t query = 0; query < kQueries; ++query) attention.prepare(inputs[query], queries[query]);
   std::array<kernels::SoftmaxBlend, kQueries> blends{};
   blends.fill({.adds_nothing = false, .replaces = true, .own_factor = 0, .added_factor = 1});
 
-  const kernels::CacheKernels& attention = kernels_.cache(kernels::CacheFormat::kF16);
   const size_t blocks = kBlocksPerThread * pool_.size();
   const double seconds = time_of([&](size_t /*call*/) {
     pool_.run(blocks, [&](size_t /*block*/, size_t thread) {
@@ -189,7 +191,8 @@ double Speedometer::seconds_per_float_product() const {
       attention.mix({rows, kWidth}, scores, blends, scores + kQueries * kBlockPositions);
     });
   });
-  return seconds / static_cast<double>(blocks * kBlockPositions * kQueries * 2 * kWidth);
+  return seconds / static_cast<double>(blocks * kBlockPositions * (kQueries + attention.converting_queries) *
+                                       2 * kWidth);
 }
 
 }  // namespace numoe::engine

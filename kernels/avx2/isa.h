@@ -18,8 +18,10 @@ struct Isa {
 
   static constexpr size_t kLanes = 8;
   static constexpr size_t kRegisterBytes = 16 * sizeof(Ints);
-  /// Of attention. Twelve sums, three vectors of the queries and one of the cache fill the registers.
-  static constexpr size_t kTileQueries = 3;
+  /// How many vectors of attention's sums fit the registers beside their factors.
+  static constexpr size_t kFloatSums = 12;
+  static constexpr size_t kIntegerSums = 8;
+  static constexpr bool kHasExcess = true;
 
   static __m256i raw(Ints vector) { return reinterpret_cast<__m256i>(vector); }
   static Ints ints(__m256i vector) { return reinterpret_cast<Ints>(vector); }
@@ -73,6 +75,20 @@ struct Isa {
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
   /// In each lane, the sum of the products of its two signed halves.
   static Ints multiply_pairs(Ints a, Ints b) { return ints(_mm256_madd_epi16(raw(a), raw(b))); }
+  /// sums[i] += a[i][0] · b[0] + a[i][1] · b[1], as `multiply_pairs` multiplies. With kHasExcess it also adds
+  /// a[i][0] · a[i][1] and b[0] · b[1], which halves the multiplications; see winograd.h.
+  static void add_products(Ints (&sums)[2], const Ints (&a)[2][2], const Ints (&b)[2]) {
+    const auto add = [](Ints x, Ints y) { return in_register(ints(_mm256_add_epi16(raw(x), raw(y)))); };
+    const Ints terms[4] = {add(a[0][0], b[1]), add(a[0][1], b[0]), add(a[1][0], b[1]), add(a[1][1], b[0])};
+    const Ints products[2] = {in_register(multiply_pairs(terms[0], terms[1])),
+                              in_register(multiply_pairs(terms[2], terms[3]))};
+    sums[0] = in_register(sums[0] + products[0]);
+    sums[1] = in_register(sums[1] + products[1]);
+  }
+  /// Each lane gets the low half of that in `low`, and above it the low half of that in `high`.
+  static Ints join_halves(Ints low, Ints high) {
+    return ints(_mm256_blend_epi16(raw(low), raw(high << 16), 0xAA));
+  }
   /// For each byte, that entry of 16, or 0 if it is negative.
   static Ints look_up(const uint8_t* table, Ints indices) {
     return ints(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_half(table)), raw(indices)));

@@ -6,5 +6,6 @@
 namespace numoe::kernels::avx512 {
 
 KernelSet kernels() { return simd::make_set<Isa>(matmuls()); }
+KernelSet kernels_with_amx() { return simd::make_set<Isa>(matmuls_with_amx()); }
 
 }  // namespace numoe::kernels::avx512

@@ -20,7 +20,9 @@ struct Isa {
 
   static constexpr size_t kLanes = 16;
   static constexpr size_t kRegisterBytes = 32 * sizeof(Ints);
-  static constexpr size_t kTileQueries = 6;
+  static constexpr size_t kFloatSums = 24;
+  static constexpr size_t kIntegerSums = 24;
+  static constexpr bool kHasExcess = false;
 
   static __m512i raw(Ints vector) { return reinterpret_cast<__m512i>(vector); }
   static Ints ints(__m512i vector) { return reinterpret_cast<Ints>(vector); }
@@ -70,6 +72,11 @@ struct Isa {
   }
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
   static Ints multiply_pairs(Ints a, Ints b) { return ints(_mm512_madd_epi16(raw(a), raw(b))); }
+  static void add_products(Ints (&sums)[2], const Ints (&a)[2][2], const Ints (&b)[2]) {
+    for (size_t i = 0; i < 4; ++i)
+      sums[i % 2] = ints(_mm512_dpwssd_epi32(raw(sums[i % 2]), raw(a[i % 2][i / 2]), raw(b[i / 2])));
+  }
+  static Ints join_halves(Ints low, Ints high) { return (low & 0xFFFFU) | high << 16; }
   static Ints look_up(const uint8_t* table, Ints indices) {
     return ints(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_quarter(table)), raw(indices)));
   }

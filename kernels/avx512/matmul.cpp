@@ -1,3 +1,4 @@
+#include "kernels/avx512/amx.h"
 #include "kernels/avx512/avx512.h"
 #include "kernels/avx512/isa.h"
 #include "kernels/formats/all_types.h"
@@ -39,18 +40,35 @@ constexpr Arithmetic without_runs(Arithmetic kind) {
   return kind;
 }
 
-constexpr auto kMatmuls = for_all_types([]<typename Type>() {
-  if constexpr (Quantised<Type>) {
-    constexpr Arithmetic kKind = without_runs(Arithmetic::of(Type::kLayout));
-    constexpr InputForm kForm = InputForm::of(kKind);
-    return simd::kQuantKernel<Isa, VnniDot, simd::WidenedQuants<Isa, VnniDot, kKind, kForm>, kForm, Type>;
-  } else {
-    return simd::kFloatKernel<Isa, Type>;
+template <typename Type>
+struct QuantKernels {
+  static constexpr Arithmetic kKind = without_runs(Arithmetic::of(Type::kLayout));
+  static constexpr InputForm kForm = InputForm::of(kKind);
+  using Widened = simd::WidenedQuants<Isa, VnniDot, kKind, kForm>;
+  using Tiled = Amx<Widened, kKind, kForm>;
+
+  static constexpr MatmulKernel kVnni = simd::kQuantKernel<Isa, VnniDot, Widened, kForm, Type>;
+
+  static void multiply_with_amx(const Matmul& job) noexcept {
+    if (job.inputs.size() < Tiled::kLeastInputs) return kVnni.multiply(job);
+    Tiled::multiply(job, Widened::template Widener<Type>::widen,
+                    simd::DirectQuants<Isa, VnniDot, kForm, Type>::offset_of);
   }
+};
+
+template <bool HasAmx>
+constexpr auto kMatmuls = for_all_types([]<typename Type>() {
+  if constexpr (!Quantised<Type>)
+    return simd::kFloatKernel<Isa, Type>;
+  else if constexpr (HasAmx)
+    return MatmulKernel{QuantKernels<Type>::multiply_with_amx, QuantKernels<Type>::kVnni.encoder};
+  else
+    return QuantKernels<Type>::kVnni;
 });
 
 }  // namespace
 
-std::span<const MatmulKernel> matmuls() { return kMatmuls; }
+std::span<const MatmulKernel> matmuls() { return kMatmuls<false>; }
+std::span<const MatmulKernel> matmuls_with_amx() { return kMatmuls<true>; }
 
 }  // namespace numoe::kernels::avx512

@@ -1,5 +1,8 @@
 #include "kernels/dispatch/instruction_sets.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <vector>
 
 #include "kernels/avx2/avx2.h"
@@ -8,6 +11,19 @@
 
 namespace numoe::kernels {
 
+#ifdef __x86_64__
+namespace {
+
+/// Each process must ask for AMX's registers, or their first use ends it. Linux refuses if there are none.
+bool request_tiles() {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which headers before Linux 5.16 lack.
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+}  // namespace
+#endif
+
 std::span<const InstructionSet> supported_instruction_sets() {
   static const std::vector<InstructionSet> kSets = [] {
     std::vector<InstructionSet> sets;
@@ -15,6 +31,7 @@ std::span<const InstructionSet> supported_instruction_sets() {
     // Every CPU with AVX2 and FMA also has F16C.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
+        if (request_tiles()) sets.push_back({"amx", avx512::kernels_with_amx()});
         sets.push_back({"avx512", avx512::kernels()});
         // Only AMD's cores multiply BF16 faster than f32.
         if (__builtin_cpu_supports("avx512bf16"))

@@ -9,7 +9,7 @@ namespace numoe::kernels {
 struct InstructionSet {
   std::string_view name;
   KernelSet kernels;
-  bool is_exact = true;  ///< It gives the bits of the portable set.
+  bool is_exact = true;  ///< Its matrix products have the bits of the portable set.
 };
 
 /// Those that this CPU runs, the best first. The last is always "portable".

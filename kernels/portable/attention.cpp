@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/formats/cached_row.h"
@@ -11,9 +12,13 @@ float value_at(const std::byte* row, size_t index) {
   return blocks_of<Block>(row)[index / kCachedBlockValues].value(index % kCachedBlockValues);
 }
 
+void prepare(std::span<const float> query, PreparedQuery& prepared) noexcept {
+  std::ranges::copy(query, prepared.room.begin());
+}
+
 template <typename Block>
-void score(const CachedRows& keys, std::span<const float* const> queries, float* scores) noexcept {
-  for (const float* query : queries) {
+void score(const CachedRows& keys, std::span<const PreparedQuery> queries, float* scores) noexcept {
+  for (const auto& [query] : queries) {
     for (size_t row = 0; row < keys.rows.size(); ++row) {
       // Eight sums that then merge with their neighbours, which is the order that a vector unit finds cheap.
       std::array<float, 8> sums{};
@@ -44,7 +49,7 @@ void mix(const CachedRows& values, const float* weights, std::span<const Softmax
 
 constinit const std::array<CacheKernels, kCacheFormatCount> kCacheKernels =
     for_cache_formats([]<typename Block>() {
-      return CacheKernels{score<Block>, mix<Block>};
+      return CacheKernels{prepare, score<Block>, mix<Block>, 1, 0};
     });
 
 }  // namespace numoe::kernels::portable

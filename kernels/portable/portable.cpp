@@ -59,7 +59,6 @@ KernelSet kernels() {
   return {
       .matmuls = matmuls(),
       .caches = kCacheKernels,
-      .tile_queries = 1,
       .rows = RowLoops<Portable>::kAll,
       .activate = activate,
       .exponentiate_scores = exponentiate_scores,

@@ -50,6 +50,18 @@ struct Lookahead {
   }
 };
 
+/// For what follows a stretch of a panel, if each stretch is taken through all panels. `offset_of` gives the
+/// place in a panel of a depth index.
+[[gnu::always_inline]] inline Lookahead look_past(const Matmul& job, size_t panel, Range depth, size_t turns,
+                                                  size_t (*offset_of)(size_t)) {
+  const size_t panels = ceil_div(job.rows, kPanelRows);
+  // After the last stretch come the rows of the next task, most likely.
+  const size_t next = panel + 1 < panels      ? (panel + 1) * job.panel_stride + offset_of(depth.begin)
+                      : depth.end < job.depth ? offset_of(depth.end)
+                                              : panels * job.panel_stride;
+  return {job.panels + next, ceil_div(offset_of(depth.end) - offset_of(depth.begin), turns)};
+}
+
 template <typename Isa, size_t Inputs>
 [[gnu::always_inline]] inline void store_totals(const Matmul& job, size_t row, size_t first_input,
                                                 const Totals<Isa, Inputs>& totals) {
@@ -114,7 +126,6 @@ template <typename Isa, typename Widened, size_t Inputs>
   store_totals<Isa, Inputs>(job, row, first_input, totals);
 }
 
-/// `offset_of` gives the place in a panel of a depth index.
 template <typename Isa, typename Widened>
 [[gnu::noinline]] void multiply_widened(const Matmul& job,
                                         void (*widen)(const std::byte*, Range, typename Widened::Wide&),
@@ -129,14 +140,9 @@ template <typename Isa, typename Widened>
   typename Widened::Wide wide;
   for (Range depth = depth_from(0); !depth.empty(); depth = depth_from(depth.end)) {
     const size_t turns = tiles * ceil_div(depth.size(), Lookahead::kTurnDepth);
-    const size_t bytes_per_turn = ceil_div(offset_of(depth.end) - offset_of(depth.begin), turns);
     for (size_t panel = 0; panel < panels; ++panel) {
       widen(job.panels + panel * job.panel_stride, depth, wide);
-      // After the last stretch come the rows of the next task, most likely.
-      const size_t next = panel + 1 < panels      ? (panel + 1) * job.panel_stride + offset_of(depth.begin)
-                          : depth.end < job.depth ? offset_of(depth.end)
-                                                  : panels * job.panel_stride;
-      Lookahead lookahead{job.panels + next, bytes_per_turn};
+      Lookahead lookahead = look_past(job, panel, depth, turns, offset_of);
       for (size_t tile = 0, first = 0; tile < tiles; ++tile) {
         const size_t count = smaller_tile + (tile < larger_tiles ? 1 : 0);
         with_constant<Widened::kTileInputs>(count, [&](auto inputs) {

@@ -151,8 +151,8 @@ class PackedBlock {
   const std::byte* panel_;
   const std::byte* block_;
   std::array<Ints, kBook.high_bits != 0 ? 2 * kIndexWords * kParts<Isa> : 0> indices_;
-  mutable std::array<Ints, kLayout.has_codebook() ? kParts<Isa> * kGroupOctets : 0>
-      octets_;  ///< Of the open group.
+  /// Of the open group.
+  mutable std::array<Ints, kLayout.has_codebook() ? kParts<Isa> * kGroupOctets : 0> octets_;
 };
 
 }  // namespace numoe::kernels::simd

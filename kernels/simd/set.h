@@ -1,9 +1,10 @@
 #pragma once
 
 #include "kernels/row_loops.h"
-#include "kernels/simd/attention.h"
 #include "kernels/simd/delta_rule.h"
 #include "kernels/simd/exponentials.h"
+#include "kernels/simd/fixed_attention.h"
+#include "kernels/simd/float_attention.h"
 #include "kernels/simd/read_memory.h"
 
 namespace numoe::kernels::simd {
@@ -12,12 +13,18 @@ namespace numoe::kernels::simd {
 template <typename Isa>
 KernelSet make_set(std::span<const MatmulKernel> matmuls) {
   static constexpr auto kCaches = for_cache_formats([]<typename Block>() {
-    return CacheKernels{Attention<Isa>::template score<Block>, Attention<Isa>::template mix<Block>};
+    // f32 and bf16 are chosen for their precision or their range, which fixed point would lose.
+    constexpr bool kIsFixed = std::is_same_v<Block, FloatBlock<F16>> || std::is_same_v<Block, Q8Block>;
+    using Method = std::conditional_t<kIsFixed, FixedAttention<Isa>, FloatAttention<Isa>>;
+    return CacheKernels{.prepare = Method::prepare,
+                        .score = Method::template score<Block>,
+                        .mix = Method::template mix<Block>,
+                        .tile_queries = Method::kTileQueries,
+                        .converting_queries = kIsFixed ? 7 : 2};
   });
   return {
       .matmuls = matmuls,
       .caches = kCaches,
-      .tile_queries = Isa::kTileQueries,
       .rows = RowLoops<Isa>::kAll,
       .activate = activate<Isa>,
       .exponentiate_scores = exponentiate_scores<Isa>,

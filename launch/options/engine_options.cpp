@@ -212,7 +212,7 @@ void add_engine(CLI::App& app, LoadOptions& options, BenchOptions* sweep, bool l
   add_placement(app, engine, sweep);
   add_links(app, options.links, sweep != nullptr || lists_links);
   add_hosts(app, options.hosts);
-  add_word(app, "--kernels", engine.kernels, "auto, avx512-bf16, avx512, avx2 or portable")
+  add_word(app, "--kernels", engine.kernels, "auto, amx, avx512-bf16, avx512, avx2 or portable")
       ->default_str("auto");
   add_cache_type(app, "--cache-type-k", engine.key_type, sweep != nullptr ? &sweep->key_types : nullptr,
                  "(-ctk) Cached keys and latents: f16, q8_0, bf16 or f32");

@@ -9,7 +9,8 @@ class GpuSequences : public GpuTest<std::tuple<State, uint32_t, const char*>> {
   static Loading on_cpus() {
     return {.state = std::get<State>(GetParam()),
             .step_tokens = 90,
-            .cache_type = std::get<const char*>(GetParam())};
+            .cache_type = std::get<const char*>(GetParam()),
+            .kernels = "portable"};
   }
   static Loading on_gpu() {
     Loading loading = on_cpus();

@@ -10,7 +10,7 @@ from support.gguf_files import as_gguf, reciting
 
 
 def run(program, model, *options):
-    return gpus.run_with_cpu_bits(program, model, "Hello there, ferry", *options)
+    return gpus.run_with_cpu_bits(program, model, "Hello there, ferry", *options, *gpus.PORTABLE)
 
 
 def warnings(log):
@@ -134,7 +134,7 @@ def test_other_families_run_on_the_cpus(gpu_program, model_file, name, feature):
 def test_without_a_gpu_the_cpus_run(model_file):
     model = model_file("glm4moe")
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
-    logits, log = numoe.logits_and_log(model, "Hello", "-ngl", 99, tokens=2, environment=hidden)
+    logits, log = numoe.logits_and_log(model, "Hello", "-ngl", 99, *gpus.PORTABLE, tokens=2, environment=hidden)
     assert re.search(f"{gpus.FALLBACK}.*(without CUDA|no NVIDIA driver|no CUDA-capable device).*; ", log)
     numoe.assert_same_bits(logits, gpus.cpu_logits(model, "Hello"))
 
@@ -160,6 +160,7 @@ def test_perplexity_is_that_of_the_cpus(gpu_program, model_file):
         40,
         "--chunks",
         2,
+        *gpus.PORTABLE,
     )
     assert numoe.succeed(*command, "-ngl", 9, program=gpu_program).stdout == numoe.succeed(*command).stdout
 

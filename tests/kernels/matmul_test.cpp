@@ -88,6 +88,18 @@ TEST_P(Matmuls, GiveThePortableBitsOnRaggedSizes) {
   }
 }
 
+TEST_P(Matmuls, GiveThePortableBitsForMoreInputsThanAmxTakesAtOnce) {
+  if (format.layout == nullptr) return;
+  const size_t depth = round_up(96, format.block_values);
+  const PackedMatrix matrix = random_matrix(3, depth);
+  const Floats inputs = random_floats(147 * depth, kLargestInput);
+  const Floats expected = matrix.times(inputs, sets_to_test().front().kernels);
+  for (const InstructionSet& set : sets_to_test()) {
+    if (!set.name.ends_with("amx")) continue;
+    EXPECT_EQ(matrix.times(inputs, set.kernels), expected) << set.name;
+  }
+}
+
 TEST_P(Matmuls, GiveTheSameBitsIfAnyOtherSetRoundsTheInputs) {
   if (format.layout == nullptr) return;
   const PackedMatrix matrix = random_matrix(19, 512);
@@ -107,7 +119,7 @@ TEST_P(Matmuls, ShowANonFiniteInputInItsOwnOutputsOnly) {
   const PackedMatrix matrix = random_matrix(1, 256);
   for (const InstructionSet& set : sets_to_test()) {
     for (const float bad : {NAN, INFINITY, -INFINITY}) {
-      for (const size_t count : {2U, 5U}) {
+      for (const size_t count : {2U, 5U, 12U}) {
         Floats inputs = random_floats(count * 256, 1);
         inputs[37] = bad;
         const Floats out = matrix.times(inputs, set.kernels);
@@ -135,7 +147,7 @@ TEST_P(Matmuls, DoNotSaturateOnExtremeWeightsAndInputs) {
   const PackedMatrix matrix(format, kDepth, stored);
   for (const InstructionSet& set : sets_to_test()) {
     for (const float input : {-127 * 1024.0F, 0.0F, 127 * 1024.0F}) {
-      for (const size_t count : {1U, 5U}) {
+      for (const size_t count : {1U, 5U, 12U}) {
         SCOPED_TRACE(set.name);
         const Floats out = matrix.times(Floats(count * kDepth, input), set.kernels);
         expect_accurate(matrix, Floats(kDepth, input), std::span(out).last(out.size() / count), 0);
@@ -148,7 +160,7 @@ TEST_P(Matmuls, TakeLittleMoreMemoryThanTheFile) {
   constexpr size_t kDepth = 1536;
   const double ratio = static_cast<double>(format.panel_bytes(kDepth)) /
                        static_cast<double>(kPanelRows * format.row_bytes(kDepth));
-  EXPECT_LE(ratio, format.name == "IQ2_KL" ? 1.215 : format.name == "Q2_0" ? 1.12 : 1.08);
+  EXPECT_LE(ratio, format.name == "Q2_0" ? 1.12 : 1.08);
 }
 
 }  // namespace

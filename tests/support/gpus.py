@@ -9,8 +9,8 @@ from support import numoe
 
 EMULATED = numoe.BUILD / "tests" / "numoe_emulated"
 FALLBACK = "warning: running on the CPUs alone: "
-# A GPU rules out the one set of kernels whose bits differ.
-EXACT_KERNELS = ("--kernels", "avx512") if numoe.has_avx512_bf16() else ()
+# Only their attention has a GPU's bits with every type of cache.
+PORTABLE = ("--kernels", "portable")
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def program_for(kind, model):
 
 @functools.cache
 def cpu_logits(model, prompt, *options):
-    return numoe.logits(model, prompt, "--ranks", 1, *EXACT_KERNELS, *options, tokens=2)
+    return numoe.logits(model, prompt, "--ranks", 1, *PORTABLE, *options, tokens=2)
 
 
 def run_with_cpu_bits(program, model, prompt, *options, cache=()):

@@ -9,6 +9,7 @@ namespace numoe::kernels::emulated_avx512 {
 
 KernelSet kernels();
 KernelSet kernels_with_bf16();
+KernelSet kernels_with_amx();
 
 }  // namespace numoe::kernels::emulated_avx512
 
@@ -21,6 +22,7 @@ inline std::vector<kernels::InstructionSet> sets_to_test() {
 #ifdef __x86_64__
   if (sets.size() > 1) {
     sets.push_back({"emulated avx512", emulated_avx512::kernels()});
+    sets.push_back({"emulated amx", emulated_avx512::kernels_with_amx()});
     sets.push_back({"emulated avx512-bf16", emulated_avx512::kernels_with_bf16()});
   }
 #endif

@@ -30,6 +30,7 @@ struct Loading {
   size_t context = 400;
   uint32_t step_tokens = 300;
   std::string cache_type = "f16";
+  std::string kernels = {};
   uint32_t gpu_layers = 0;
   bool splits_by_layer = false;  ///< With two ranks to a host.
 };
@@ -51,6 +52,7 @@ class Coordinator {
     load.set_attention_on_coordinator(loading.on_coordinator);
     load.set_whole_experts(loading.on_coordinator);
     load.set_context(loading.context);
+    load.set_instruction_set(loading.kernels);
     load.set_max_sequences(3);
     load.set_max_step_tokens(loading.step_tokens);
     load.set_key_type(engine::cache_type(loading.cache_type).id);

@@ -1,21 +1,28 @@
 #pragma once
 
-// The CacheKernels, for any vector width. Both products widen a strip of cached values to floats, in the
-// first-level cache, and then pass all queries over it. So the cost of a cache's type is shared by the heads
-// of a group, and q8_0 is as fast as f16.
+// The CacheKernels in floats, with the bits of the portable ones. Both products widen a strip of cached
+// values into the first-level cache, and then pass all queries over it.
 
-#include "kernels/formats/cached_row.h"
-#include "kernels/kernel_set.h"
+#include "kernels/simd/cached_rows.h"
 #include "kernels/simd/eights.h"
 #include "kernels/unaligned.h"
 
 namespace numoe::kernels::simd {
 
 template <typename Isa>
-class Attention {
+class FloatAttention {
  public:
+  /// A *tile* is the sums that stay in registers: some queries, with some vectors for each.
+  static constexpr size_t kTileVectors = 4;
+  static constexpr size_t kTileQueries = Isa::kFloatSums / kTileVectors;
+
+  static void prepare(std::span<const float> query, PreparedQuery& prepared) noexcept {
+    float* end = std::copy(query.begin(), query.end(), prepared.room.data());
+    std::fill_n(end, round_up(query.size(), 8) - query.size(), 0.0F);
+  }
+
   template <typename Block>
-  [[gnu::flatten]] static void score(const CachedRows& keys, std::span<const float* const> queries,
+  [[gnu::flatten]] static void score(const CachedRows& keys, std::span<const PreparedQuery> queries,
                                      float* scores) noexcept {
     const size_t tile_vectors = round_up(keys.width, kCachedBlockValues) * kTileRows / kLanes;
     Floats strip[kStripRows * kMostCachedWidth / kLanes];
@@ -31,8 +38,8 @@ class Attention {
         for (size_t row = 0; row < rows; row += kTileRows) {
           lookahead.take_turn();
           with_constant<kTileQueries>(std::min(kTileQueries, queries.size() - query), [&](auto count) {
-            score_tile<count>(strip + row / kTileRows * tile_vectors, std::min(kTileRows, rows - row),
-                              keys.width, &queries[query], scores + query * kBlockPositions + first + row);
+            score_tile<count>(strip + row / kTileRows * tile_vectors, keys.width, &queries[query],
+                              scores + query * kBlockPositions + first + row);
           });
         }
       }
@@ -69,49 +76,16 @@ class Attention {
 
   static constexpr size_t kLanes = Isa::kLanes;
   static constexpr size_t kBlockVectors = kCachedBlockValues / kLanes;
-  /// A *tile* is the sums that stay in registers: some queries, with some vectors for each.
-  static constexpr size_t kTileQueries = Isa::kTileQueries;
-  static constexpr size_t kTileVectors = 4;
   /// The keys of a tile, at eight lanes each, or the blocks of its values.
   static constexpr size_t kTileRows = kTileVectors * kLanes / 8;
   static constexpr size_t kTileBlocks = kTileVectors / kBlockVectors;
   /// Eight rows of MLA's 576 values take 18 KB.
   static constexpr size_t kStripRows = 8;
 
-  /// Fetches the upcoming rows a few at a time, so that memory works while the multipliers do.
-  class RowLookahead {
-   public:
-    RowLookahead(const CachedRows& rows, size_t turns)
-        : rows_(rows.upcoming),
-          row_bytes_(rows.upcoming_bytes),
-          bytes_per_turn_(ceil_div(rows_.size() * row_bytes_, turns)) {}
-
-    void take_turn() {
-      for (size_t done = 0; done < bytes_per_turn_ && !rows_.empty(); done += kCacheLineBytes) {
-        __builtin_prefetch(rows_.front() + offset_, 0, 2);
-        offset_ += kCacheLineBytes;
-        if (offset_ < row_bytes_) continue;
-        rows_ = rows_.subspan(1);
-        offset_ = 0;
-      }
-    }
-
-   private:
-    std::span<const std::byte* const> rows_;
-    size_t row_bytes_;
-    size_t bytes_per_turn_;
-    size_t offset_ = 0;
-  };
-
   /// Calls use(index, floats) for each vector of a block.
-  template <typename Element, typename Use>
-  static void widen(const FloatBlock<Element>& block, const Use& use) {
-    unrolled<kBlockVectors>([&](size_t i) { use(i, Isa::floats(&block.values[i * kLanes])); });
-  }
-  template <typename Use>
-  static void widen(const Q8Block& block, const Use& use) {
-    const Floats scale = Isa::broadcast(block.scale);
-    unrolled<kBlockVectors>([&](size_t i) { use(i, Isa::floats(&block.codes[i * kLanes]) * scale); });
+  template <typename Block, typename Use>
+  static void widen(const Block& block, const Use& use) {
+    unrolled<kBlockVectors>([&](size_t i) { use(i, floats_of<Isa>(block, i)); });
   }
 
   /// A tile's keys lie interleaved, eight values at a time. Vector i has keys i, i + 4 and so on.
@@ -140,21 +114,12 @@ class Attention {
     });
   }
 
-  /// Writes the scores of the first `rows` keys.
   template <size_t Queries>
-  [[gnu::flatten, gnu::noinline]] static void score_tile(const Floats* tile, size_t rows, size_t width,
-                                                         const float* const* queries, float* scores) {
+  [[gnu::flatten, gnu::noinline]] static void score_tile(const Floats* tile, size_t width,
+                                                         const PreparedQuery* queries, float* scores) {
     Floats sums[Queries][kTileVectors] = {};
-    size_t i = 0;
-    for (; i + 8 <= width; i += 8, tile += kTileVectors)
-      add_outer_product(sums, tile, [&](size_t query) { return Isa::repeat_eight(queries[query] + i); });
-    if (i < width) {
-      add_outer_product(sums, tile, [&](size_t query) {
-        float rest[kLanes];
-        Isa::store_below(rest, 0, kLanes, Isa::load_below(queries[query], i, width));
-        return Isa::repeat_eight(rest);
-      });
-    }
+    for (size_t i = 0; i < width; i += 8, tile += kTileVectors)
+      add_outer_product(sums, tile, [&](size_t query) { return Isa::repeat_eight(&queries[query].room[i]); });
     unrolled<Queries>([&](size_t query) {
       const Floats halves = Isa::add_neighbours(Isa::add_neighbours(sums[query][0], sums[query][1]),
                                                 Isa::add_neighbours(sums[query][2], sums[query][3]));
@@ -162,8 +127,7 @@ class Attention {
       for_each_eight(halves, [&](size_t index, Eight eight) {
         const auto four = __builtin_shufflevector(eight, eight, 0, 1, 2, 3) +
                           __builtin_shufflevector(eight, eight, 4, 5, 6, 7);
-        if (rows == kTileRows) return store_unaligned(out + 4 * index, four);
-        for (size_t row = 4 * index; row < std::min(rows, 4 * index + 4); ++row) out[row] = four[row % 4];
+        store_unaligned(out + 4 * index, four);
       });
     });
   }
