@@ -135,7 +135,7 @@ void Products::divide_into_tasks() {
     entry.token_chunks = ceil_div(entry.product.output.count, most_tokens);
     const size_t tokens = ceil_div(entry.product.output.count, entry.token_chunks);
     const size_t rows = std::min(task_cost / entry.cost_of_row(tokens), kTaskOutputs / tokens);
-    // A power of two, since kernels read two or four panels side by side.
+    // A power of two, since kernels read two panels side by side.
     entry.task_rows = std::bit_floor(std::max(rows, kPanelRows));
     entry.tasks = {
         tasks, tasks + entry.token_chunks * ceil_div(entry.product.weights->rows.size(), entry.task_rows)};

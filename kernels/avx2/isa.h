@@ -78,12 +78,9 @@ struct Isa {
   /// sums[i] += a[i][0] · b[0] + a[i][1] · b[1], as `multiply_pairs` multiplies. With kHasExcess it also adds
   /// a[i][0] · a[i][1] and b[0] · b[1], which halves the multiplications; see winograd.h.
   static void add_products(Ints (&sums)[2], const Ints (&a)[2][2], const Ints (&b)[2]) {
-    const auto add = [](Ints x, Ints y) { return in_register(ints(_mm256_add_epi16(raw(x), raw(y)))); };
-    const Ints terms[4] = {add(a[0][0], b[1]), add(a[0][1], b[0]), add(a[1][0], b[1]), add(a[1][1], b[0])};
-    const Ints products[2] = {in_register(multiply_pairs(terms[0], terms[1])),
-                              in_register(multiply_pairs(terms[2], terms[3]))};
-    sums[0] = in_register(sums[0] + products[0]);
-    sums[1] = in_register(sums[1] + products[1]);
+    const auto add = [](Ints x, Ints y) { return ints(_mm256_add_epi16(raw(x), raw(y))); };
+    sums[0] = in_register(sums[0] + multiply_pairs(add(a[0][0], b[1]), add(a[0][1], b[0])));
+    sums[1] = in_register(sums[1] + multiply_pairs(add(a[1][0], b[1]), add(a[1][1], b[0])));
   }
   /// Each lane gets the low half of that in `low`, and above it the low half of that in `high`.
   static Ints join_halves(Ints low, Ints high) {

@@ -22,6 +22,9 @@ struct Winograd {
   static constexpr size_t kWideDepth = 512;
   /// Eight sums, four vectors of weights, two of inputs and two temporaries fill the sixteen registers.
   static constexpr size_t kTileInputs = 4;
+  static constexpr size_t kTurnDepth = kGroupCodes;
+  /// Inputs come from the second-level cache, in runs too short for the hardware to fetch ahead.
+  static constexpr size_t kPrefetchedInputs = 128;
 
   struct Block {
     EvenAndOdd quads[kGroups][kGroupQuads][kParts];
@@ -30,24 +33,18 @@ struct Winograd {
   };
   using Wide = Block[kWideDepth / Form.span];
 
-  static Ints add_shorts(Ints a, Ints b) { return Isa::ints(_mm256_add_epi16(Isa::raw(a), Isa::raw(b))); }
-
   template <size_t Inputs>
   static void add_group(Ints (&dots)[Inputs][kParts], const Block& block, size_t group,
                         const InputBlock<Form>* const* inputs) {
     unrolled<kGroupQuads>([&](size_t quad) {
-      EvenAndOdd weights[kParts];
+      Ints weights[kParts][2];
       unrolled<kParts>([&](size_t part) {
-        weights[part] = {Isa::in_register(block.quads[group][quad][part].even),
-                         Isa::in_register(block.quads[group][quad][part].odd)};
+        weights[part][0] = Isa::in_register(block.quads[group][quad][part].even);
+        weights[part][1] = Isa::in_register(block.quads[group][quad][part].odd);
       });
       unrolled<Inputs>([&](size_t input) {
         const auto codes = EvenAndOdd::of_inputs(*inputs[input], group * kGroupCodes + quad * kQuadCodes);
-        unrolled<kParts>([&](size_t part) {
-          const Ints product = Isa::multiply_pairs(add_shorts(weights[part].even, codes.odd),
-                                                   add_shorts(weights[part].odd, codes.even));
-          dots[input][part] = Isa::in_register(dots[input][part] + product);
-        });
+        Isa::add_products(dots[input], weights, {codes.even, codes.odd});
       });
     });
   }
@@ -69,6 +66,9 @@ struct Winograd {
 #pragma GCC unroll 1
       for (size_t group = 0; group < kGroups; ++group) {
         lookahead.take_turn();
+        unrolled<Inputs>([&](size_t input) {
+          __builtin_prefetch(&inputs[input]->shorts[group * kGroupCodes] + kPrefetchedInputs);
+        });
         add_group<Inputs>(dots, *block, group, inputs);
       }
       unrolled<Inputs>([&](size_t input) {

@@ -44,6 +44,7 @@ struct Direct {
 struct Tiled {
   static constexpr size_t kWideDepth = 512;
   static constexpr size_t kTileInputs = 12;
+  static constexpr size_t kTurnDepth = 32;
   using Wide = const std::byte*;
 
   static void widen(const std::byte* panel, Range /*depth*/, Wide& wide) { wide = panel; }
@@ -52,7 +53,7 @@ struct Tiled {
   static void add(const Wide& panel, Range depth, const std::byte* const* inputs,
                   simd::Totals<Isa, Inputs>& totals, simd::Lookahead& lookahead) {
     for (size_t i = depth.begin; i < depth.end; i += 2) {
-      if (i % simd::Lookahead::kTurnDepth == 0) lookahead.take_turn();
+      if (i % kTurnDepth == 0) lookahead.take_turn();
       add_pair<Inputs>(Isa::load(panel + Direct::offset_of(i)), inputs, i, totals);
     }
   }

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace numoe::kernels {
 
@@ -26,6 +27,9 @@ struct Codebook {
   /// Of an index: 0, 1, 2 or 4. They lie in the same byte of a word as its low ones.
   uint32_t high_bits = 0;
   bool has_signs = false;
+  /// If an entry is two of 32 pairs of codes, these are the pairs, which shuffles look up faster. An index
+  /// then has the low four bits of each pair's number, and their fifth bits as its high ones.
+  std::span<const uint8_t> pairs = {};
 
   /// Where the high bits of a word of indices are.
   struct HighBits {

@@ -131,17 +131,17 @@ struct IQ3_S {
   static StoredSubBlock sub_block(const Stored& b, size_t s) { return {2 * b.bits(106, 4 * s, 4) + 1}; }
 };
 
-/// A code stands for two weights, each a place in kTable3: the first in the low byte.
-inline constexpr std::array<uint16_t, 32> kIq2KlPairs{0x200, 0x500, 0x001, 0x301, 0x501, 0x701, 0x102, 0x202,
-                                                      0x402, 0x502, 0x602, 0x003, 0x403, 0x503, 0x703, 0x204,
-                                                      0x304, 0x404, 0x504, 0x604, 0x105, 0x205, 0x305, 0x405,
-                                                      0x505, 0x006, 0x206, 0x406, 0x606, 0x706, 0x207, 0x507};
-
-/// The quads of two codes, the first in the low five bits.
+/// Each is two places in kTable3, the first in the low half.
+inline constexpr std::array<uint8_t, 32> kIq2KlPairs{
+    0x20, 0x50, 0x01, 0x31, 0x51, 0x71, 0x12, 0x22, 0x42, 0x52, 0x62, 0x03, 0x43, 0x53, 0x73, 0x24,
+    0x34, 0x44, 0x54, 0x64, 0x15, 0x25, 0x35, 0x45, 0x55, 0x06, 0x26, 0x46, 0x66, 0x76, 0x27, 0x57};
 inline constexpr auto kIq2KlEntries = [] {
   std::array<Octet, 1024> quads{};
-  for (size_t i = 0; i < quads.size(); ++i)
-    quads[i] = kIq2KlPairs[i % 32] | uint32_t{kIq2KlPairs[i / 32]} << 16;
+  for (size_t i = 0; i < quads.size(); ++i) {
+    const uint32_t both =
+        kIq2KlPairs[(i & 15) | (i >> 4 & 16)] | uint32_t{kIq2KlPairs[(i >> 4 & 15) | (i >> 5 & 16)]} << 16;
+    quads[i] = (both | both << 4) & 0x0F0F0F0FU;
+  }
   return quads;
 }();
 inline constexpr auto kIq2KlTable = [] {
@@ -152,16 +152,17 @@ inline constexpr auto kIq2KlTable = [] {
 
 struct IQ2_KL {
   static constexpr uint32_t kId = 157;
-  static constexpr QuantLayout kLayout = with_row_scale({.name = "IQ2_KL",
-                                                         .bits = 4,
-                                                         .multipliers = Multipliers::kAlone,
-                                                         .table = kIq2KlTable,
-                                                         .codebook = {kIq2KlEntries.data(), 2, 2}});
+  static constexpr QuantLayout kLayout =
+      with_row_scale({.name = "IQ2_KL",
+                      .bits = 4,
+                      .multipliers = Multipliers::kAlone,
+                      .table = kIq2KlTable,
+                      .codebook = {kIq2KlEntries.data(), 2, 2, false, kIq2KlPairs}});
   static constexpr StoredLayout kStored{.block_bytes = 86, .row_prefix = 2};
   static Four index(const Stored& b, size_t i) {
-    const Four four_codes = b.striped_quad(6, 4, 16, i / 2 * 4) | b.striped_quad(70, 1, 16, i / 2 * 4) << 4;
-    const Four codes = four_codes >> (i % 2 * 16);
-    return (codes & 0x1FU) | (codes >> 3 & 0x3E0U);
+    const Four low = b.striped_quad(6, 4, 16, i / 2 * 4) >> (i % 2 * 16);
+    const Four high = b.striped_quad(70, 1, 16, i / 2 * 4) >> (i % 2 * 16);
+    return ((low | low >> 4) & 0xFFU) | (high << 8 & 0x100U) | (high << 1 & 0x200U);
   }
   static StoredSubBlock sub_block(const Stored& b, size_t s) {
     return {b.striped(2, 4, 4, s) + 16 * b.bits(0, 2 * s, 2) - 32};

@@ -25,14 +25,15 @@ struct WidenedFloats {
   static constexpr size_t kWideDepth = 256;
   /// The sums, a column of weights and one input fill the registers.
   static constexpr size_t kTileInputs = 12 / kParts<Isa>;
+  static constexpr size_t kTurnDepth = 32;
   using Wide = typename Isa::Floats[kWideDepth][kParts<Isa>];
 
   template <size_t Inputs>
   static void add(const Wide& wide, Range depth, const std::byte* const* inputs, Totals<Isa, Inputs>& totals,
                   Lookahead& lookahead) {
-    for (size_t first = depth.begin; first < depth.end; first += Lookahead::kTurnDepth) {
+    for (size_t first = depth.begin; first < depth.end; first += kTurnDepth) {
       lookahead.take_turn();
-      const size_t end = std::min(first + Lookahead::kTurnDepth, depth.end);
+      const size_t end = std::min(first + kTurnDepth, depth.end);
 #pragma GCC unroll 4
       for (size_t i = first; i < end; ++i)
         add_column<Isa, Inputs>([&](size_t part) { return wide[i - depth.begin][part]; }, inputs, i, totals);

@@ -4,7 +4,7 @@
 // vector operations, and a *method* multiplies a stretch of one panel with a few inputs:
 //
 //   Direct    kStepDepth, add<Inputs>(panel, depth, inputs, totals)
-//   Widened   Wide, kWideDepth, kTileInputs, add<Inputs>(wide, depth, inputs, totals, lookahead)
+//   Widened   Wide, kWideDepth, kTileInputs, kTurnDepth, add<Inputs>(wide, depth, inputs, totals, lookahead)
 //   Widener   widen(panel, depth, wide)
 //
 // With few inputs, memory sets the pace, and weights are used as they arrive. With many, they are unpacked
@@ -15,8 +15,8 @@
 
 namespace numoe::kernels::simd {
 
-/// One core reads several distant streams faster than one.
-inline constexpr size_t kStreams = 4;
+/// A core reads two distant streams faster than one. With four, Zen 3 loses up to a quarter on long blocks.
+inline constexpr size_t kStreams = 2;
 inline constexpr size_t kPrefetchBytes = 1024;
 
 /// A panel's rows fill this many vectors.
@@ -35,16 +35,15 @@ template <size_t Bytes>
   });
 }
 
-/// Fetches the next weights a few lines at a time, so that memory works while the multiplier does.
+/// Fetches the next weights a few lines at a time, so that memory works while the multiplier does. A widened
+/// method takes a turn for each stretch of its kTurnDepth.
 struct Lookahead {
-  /// A widened method takes a turn for each stretch of this depth.
-  static constexpr size_t kTurnDepth = 32;
-
   const std::byte* next;
   size_t bytes_per_turn;
 
   [[gnu::always_inline]] void take_turn() {
-    for (size_t offset = 0; offset < bytes_per_turn; offset += kCacheLineBytes)
+    __builtin_prefetch(next, 0, 2);
+    for (size_t offset = kCacheLineBytes; offset < bytes_per_turn; offset += kCacheLineBytes)
       __builtin_prefetch(next + offset, 0, 2);
     next += bytes_per_turn;
   }
@@ -139,7 +138,7 @@ template <typename Isa, typename Widened>
   };
   typename Widened::Wide wide;
   for (Range depth = depth_from(0); !depth.empty(); depth = depth_from(depth.end)) {
-    const size_t turns = tiles * ceil_div(depth.size(), Lookahead::kTurnDepth);
+    const size_t turns = tiles * ceil_div(depth.size(), Widened::kTurnDepth);
     for (size_t panel = 0; panel < panels; ++panel) {
       widen(job.panels + panel * job.panel_stride, depth, wide);
       Lookahead lookahead = look_past(job, panel, depth, turns, offset_of);

@@ -7,6 +7,18 @@
 
 namespace numoe::kernels::simd {
 
+using ShuffleTable = std::array<uint8_t, 16>;
+
+/// A shuffle looks up 16 entries, and gives 0 for a negative index. So each further table mends the last.
+template <size_t Entries, typename EntryOf>
+constexpr auto shuffle_tables(const EntryOf& entry_of) {
+  std::array<ShuffleTable, ceil_div(Entries, 16)> tables{};
+  for (size_t index = 0; index != Entries; ++index)
+    tables[index / 16][index % 16] =
+        static_cast<uint8_t>(entry_of(index) ^ (index < 16 ? 0 : entry_of(index - 16)));
+  return tables;
+}
+
 /// Unpacks one block of a panel (see formats/quant_layout.h) into vectors, each for one *part* of the rows.
 /// What concerns a pair of sub-blocks has a 16-bit number for each of the two, in a row's 32-bit lane.
 template <typename Isa, typename Type>
@@ -20,7 +32,7 @@ class PackedBlock {
 
   /// The block is the one that holds weight `index`.
   PackedBlock(const std::byte* panel, size_t index) : panel_(panel), block_(panel + kLayout.block_at(index)) {
-    if constexpr (kBook.high_bits != 0) join_indices();
+    if constexpr (kJoinsIndices) join_indices();
   }
 
   void start_block() const { prefetch_after<kLayout.group_at(0)>(block_); }
@@ -31,7 +43,9 @@ class PackedBlock {
 
   /// It or `start_group` must come before a group's `values`.
   void open_group(size_t group, size_t part) const {
-    if constexpr (kLayout.has_codebook()) {
+    if constexpr (!kBook.pairs.empty()) {
+      look_up_pairs(group, part);
+    } else if constexpr (kLayout.has_codebook()) {
       Ints* octets = &octets_[part * kGroupOctets];
       const Ints signs =
           kBook.has_signs ? Isa::load(word_at(kBook.first_word_of(group) + kBook.index_words, part)) : Ints{};
@@ -54,13 +68,7 @@ class PackedBlock {
         return Isa::load(words + word * kWordBytes);
     });
     if constexpr (kLayout.table.empty()) return codes;
-    // A look-up has 16 entries, and gives 0 for a negative index. So each further one mends the last.
-    Ints values{};
-    unrolled<kLookUps>([&](size_t index) {
-      const auto shifted = reinterpret_cast<typename Isa::Bytes>(codes) - static_cast<int8_t>(16 * index);
-      values ^= Isa::look_up(kTables[index].data(), reinterpret_cast<Ints>(shifted));
-    });
-    return values;
+    return look_up(kValues, codes);
   }
 
   [[nodiscard]] Shorts multipliers(size_t pair, size_t part) const { return split(pair, part)[0]; }
@@ -97,15 +105,21 @@ class PackedBlock {
   static constexpr const Codebook& kBook = kLayout.codebook;
   static constexpr size_t kIndexWords = kLongSpan / kGroupCodes * kBook.index_words;
   static constexpr int kZero = kLayout.zero();
-  static constexpr size_t kLookUps = ceil_div(kLayout.table.size(), 16);
-  static constexpr auto kTables = [] {
-    std::array<std::array<uint8_t, 16>, kLookUps> tables{};
-    for (size_t code = 0; code < kLayout.table.size(); ++code) {
-      const int earlier = code < 16 ? 0 : kLayout.unsigned_value(code - 16);
-      tables[code / 16][code % 16] = static_cast<uint8_t>(kLayout.unsigned_value(code) ^ earlier);
-    }
-    return tables;
-  }();
+  static constexpr bool kJoinsIndices = kBook.high_bits != 0 && kBook.pairs.empty();
+  static constexpr auto kValues =
+      shuffle_tables<kLayout.table.size()>([](size_t code) { return kLayout.unsigned_value(code); });
+  static constexpr auto kPairs =
+      shuffle_tables<kBook.pairs.size()>([](size_t pair) { return kBook.pairs[pair]; });
+
+  template <size_t Count>
+  static Ints look_up(const std::array<ShuffleTable, Count>& tables, Ints indices) {
+    Ints values{};
+    unrolled<Count>([&](size_t table) {
+      const auto shifted = reinterpret_cast<typename Isa::Bytes>(indices) - static_cast<int8_t>(16 * table);
+      values ^= Isa::look_up(tables[table].data(), reinterpret_cast<Ints>(shifted));
+    });
+    return values;
+  }
 
   [[nodiscard]] std::array<Shorts, 2> split(size_t pair, size_t part) const {
     const std::byte* bytes = block_ + kLayout.pair_at(pair) + part * 2 * Isa::kLanes;
@@ -139,6 +153,33 @@ class PackedBlock {
     });
   }
 
+  /// Fills the octets of a codebook of pairs. Looked up, a vector has one pair for each octet, and three
+  /// rounds of swaps sort them by octet.
+  void look_up_pairs(size_t group, size_t part) const {
+    Ints* octets = &octets_[part * kGroupOctets];
+    Ints pairs[kGroupOctets];
+    unrolled<2>([&](size_t half) {
+      const Codebook::HighBits place = kBook.high_bits_of(group, half);
+      const Ints low = Isa::load(word_at(kBook.first_word_of(group) + half, part));
+      const Ints high = Isa::load(word_at(place.word, part)) >> place.shift;
+      unrolled<2>([&](size_t pair) {
+        pairs[2 * pair + half] =
+            look_up(kPairs, (low >> 4 * pair & 0x0F0F0F0FU) | (high << (4 - pair) & 0x10101010U));
+      });
+    });
+    const auto swap_bits = [](Ints& first, Ints& second, uint32_t distance, uint32_t mask) {
+      const Ints difference = (first >> distance ^ second) & mask;
+      first ^= difference << distance;
+      second ^= difference;
+    };
+    unrolled<2>([&](size_t pair) {
+      swap_bits(pairs[2 * pair], pairs[2 * pair + 1], 4, 0x0F0F0F0FU);
+      swap_bits(pairs[2 * pair], pairs[2 * pair + 1], 8, 0x00FF00FFU);
+    });
+    unrolled<2>([&](size_t i) { swap_bits(pairs[i], pairs[i + 2], 16, 0xFFFFU); });
+    unrolled<kGroupOctets>([&](size_t octet) { octets[octet] = pairs[octet]; });
+  }
+
   [[nodiscard]] Ints entries(size_t group, size_t half, size_t octet, size_t part) const {
     using Index = std::conditional_t<kBook.high_bits != 0, uint16_t, uint8_t>;
     const std::byte* first = word_at(kBook.first_word_of(group) + half, part) + octet;
@@ -150,7 +191,7 @@ class PackedBlock {
 
   const std::byte* panel_;
   const std::byte* block_;
-  std::array<Ints, kBook.high_bits != 0 ? 2 * kIndexWords * kParts<Isa> : 0> indices_;
+  std::array<Ints, kJoinsIndices ? 2 * kIndexWords * kParts<Isa> : 0> indices_;
   /// Of the open group.
   mutable std::array<Ints, kLayout.has_codebook() ? kParts<Isa> * kGroupOctets : 0> octets_;
 };

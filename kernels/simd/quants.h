@@ -113,12 +113,16 @@ class BlockProduct {
 
   template <typename Weights>
   void add_long_span(Totals<Isa, Inputs>& totals, const Weights& weights) const {
-    Sums dots = {};
+    Sums dots;
     if constexpr (Kind.has_corrections)
       weigh_input_sums(dots, [&](size_t pair, size_t part) { return weights.corrections(pair, part); });
+    else
+      for_each_sum([&](size_t input, size_t part) { dots[input][part] = Isa::in_register(Ints{}); });
 #pragma GCC unroll 1
     for (size_t pair = 0; pair < kPairs; ++pair) {
       with_each_index<2 * kSubBlockQuads / kRunQuads>([&](auto index) {
+        // With many inputs, long runs need all the registers.
+        if constexpr (!kRunsAreShort && sizeof(Sums) > Isa::kRegisterBytes / 3) asm volatile("" : "+m"(dots));
         constexpr size_t kFirst = index * kRunQuads;
         const size_t group = pair * (2 * kSubBlockQuads / kGroupQuads) + kFirst / kGroupQuads;
         if constexpr (kFirst % kGroupQuads == 0) weights.start_group(group);
@@ -128,8 +132,6 @@ class BlockProduct {
         };
         sum_run<kFirst % kGroupQuads>(weights, group, 0, 2 * pair * Kind.sub_block + kFirst * kQuadCodes,
                                       add_run);
-        // With many inputs, long runs need all the registers.
-        if constexpr (!kRunsAreShort && sizeof(Sums) > Isa::kRegisterBytes / 3) asm volatile("" : "+m"(dots));
       });
     }
     add_scaled(totals, dots, [&](size_t part) { return weights.scales(0, part); });
@@ -171,6 +173,7 @@ struct UnpackedBlock {
   static constexpr size_t kGroups = Kind.block_codes() / kGroupCodes;
   static constexpr size_t kPairs = Kind.is_long() ? kLongSpan / Kind.sub_block / 2 : 0;
   static constexpr size_t kSpans = Kind.block_codes() / Kind.span;
+  static constexpr size_t kTurnDepth = Kind.is_long() ? 2 * Kind.sub_block : kGroupCodes;
 
   struct Pair {
     typename Isa::Ints multipliers[2];
@@ -214,7 +217,9 @@ struct UnpackedBlock {
     Lookahead& lookahead;
 
     void start_block() const {}
-    void start_group(size_t /*group*/) const { lookahead.take_turn(); }
+    void start_group(size_t group) const {
+      if (group % (kTurnDepth / kGroupCodes) == 0) lookahead.take_turn();
+    }
     template <size_t Quad>
     [[nodiscard]] auto values(size_t group, size_t part) const {
       return block.values[group][Quad][part];
@@ -238,6 +243,7 @@ struct WidenedQuants {
   static constexpr size_t kWideDepth = 1024;
   static constexpr size_t kTileInputs = 8 / kParts<Isa>;
   using Block = UnpackedBlock<Isa, Kind>;
+  static constexpr size_t kTurnDepth = Block::kTurnDepth;
   using Wide = Block[kWideDepth / Kind.block_codes()];
 
   template <size_t Inputs>

@@ -119,8 +119,9 @@ def test_unequal_shares(check, name, options, proportions):
 
 
 @pytest.mark.parametrize("name", [WIDE, "llama-long", "glm-dsa-shared", "gemma4-dense", "qwen3next-yarn"])
-def test_portable_kernels(check, name):
-    check(name, "--kernels", "portable", "--ranks", 2)
+def test_portable_kernels_agree_on_a_cache_that_is_read_as_floats(model_file, name):
+    run = (model_file(name, "Q8_0"), MODELS[name].prompt, "-ctk", "bf16", "-ctv", "bf16")
+    numoe.assert_same_bits(numoe.logits(*run, "--kernels", "portable", "--ranks", 2), numoe.logits(*run))
 
 
 @every_placement
