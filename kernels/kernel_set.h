@@ -93,7 +93,7 @@ struct CachedRows {
   size_t upcoming_bytes = 0;                        ///< Of each.
 };
 
-/// No result depends on the other queries, nor a score on the other rows, nor a mixture on rows of weight 0.
+/// No result depends on other queries, nor a score on other rows, nor a mixture on finite rows of weight 0.
 struct CacheKernels {
   void (*prepare)(std::span<const float> query, PreparedQuery& prepared) noexcept;
   /// scores[q · kBlockPositions + p] = dot(queries[q], key p). It may overwrite a query's other scores.

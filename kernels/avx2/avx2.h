@@ -4,7 +4,7 @@
 
 namespace numoe::kernels::avx2 {
 
-/// Needs AVX2, FMA and F16C. Gives the same bits as the portable set.
+/// Needs AVX2, FMA and F16C. Gives the portable set's bits, but for attention in fixed point.
 KernelSet kernels();
 
 std::span<const MatmulKernel> matmuls();

@@ -7,6 +7,7 @@
 
 #include "kernels/avx2/avx2.h"
 #include "kernels/avx512/avx512.h"
+#include "kernels/dispatch/trial.h"
 #include "kernels/portable/portable.h"
 
 namespace numoe::kernels {
@@ -31,8 +32,12 @@ std::span<const InstructionSet> supported_instruction_sets() {
     // Every CPU with AVX2 and FMA also has F16C.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
-        if (request_tiles()) sets.push_back({"amx", avx512::kernels_with_amx()});
         sets.push_back({"avx512", avx512::kernels()});
+        if (request_tiles()) {
+          // The two give the same bits, so a clock may choose.
+          const KernelSet amx = avx512::kernels_with_amx();
+          sets.insert(prefills_faster(amx, avx512::kernels()) ? sets.begin() : sets.end(), {"amx", amx});
+        }
         // Only AMD's cores multiply BF16 faster than f32.
         if (__builtin_cpu_supports("avx512bf16"))
           sets.insert(__builtin_cpu_is("amd") ? sets.begin() : sets.end(),

@@ -1,6 +1,6 @@
 #pragma once
 
-// Rounds the two sides of attention's products to 16-bit integers, about as finely as f16 does.
+// Rounds the two sides of attention's products to 16-bit integers.
 //
 // A cached row is scaled so that its largest magnitude is kMostCached. The *factors* that meet it, which are
 // a query or its weights, are scaled so that their magnitudes sum to at most kMostSum. So no dot product

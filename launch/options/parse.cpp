@@ -140,6 +140,7 @@ void append_range(const std::smatch& range, const std::string& option, std::vect
 /// The value as typed, but for the ranges in a list of whole numbers.
 std::string expand_ranges(const CLI::Option& option, const std::string& value, const std::string& typed) {
   if (option.get_delimiter() != ',' || option.get_type_name() != "UINT") return value;
+  if (option.check_lname("prompt-and-gen")) return value;  // Its numbers go in pairs.
   const std::regex range(R"((\d{1,9})-(\d{1,9})(?:([+*])(\d{1,9}))?)");
   std::vector<std::string> words;
   std::istringstream stream(value);
@@ -169,6 +170,7 @@ void settle_bench(const CLI::App& command, BenchOptions& bench, Options& options
   if (bench.sweeps_context && command.count("--repetitions") == 0) bench.repetitions = 1;
   if (bench.sweeps_context && command.count("--n-gen") != 0) {
     if (bench.generation_lengths.size() != 1) throw Error("--sweep takes only one -n; run it once for each");
+    if (bench.generation_lengths[0] == 0) throw Error("--sweep always decodes; give -n a number above 0");
     bench.swept_generation = bench.generation_lengths[0];
   }
   if (bench.part) {

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
-from engine.test_families import Q8_TOLERANCE
+from engine.test_families import EXACT_CACHE, Q8_TOLERANCE
 from support import numoe, quants
 from support.gguf_files import Encoded, as_gguf
 from support.tiny_models import MEDIUM_PROMPT, VOCABULARY, relative_errors
@@ -56,12 +56,12 @@ def test_any_mix_matches_floats_and_keeps_its_bits_when_split(tmp_path, first):
     logits = numoe.logits(path, PROMPT, tokens=2)
     exact = numoe.logits(floats.write(tmp_path / "floats.gguf"), PROMPT, tokens=1)
     assert relative_errors(logits[:1], exact).max() < Q8_TOLERANCE
-    for options in [
-        ("--ranks", 3, "-ub", 3),
-        ("--ranks", 8, "--experts", "whole"),
-        ("--kernels", "portable"),
-    ]:
+    for options in [("--ranks", 3, "-ub", 3), ("--ranks", 8, "--experts", "whole")]:
         numoe.assert_same_bits(numoe.logits(path, PROMPT, *options, tokens=2), logits)
+    run = (path, PROMPT, *EXACT_CACHE)
+    numoe.assert_same_bits(
+        numoe.logits(*run, "--kernels", "portable", tokens=2), numoe.logits(*run, tokens=2)
+    )
 
 
 @pytest.mark.parametrize("types", [["Q4_K", "Q6_K"], ["NVFP4"], ["Q8_0", "Q5_K", "IQ4_NL"]])

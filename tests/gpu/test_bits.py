@@ -64,7 +64,9 @@ def test_ranks_on_other_hosts(check, model_file):
 
 @pytest.mark.parametrize(("layers", "attention"), [(1, "sharded"), (2, "sharded"), (2, "coordinator")])
 def test_some_layers_stay_on_the_cpus(check, model_file, layers, attention):
-    check(model_file("glm4moe", "Q8_0"), "-ngl", layers, "--attention", attention, "--ranks", 3, *gpus.PORTABLE)
+    check(
+        model_file("glm4moe", "Q8_0"), "-ngl", layers, "--attention", attention, "--ranks", 3, *gpus.PORTABLE
+    )
 
 
 @pytest.mark.parametrize("step_tokens", [3, 7])

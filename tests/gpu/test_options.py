@@ -134,7 +134,9 @@ def test_other_families_run_on_the_cpus(gpu_program, model_file, name, feature):
 def test_without_a_gpu_the_cpus_run(model_file):
     model = model_file("glm4moe")
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
-    logits, log = numoe.logits_and_log(model, "Hello", "-ngl", 99, *gpus.PORTABLE, tokens=2, environment=hidden)
+    logits, log = numoe.logits_and_log(
+        model, "Hello", "-ngl", 99, *gpus.PORTABLE, tokens=2, environment=hidden
+    )
     assert re.search(f"{gpus.FALLBACK}.*(without CUDA|no NVIDIA driver|no CUDA-capable device).*; ", log)
     numoe.assert_same_bits(logits, gpus.cpu_logits(model, "Hello"))
 

@@ -213,6 +213,20 @@ TEST_P(Attention, AMixtureJoinsTheEarlierOneAsItsBlendSays) {
   check_mixtures({type, 11, width}, random_weights(), blends, random_floats(kQueries * width, 100));
 }
 
+// Many models' keys have such a channel, and MLA's RoPE part can be one.
+TEST_P(Attention, OneHugeChannelCoarsensOnlyItsOwnSegment) {
+  const size_t padded = round_up(width, kCachedBlockValues);
+  Floats keys = random_floats(11 * padded, 127);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    keys[i] = i % kCachedBlockValues == 0 ? 127 : std::round(keys[i]);
+    if (i % padded >= padded - kCachedBlockValues) keys[i] = i % kCachedBlockValues == 0 ? 127 * 256 : 0;
+  }
+  Floats queries = random_floats(kQueries * width, 1);
+  for (size_t query = 0; query < kQueries; ++query)
+    queries[query * width + padded - kCachedBlockValues] /= 256;
+  check_scores({type, 11, width, keys}, queries);
+}
+
 // All cached values are the largest, and the factors have one sign, so the sums are as large as they get.
 TEST_P(Attention, NothingOverflows) {
   const ExactRows rows(type, kBlockPositions, width,

@@ -27,6 +27,8 @@ def test_ranges_stand_for_their_numbers(model_file):
         (("-c", 64), "requires --sweep"),
         (("--sweep", "-d", 64), "excludes"),
         (("--sweep", "-n", "4,8"), "only one -n"),
+        (("--sweep", "-n", 0), "always decodes"),
+        (("-pg", "4-8+4"), "4-8+4"),
     ],
 )
 def test_what_cannot_be_measured_is_refused(model_file, options, cause):

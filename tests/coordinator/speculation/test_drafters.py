@@ -129,9 +129,9 @@ def test_drafts_have_the_same_bits_however_the_model_is_split(pair, run, kind, n
 def test_a_gpu_changes_no_draft(pair, run, gpu_program, kind, name, offload):
     model, drafter = pair(kind, name)
     settings = {"prompt": "The tide came in", "tokens": 6}
-    result = run(model, *drafter, *FIXED, *offload, program=gpu_program, **settings)
+    result = run(model, *drafter, *FIXED, *offload, *gpus.PORTABLE, program=gpu_program, **settings)
     assert "attention gpu" in result.log
-    expected = run(model, *drafter, *FIXED, *gpus.EXACT_KERNELS, **settings)
+    expected = run(model, *drafter, *FIXED, *gpus.PORTABLE, **settings)
     numoe.assert_same_bits(result.drafts, expected.drafts)
     numoe.assert_same_bits(result.logits, expected.logits)
 
@@ -175,11 +175,21 @@ def test_an_mtp_blocks_own_head_takes_nothing_of_a_gpu(run, tmp_path):
     model.remove("shared_head_norm")
     path, settings = model.write(tmp_path / "m.gguf", "Q8_0"), {"prompt": "The tide", "tokens": 4}
     drafting, plain = (
-        run(path, *FIXED, "-ngl", "all", "--spec-type", kind, program=gpus.EMULATED, **settings)
+        run(
+            path,
+            *FIXED,
+            *gpus.PORTABLE,
+            "-ngl",
+            "all",
+            "--spec-type",
+            kind,
+            program=gpus.EMULATED,
+            **settings,
+        )
         for kind in ("mtp", "none")
     )
     assert re.search("GPU .*", drafting.log)[0] == re.search("GPU .*", plain.log)[0]
-    numoe.assert_same_bits(drafting.drafts, run(path, *FIXED, *gpus.EXACT_KERNELS, **settings).drafts)
+    numoe.assert_same_bits(drafting.drafts, run(path, *FIXED, *gpus.PORTABLE, **settings).drafts)
 
 
 def test_a_draft_model_may_have_other_padding(pair, run, tmp_path):
