@@ -61,11 +61,13 @@ std::span<const Tile> CpuBackend::cut_into_tiles(const Attention& attention, Ran
     const size_t left_in_group =
         std::min(all_heads.end, round_up(heads.end + 1, attention.group)) - heads.end;
     heads = {heads.end, heads.end + ceil_div(left_in_group, ceil_div(left_in_group, most_queries))};
+    const size_t most_tokens =
+        std::min(ceil_div(most_queries, heads.size()), kernels::kMostQueries / heads.size());
     for (const Batch::Run& run : batch.runs) {
       // The latest tokens have the most work, so they go first.
       for (size_t end = run.tokens.end; end > run.tokens.begin; end = tiles_[count++].tokens.begin) {
         const bool is_alone = attention.visibility.chooses(batch.tokens[end - 1].position);
-        const size_t tokens = is_alone ? 1 : std::min(end - run.tokens.begin, most_queries / heads.size());
+        const size_t tokens = is_alone ? 1 : std::min(end - run.tokens.begin, most_tokens);
         tiles_[count] = {{end - tokens, end}, heads};
       }
     }
