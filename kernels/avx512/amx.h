@@ -57,8 +57,9 @@ class Amx {
   static constexpr TileShapes kShapes = [] {
     TileShapes shapes;
     for (size_t tile = 0; tile < kFirstWeights + 2; ++tile) {
-      shapes.rows[tile] = tile < kFirstWeights ? kTileRows : kStep / kQuadCodes;
-      shapes.row_bytes[tile] = Range{kFirstInputs, kFirstWeights}.contains(tile) ? kStep : kTileRowBytes;
+      shapes.rows[tile] = static_cast<uint8_t>(tile < kFirstWeights ? kTileRows : kStep / kQuadCodes);
+      shapes.row_bytes[tile] =
+          static_cast<uint16_t>(Range{kFirstInputs, kFirstWeights}.contains(tile) ? kStep : kTileRowBytes);
     }
     return shapes;
   }();

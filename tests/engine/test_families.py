@@ -45,8 +45,8 @@ def test_default_cache_matches_transformers(model_file, name):
 def test_q8_0_matches_transformers(tmp_path, name):
     model = as_gguf(name)
     if name == "glm4moe":
-        # Its last token's experts are so near a tie that any rounding may tip it. This bias counts only for the
-        # choice, and settles it as transformers did.
+        # Its last token's experts are so near a tie that any rounding may tip it. This bias counts only
+        # for the choice, and settles it as transformers did.
         bias = "blk.2.exp_probs_b.bias"
         model.tensors[bias] = model.tensors[bias] + np.float32(0.005) * (
             np.arange(len(model.tensors[bias])) == 4
