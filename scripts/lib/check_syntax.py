@@ -20,7 +20,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parents[2]
-LARGE_HEADER = re.compile(r"filesystem|fmt/format\.h|(spdlog|nlohmann|gtest|gmock|CLI)/.*|.*\.pb\.h")
+LARGE_HEADER = re.compile(r"filesystem|fmt/format\.h|(spdlog|nlohmann|gtest|gmock)/.*|.*\.pb\.h")
 OTHER_HEADER_TO_PRECOMPILE = re.compile(r"\w+|fmt/.*")
 # Fewer sources would not repay the time that precompiling takes.
 LEAST_SHARERS = 3
