@@ -6,6 +6,7 @@
 
 #include "base/range.h"
 #include "kernels/formats/weight_format.h"
+#include "kernels/kernel_set.h"
 
 namespace numoe::backend {
 

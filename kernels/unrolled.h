@@ -29,4 +29,25 @@ template <size_t Most, typename Body>
   });
 }
 
+/// Cuts at least one item into the fewest tiles of up to Most, of nearly equal size.
+template <size_t Most>
+struct EvenTiles {
+  size_t count;
+  size_t smaller_size;
+  size_t larger_count;
+
+  explicit EvenTiles(size_t items)
+      : count((items + Most - 1) / Most), smaller_size(items / count), larger_count(items % count) {}
+
+  /// Calls use(first item, size as a constant).
+  template <typename Use>
+  [[gnu::always_inline]] void for_each(const Use& use) const {
+    for (size_t tile = 0, first = 0; tile < count; ++tile) {
+      const size_t size = smaller_size + (tile < larger_count ? 1 : 0);
+      with_constant<Most>(size, [&](auto constant) { use(first, constant); });
+      first += size;
+    }
+  }
+};
+
 }  // namespace numoe::kernels

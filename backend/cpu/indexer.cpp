@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <utility>
 #include "backend/cpu/cpu_backend.h"
 
 namespace numoe::backend {
@@ -15,7 +16,6 @@ void score_keys(const kernels::KernelSet& kernels, const IndexScores& index, Ran
   using kernels::kBlockPositions;
   const kernels::CacheKernels& cache = kernels.cache(index.keys.format);
   const size_t heads = index.head_weights.width;
-  const size_t width = index.keys.width;
   const auto totals_of = [&](size_t position, Range some) {
     const Range visible = some.overlap({0, position + 1});
     return visible.empty() ? std::span<float>()
@@ -30,17 +30,14 @@ void score_keys(const kernels::KernelSet& kernels, const IndexScores& index, Ran
     std::ranges::fill(totals_of(position, keys), 0.0F);
 
   for (size_t first_head = 0; first_head < heads; first_head += kernels::kMostQueries) {
-    const Tile tile{asking, {first_head, std::min(heads, first_head + kernels::kMostQueries)}};
-    const std::span<kernels::PreparedQuery> queries = TileAttention::queries_in(scratch, tile.queries());
-    for (size_t query = 0; query < queries.size(); ++query)
-      cache.prepare(
-          index.queries[index.run.token_at(tile.token_of(query))].subspan(tile.head_of(query) * width, width),
-          queries[query]);
-    for (size_t first = keys.begin; first < keys.end; first += kBlockPositions) {
-      std::array<std::array<const std::byte*, kBlockPositions>, 2> rows;
-      const std::span<const std::byte*> block = find_block(first, rows[0]);
-      cache.score({block, width, find_block(first + kBlockPositions, rows[1]), index.keys.row_bytes}, queries,
-                  scratch);
+    const Tile tile{Range{0, asking.size()}.shifted(index.run.token_at(asking.begin)),
+                    {first_head, std::min(heads, first_head + kernels::kMostQueries)}};
+    const std::span queries = TileAttention::prepare(kernels, index.keys, index.queries, tile, scratch);
+    std::array<std::array<const std::byte*, kBlockPositions>, 2> rows;
+    std::span<const std::byte*> next = find_block(keys.begin, rows[0]);
+    for (size_t first = keys.begin, turn = 1; first < keys.end; first += kBlockPositions, ++turn) {
+      const std::span block = std::exchange(next, find_block(first + kBlockPositions, rows[turn % 2]));
+      cache.score({block, index.keys.width, next, index.keys.row_bytes}, queries, scratch);
       const float* products = scratch;
       for (size_t position = asking.begin; position < asking.end; ++position) {
         const std::span<float> totals = totals_of(position, {first, first + block.size()});

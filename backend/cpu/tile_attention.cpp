@@ -36,14 +36,18 @@ TileAttention::TileAttention(const Attention& attention, const Batch& batch,
       entries_{attention.visibility.entries(tokens_.front().position).begin,
                attention.visibility.entries(tokens_.back().position).end},
       blocks_{entries_.begin / kBlockPositions, ceil_div(entries_.end, kBlockPositions)},
-      scratch_(scratch),
-      queries_(queries_in(scratch, tile.queries())) {
-  const size_t width = attention.keys.width;
-  for (size_t query = 0; query < queries_.size(); ++query) {
-    kernels.cache(attention.keys.format)
-        .prepare(attention.queries[tile.token_of(query)].subspan(tile.head_of(query) * width, width),
-                 queries_[query]);
+      scratch_(scratch) {}
+
+std::span<const kernels::PreparedQuery> TileAttention::prepare(const kernels::KernelSet& kernels,
+                                                               const CacheView& keys, Rows queries,
+                                                               const Tile& tile, float* scratch) {
+  auto* prepared = reinterpret_cast<kernels::PreparedQuery*>(scratch + kMostQueries * kBlockPositions);
+  for (size_t query = 0; query < tile.queries(); ++query) {
+    kernels.cache(keys.format)
+        .prepare(queries[tile.token_of(query)].subspan(tile.head_of(query) * keys.width, keys.width),
+                 prepared[query]);
   }
+  return {prepared, tile.queries()};
 }
 
 TileAttention::Partials TileAttention::buffer(Buffer which) {
@@ -100,6 +104,7 @@ void TileAttention::find_rows(const CacheView& cache, size_t block, BlockRows& f
 
 void TileAttention::add_block(size_t block, Partials result) {
   const size_t queries = tile_.queries();
+  if (queries_.empty()) queries_ = prepare(kernels_, attention_.keys, attention_.queries, tile_, scratch_);
   find_rows(attention_.keys, block, keys_);
   find_rows(attention_.values, block, values_);
   const size_t first_entry = block * kBlockPositions;

@@ -47,11 +47,10 @@ class TileAttention {
   /// The floats of scratch that a thread needs. It starts with the scores of a block and the queries.
   static size_t scratch_size(size_t value_size);
 
-  static std::span<kernels::PreparedQuery> queries_in(float* scratch, size_t count) {
-    return {
-        reinterpret_cast<kernels::PreparedQuery*>(scratch + kernels::kMostQueries * kernels::kBlockPositions),
-        count};
-  }
+  /// Puts a tile's queries into the scratch, in the form that the kernels of the `keys` read.
+  static std::span<const kernels::PreparedQuery> prepare(const kernels::KernelSet& kernels,
+                                                         const CacheView& keys, Rows queries,
+                                                         const Tile& tile, float* scratch);
 
   TileAttention(const Attention& attention, const Batch& batch, const kernels::KernelSet& kernels,
                 const Tile& tile, float* scratch);
@@ -87,7 +86,7 @@ class TileAttention {
   Range entries_;
   Range blocks_;
   float* scratch_;
-  std::span<kernels::PreparedQuery> queries_;
+  std::span<const kernels::PreparedQuery> queries_;  ///< Empty until a block needs them.
   std::array<std::array<kernels::SoftmaxPart, kernels::kMostQueries>, kBufferCount> parts_;
   BlockRows keys_;
   BlockRows values_;

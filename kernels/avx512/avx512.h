@@ -1,6 +1,10 @@
 #pragma once
 
-#include "kernels/kernel_set.h"
+#include "kernels/matmul_kernel.h"
+
+namespace numoe::kernels {
+struct KernelSet;
+}
 
 namespace numoe::kernels::avx512 {
 

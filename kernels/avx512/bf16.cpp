@@ -4,6 +4,7 @@
 #include "kernels/avx512/isa.h"
 #include "kernels/formats/all_types.h"
 #include "kernels/formats/weight_format.h"
+#include "kernels/kernel_set.h"
 #include "kernels/simd/matmul.h"
 
 namespace numoe::kernels::avx512 {

@@ -6,7 +6,7 @@
 
 #include "kernels/avx2/gather.h"
 #include "kernels/half.h"
-#include "kernels/kernel_set.h"
+#include "kernels/matmul_kernel.h"
 
 namespace numoe::kernels::avx512 {
 

@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "kernels/half.h"
-#include "kernels/kernel_set.h"
+#include "kernels/matmul_kernel.h"
 
 namespace numoe::kernels {
 

@@ -21,7 +21,7 @@
 #include <string_view>
 
 #include "kernels/formats/codebook.h"
-#include "kernels/kernel_set.h"
+#include "kernels/matmul_kernel.h"
 #include "kernels/unrolled.h"
 
 namespace numoe::kernels {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "kernels/formats/stored_type.h"
-#include "kernels/kernel_set.h"
+#include "kernels/matmul_kernel.h"
 
 namespace numoe::kernels {
 

@@ -27,7 +27,7 @@ class FixedAttention {
   template <typename Block>
   [[gnu::flatten]] static void score(const CachedRows& keys, std::span<const PreparedQuery> queries,
                                      float* scores) noexcept {
-    const Tiles tiles(queries.size());
+    const EvenTiles<kTileQueries> tiles(queries.size());
     RowLookahead lookahead(keys, ceil_div(keys.rows.size(), kTileLanes) * tiles.count);
     KeyStrip strip;
     for (size_t first = 0; first < keys.rows.size(); first += kTileLanes) {
@@ -48,7 +48,7 @@ class FixedAttention {
   [[gnu::flatten]] static void mix(const CachedRows& values, const float* weights,
                                    std::span<const SoftmaxBlend> blends, float* out) noexcept {
     const size_t runs = ceil_div(values.rows.size(), kCachedBlockValues);
-    const Tiles tiles(blends.size());
+    const EvenTiles<kTileQueries> tiles(blends.size());
     RowLookahead lookahead(values, ceil_div(values.width, kTileLanes) * tiles.count);
     Weights rounded[kMostQueries];
     ValueStrip strips[kCachedBlockValues / kTileLanes];
@@ -92,28 +92,6 @@ class FixedAttention {
   using KeyStrip = FixedStrip<Isa, kSegmentValues / 2>;
   using ValueStrip = FixedStrip<Isa, kBlockPositions / 2>;
   static_assert(sizeof(QuerySegment) * kMostCachedWidth / kSegmentValues <= sizeof(PreparedQuery));
-
-  /// Of nearly equal size.
-  struct Tiles {
-    size_t count;
-    size_t smaller_size;
-    size_t larger_count;
-
-    explicit Tiles(size_t queries)
-        : count(ceil_div(queries, kTileQueries)),
-          smaller_size(queries / count),
-          larger_count(queries % count) {}
-
-    /// Calls use(first query, size as a constant).
-    template <typename Use>
-    void for_each(const Use& use) const {
-      for (size_t tile = 0, first = 0; tile < count; ++tile) {
-        const size_t size = smaller_size + (tile < larger_count ? 1 : 0);
-        with_constant<kTileQueries>(size, [&](auto constant) { use(first, constant); });
-        first += size;
-      }
-    }
-  };
 
   static Range blocks_of_segment(size_t width, size_t segment) {
     return Range{segment, segment + 1}

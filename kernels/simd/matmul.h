@@ -10,7 +10,7 @@
 // With few inputs, memory sets the pace, and weights are used as they arrive. With many, they are unpacked
 // once into the first-level cache, and the inputs pass over them a tile at a time.
 
-#include "kernels/kernel_set.h"
+#include "kernels/matmul_kernel.h"
 #include "kernels/unrolled.h"
 
 namespace numoe::kernels::simd {
@@ -129,26 +129,20 @@ template <typename Isa, typename Widened>
 [[gnu::noinline]] void multiply_widened(const Matmul& job,
                                         void (*widen)(const std::byte*, Range, typename Widened::Wide&),
                                         size_t (*offset_of)(size_t)) {
-  const size_t tiles = ceil_div(job.inputs.size(), Widened::kTileInputs);
-  const size_t smaller_tile = job.inputs.size() / tiles;
-  const size_t larger_tiles = job.inputs.size() % tiles;
+  const EvenTiles<Widened::kTileInputs> tiles(job.inputs.size());
   const size_t panels = ceil_div(job.rows, kPanelRows);
   const auto depth_from = [&](size_t first) {
     return Range{first, std::min(first + Widened::kWideDepth, job.depth)};
   };
   typename Widened::Wide wide;
   for (Range depth = depth_from(0); !depth.empty(); depth = depth_from(depth.end)) {
-    const size_t turns = tiles * ceil_div(depth.size(), Widened::kTurnDepth);
+    const size_t turns = tiles.count * ceil_div(depth.size(), Widened::kTurnDepth);
     for (size_t panel = 0; panel < panels; ++panel) {
       widen(job.panels + panel * job.panel_stride, depth, wide);
       Lookahead lookahead = look_past(job, panel, depth, turns, offset_of);
-      for (size_t tile = 0, first = 0; tile < tiles; ++tile) {
-        const size_t count = smaller_tile + (tile < larger_tiles ? 1 : 0);
-        with_constant<Widened::kTileInputs>(count, [&](auto inputs) {
-          multiply_tile<Isa, Widened, inputs>(job, wide, depth, panel * kPanelRows, first, lookahead);
-        });
-        first += count;
-      }
+      tiles.for_each([&](size_t first, auto inputs) {
+        multiply_tile<Isa, Widened, inputs>(job, wide, depth, panel * kPanelRows, first, lookahead);
+      });
     }
   }
 }

@@ -52,7 +52,8 @@ void describe(CLI::App& app, BenchOptions& bench) {
   add_list(app, "-p,--n-prompt", bench.prompt_lengths, 0, kMostPositions, "Tokens to prefill");
   add_list(app, "-n,--n-gen", bench.generation_lengths, 0, kMostPositions, "Tokens to decode");
   add_list(app, "--prompt-and-gen", bench.pairs, 0, kMostPositions,
-           "(-pg) Tokens to prefill and then to decode, timed as one");
+           "(-pg) Tokens to prefill and then to decode, timed as one")
+      ->type_name("PP,TG");
   add_list(app, "-d,--n-depth", bench.depths, 0, kMostPositions,
            "Tokens in the context before a test starts");
   add_list(app, "--n-parallel", bench.sequences, 1, 256, "(-npl) Sequences that decode side by side");

@@ -140,7 +140,6 @@ void append_range(const std::smatch& range, const std::string& option, std::vect
 /// The value as typed, but for the ranges in a list of whole numbers.
 std::string expand_ranges(const CLI::Option& option, const std::string& value, const std::string& typed) {
   if (option.get_delimiter() != ',' || option.get_type_name() != "UINT") return value;
-  if (option.check_lname("prompt-and-gen")) return value;  // Its numbers go in pairs.
   const std::regex range(R"((\d{1,9})-(\d{1,9})(?:([+*])(\d{1,9}))?)");
   std::vector<std::string> words;
   std::istringstream stream(value);
