@@ -21,8 +21,8 @@ struct Product {
   const Matrix* weights;
   Rows input;
   Rows output;
-  const Matrix* up = nullptr;  ///< If set, the output is activation(weights · input) ⊙ (up · input): a GLU.
-  kernels::Activation activation = kernels::Activation::kSilu;
+  const Matrix* up = nullptr;  ///< If set, the output is glu(weights · input, up · input).
+  kernels::Glu glu = {};
   const uint32_t* picks = nullptr;  ///< If set, row i of the output is made from row picks[i] of the input.
 };
 

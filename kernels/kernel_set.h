@@ -71,7 +71,7 @@ struct CacheKernels {
 inline constexpr size_t kDeltaColumns = 32;
 
 /// One token of the gated delta rule, on one strip S:
-///   S ← decay · S;   S ← S + key · (strength · (values - Sᵀ key))ᵀ;   values ← Sᵀ query.
+///   S ← decay · diag(row_decays) · S;   S ← S + key · (strength · (values - Sᵀ key))ᵀ;   values ← Sᵀ query.
 struct DeltaStep {
   float* state;  ///< `key_size` rows of kDeltaColumns.
   size_t key_size;
@@ -80,6 +80,7 @@ struct DeltaStep {
   std::span<float> values;  ///< At most kDeltaColumns.
   float decay;
   float strength;
+  const float* row_decays = nullptr;  ///< Null for all ones. Otherwise `decay` must be 1.
 };
 
 enum class RopePairing {
@@ -114,6 +115,8 @@ struct KernelSet {
 
   /// values = activation(values) ⊙ factors. Null factors are all 1.
   void (*activate)(Activation activation, std::span<float> values, const float* factors) noexcept;
+  /// gates = glu(gates, ups).
+  void (*apply_glu)(Glu glu, std::span<float> gates, const float* ups) noexcept;
 
   /// Of kBlockPositions scores, turns the `visible` ones (at least 1) into e^(scale · score - largest)
   /// and the rest, which may hold anything, into 0.

@@ -23,11 +23,6 @@ double logarithm(double x) {
   return twos * std::numbers::ln2 + 2 * ratio * series;
 }
 
-float softplus(float x) {
-  constexpr float kLinearFrom = 20;  // Beyond it the result rounds to x.
-  return x < kLinearFrom ? static_cast<float>(logarithm(1 + double{exponential(x)})) : x;
-}
-
 double power(double base, double exponent) {
   const double log = exponent * logarithm(base);
   const double twos = nearest_integer(log * std::numbers::log2e);

@@ -44,9 +44,6 @@ inline float sigmoid(float x) { return 1.0F / (1.0F + exponential(-x)); }
 /// Requires a positive, finite `x`.
 double logarithm(double x);
 
-/// ln(1 + e^x). NaN stays NaN.
-float softplus(float x);
-
 /// Requires a positive, finite `base`, and a result in range.
 double power(double base, double exponent);
 

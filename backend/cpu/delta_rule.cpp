@@ -47,13 +47,13 @@ struct DeltaStages {
 
     const float* raw = projected(rule.rates, *run, head, position);
     float* rates = channels.data() + channels.size();
+    const std::span<float> decays{rates + rule.group, rule.group};
     for (size_t member = 0; member < rule.group; ++member) {
-      const size_t value_head = head * rule.group + member;
-      const size_t decay = rule.group + member;
       rates[member] = kernels::sigmoid(raw[member]);
-      rates[decay] = kernels::exponential(rule.decay_scales[value_head] *
-                                          kernels::softplus(raw[decay] + rule.decay_biases[value_head]));
+      decays[member] = raw[rule.group + member] + rule.decay_biases[head * rule.group + member];
     }
+    kernels.activate(kernels::Activation::kSoftplus, decays, &rule.decay_scales[head * rule.group]);
+    kernels.activate(kernels::Activation::kExp, decays, nullptr);
   }
 
   /// Positions that stay unsettled update a copy of the state, in `spare`.

@@ -190,7 +190,7 @@ void Products::run_task(size_t index, size_t task, size_t thread) {
     const Rows up{&up_values_[thread * kTaskOutputs], out.count, out.width, out.width};
     multiply(*product.up, rows, entry.up_input, product.picks, tokens, up);
     for (size_t token = 0; token < out.count; ++token)
-      kernels_.activate(product.activation, out[token], up[token].data());
+      kernels_.apply_glu(product.glu, out[token], up[token].data());
   }
 
   if (entry.posts != nullptr && ++tasks_done_[index] == entry.tasks.size())

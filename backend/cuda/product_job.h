@@ -68,7 +68,7 @@ struct ProductJob {
 
   Layout layout;
   bool is_gate;
-  kernels::Activation activation;
+  kernels::Glu glu;
   uint32_t count;
   std::array<Item, kMostItems> items;
 

@@ -73,7 +73,7 @@ void ProductLauncher::add(const Product& product) {
   const bool is_glu = product.up != nullptr;
   if (is_glu) products_.push_back({*product.up, product.input, product.output, product.picks, {}});
   products_.push_back({*product.weights, product.input, product.output, product.picks,
-                       is_glu ? std::optional(product.activation) : std::nullopt});
+                       is_glu ? std::optional(product.glu) : std::nullopt});
 }
 
 void ProductLauncher::launch_all() {
@@ -100,7 +100,7 @@ void ProductLauncher::start_job(const Part& product) {
   format_ = product.weights.format;
   job_.layout = layouts_[format_->index()];
   job_.is_gate = product.gate.has_value();
-  job_.activation = product.gate.value_or(kernels::Activation{});
+  job_.glu = product.gate.value_or(kernels::Glu{});
 }
 
 Item& ProductLauncher::add_item(const Part& product) {

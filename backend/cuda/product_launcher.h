@@ -24,8 +24,8 @@ class ProductLauncher {
     Rows input;
     Rows output;
     const uint32_t* picks;
-    /// If set, the result goes through it and multiplies what the other part left in the output.
-    std::optional<kernels::Activation> gate;
+    /// If set, it joins the result with what the other part left in the output.
+    std::optional<kernels::Glu> gate;
   };
 
   void upload_codebooks();

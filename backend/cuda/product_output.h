@@ -15,9 +15,9 @@ __device__ inline void write_output(const ProductJob& job, const ProductJob::Ite
   total *= item.scale;
   if (item.bias != nullptr) total += item.bias[row];
   if (job.is_gate) {
-    kernels::with_activation(
-        job.activation, [](float x) { return kernels::exponential(x); },
-        [&](const auto& function) { total = function(total) * out; });
+    kernels::with_glu(
+        job.glu, [](float x) { return kernels::exponential(x); },
+        [&](const auto& function) { total = function(total, out); });
   }
   out = total;
 }

@@ -18,6 +18,7 @@ namespace {
 
 /// One converter leaves the key out.
 constexpr float kUsualLogitCap = 30;
+constexpr kernels::Glu kGeGlu{kernels::Glu::Kind::kGeGlu};
 
 /// Layers of a kind share one Rope.
 struct Ropes {
@@ -50,7 +51,7 @@ AttentionConfig read_attention(const Keys& layer_keys, const Ropes& ropes) {
 std::unique_ptr<Block> dense_and_experts(const Keys& keys, const TransformerConfig& model,
                                          const Weights& layer) {
   auto config = MoeConfig::read_softmax(keys);
-  config.activation = kernels::Activation::kGelu;
+  config.glu = kGeGlu;
   config.needs_shared_expert = true;
   config.shared_suffix = "";
   std::vector<float> router_norm = layer.values("ffn_gate_inp", model.width, ".scale");
@@ -71,7 +72,7 @@ Layer gemma4_layer(const Keys& keys, const TransformerConfig& model, const Weigh
           .ffn_norm =
               has_experts ? Norm{model.width, nullptr, model.norm_epsilon} : model.norm(layer, "ffn_norm"),
           .ffn = has_experts ? dense_and_experts(keys, model, layer)
-                             : make_block<GatedFfn>(layer, model.width, "", kernels::Activation::kGelu),
+                             : make_block<GatedFfn>(layer, model.width, "", kGeGlu),
           .after_attention = model.norm(layer, "post_attention_norm"),
           .after_ffn = model.norm(layer, "post_ffw_norm"),
           .output_scale = scale.empty() ? 1 : scale[0]};

@@ -4,6 +4,7 @@
 #include "engine/protocol/control.pb.h"
 #include "gguf/model_file.h"
 #include "kernels/formats/weight_format.h"
+#include "kernels/kernel_set.h"
 #include "node/arena.h"
 
 namespace numoe::engine {

@@ -16,6 +16,12 @@ void activate(Activation activation, std::span<float> values, const float* facto
   });
 }
 
+void apply_glu(Glu glu, std::span<float> gates, const float* ups) noexcept {
+  with_glu(glu, exponential, [&](const auto& function) {
+    for (size_t i = 0; i < gates.size(); ++i) gates[i] = function(gates[i], ups[i]);
+  });
+}
+
 SoftmaxPart exponentiate_scores(float* scores, Range visible, float scale) noexcept {
   float largest = -INFINITY;
   for (size_t i = visible.begin; i < visible.end; ++i) largest = std::max(largest, scores[i] * scale);
@@ -32,15 +38,16 @@ SoftmaxPart exponentiate_scores(float* scores, Range visible, float scale) noexc
 }
 
 void apply_delta_rule(const DeltaStep& step) noexcept {
+  const auto row_decay = [&](size_t row) { return step.row_decays != nullptr ? step.row_decays[row] : 1; };
   for (size_t column = 0; column < step.values.size(); ++column) {
     float* state = step.state + column;
     float recalled = 0;
     for (size_t row = 0; row < step.key_size; ++row)
-      recalled = std::fma(state[row * kDeltaColumns], step.key[row], recalled);
+      recalled = std::fma(state[row * kDeltaColumns], step.key[row] * row_decay(row), recalled);
     const float delta = (step.values[column] - recalled * step.decay) * step.strength;
     float answer = 0;
     for (size_t row = 0; row < step.key_size; ++row, state += kDeltaColumns) {
-      *state = std::fma(step.key[row], delta, *state * step.decay);
+      *state = std::fma(step.key[row], delta, *state * (step.decay * row_decay(row)));
       answer = std::fma(*state, step.query[row], answer);
     }
     step.values[column] = answer;
@@ -61,6 +68,7 @@ KernelSet kernels() {
       .caches = kCacheKernels,
       .rows = RowLoops<Portable>::kAll,
       .activate = activate,
+      .apply_glu = apply_glu,
       .exponentiate_scores = exponentiate_scores,
       .apply_delta_rule = apply_delta_rule,
       .read_memory = read_memory,

@@ -41,6 +41,18 @@ template <typename Isa>
 }
 
 template <typename Isa>
+[[gnu::flatten]] void apply_glu(Glu glu, std::span<float> gates, const float* ups) noexcept {
+  const auto exp = [](typename Isa::Floats x) { return exponentials<Isa>(x); };
+  with_glu(glu, exp, [&](const auto& function) {
+    for (size_t i = 0; i < gates.size(); i += Isa::kLanes) {
+      Isa::store_below(
+          gates.data(), i, gates.size(),
+          function(Isa::load_below(gates.data(), i, gates.size()), Isa::load_below(ups, i, gates.size())));
+    }
+  });
+}
+
+template <typename Isa>
 [[gnu::flatten]] SoftmaxPart exponentiate_scores(float* scores, Range visible, float scale) noexcept {
   using Floats = typename Isa::Floats;
   constexpr size_t kVectors = kBlockPositions / Isa::kLanes;

@@ -27,6 +27,7 @@ KernelSet make_set(std::span<const MatmulKernel> matmuls) {
       .caches = kCaches,
       .rows = RowLoops<Isa>::kAll,
       .activate = activate<Isa>,
+      .apply_glu = apply_glu<Isa>,
       .exponentiate_scores = exponentiate_scores<Isa>,
       .apply_delta_rule = apply_delta_rule<Isa>,
       .read_memory = read_memory<Isa>,

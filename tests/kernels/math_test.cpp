@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include <tuple>
 #include "kernels/half.h"
 #include "tests/support/guarded_buffer.h"
 #include "tests/support/instruction_sets.h"
@@ -58,20 +59,12 @@ TEST(Half, EveryFiniteValueDecodesByTheStandardAndRoundsToEven) {
   EXPECT_TRUE(std::isnan(to_float(from_float<Bf16>(NAN))));
 }
 
-TEST(ScalarMath, SoftplusMatchesLibm) {
-  for (const double x : {-200.0, -15.0, -1.0, 0.0, 3.0, 19.9, 20.1, 1e6})
-    EXPECT_NEAR(softplus(static_cast<float>(x)) - std::max(x, 0.0), std::log1p(std::exp(-std::abs(x))), 2e-6)
-        << x;
-  EXPECT_TRUE(std::isnan(softplus(NAN)));
-}
-
 double exact(Activation activation, double x) {
-  const double gelu_inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
   const std::map<Activation, double> results{{Activation::kExp, std::exp(x)},
                                              {Activation::kSigmoid, 1 / (1 + std::exp(-x))},
                                              {Activation::kTanh, std::tanh(x)},
                                              {Activation::kSilu, x / (1 + std::exp(-x))},
-                                             {Activation::kGelu, x / 2 * (1 + std::tanh(gelu_inner))}};
+                                             {Activation::kSoftplus, std::log1p(std::exp(x))}};
   return results.at(activation);
 }
 
@@ -79,7 +72,7 @@ class Activations : public ::testing::TestWithParam<Activation> {};
 
 INSTANTIATE_TEST_SUITE_P(, Activations,
                          ::testing::Values(Activation::kExp, Activation::kSigmoid, Activation::kTanh,
-                                           Activation::kSilu, Activation::kGelu));
+                                           Activation::kSilu, Activation::kSoftplus));
 
 TEST_P(Activations, MatchLibmAndThePortableBits) {
   const auto input = [](size_t i) { return static_cast<float>(i) / 4 - 100.3F; };
@@ -97,6 +90,50 @@ TEST_P(Activations, MatchLibmAndThePortableBits) {
       }
       EXPECT_TRUE(previous.empty() || std::ranges::equal(values, previous));
       previous.assign(values.begin(), values.end());
+    }
+  }
+}
+
+double exact(Glu glu, double g, double u) {
+  const double gate = std::min<double>(g, glu.gate_limit);
+  const double up = std::clamp<double>(u, -glu.up_limit, glu.up_limit);
+  switch (glu.kind) {
+    case Glu::Kind::kSwiGlu:
+      return gate / (1 + std::exp(-gate)) * up;
+    case Glu::Kind::kGeGlu:
+      return g / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (g + 0.044715 * g * g * g))) * u;
+    case Glu::Kind::kGptOss:
+      return gate / (1 + std::exp(-1.702 * gate)) * (up + 1);
+    default:
+      return glu.gate_limit * std::tanh(g / glu.gate_limit) / (1 + std::exp(-g)) * glu.up_limit *
+             std::tanh(u / glu.up_limit);
+  }
+}
+
+TEST(Glus, MatchLibmAndThePortableBits) {
+  constexpr size_t kCount = 723;
+  const auto gate = [](size_t i) { return static_cast<float>(i) / 8 - 50.3F; };
+  const auto up = [](size_t i) { return static_cast<float>(i * 7 % 61) - 30.2F; };
+  for (const Glu glu : {Glu{}, Glu{Glu::Kind::kSwiGlu, 10}, Glu{Glu::Kind::kGeGlu},
+                        Glu{Glu::Kind::kGptOss, 7}, Glu{Glu::Kind::kSitu, 4, 25}}) {
+    std::vector<float> previous;
+    for (const InstructionSet& set : testing::sets_to_test()) {
+      const testing::GuardedBuffer<float> gates(kCount);
+      const testing::GuardedBuffer<float> ups(kCount);
+      for (size_t i = 0; i < kCount; ++i) std::tie(gates[i], ups[i]) = std::pair(gate(i), up(i));
+      set.kernels.apply_glu(glu, gates, ups.data());
+      // Each factor errs by a millionth of its size, or of 1. SiTU's tanh is magnified by its limit.
+      const double least_up = glu.kind == Glu::Kind::kSitu ? glu.up_limit : 1;
+      for (size_t i = 0; i < kCount; ++i)
+        EXPECT_NEAR(gates[i], exact(glu, gate(i), up(i)),
+                    1e-6 * (1 + std::abs(gate(i))) * (least_up + std::abs(up(i))))
+            << set.name << " at " << i;
+      EXPECT_TRUE(previous.empty() || std::ranges::equal(gates, previous));
+      previous.assign(gates.begin(), gates.end());
+
+      gates[0] = ups[1] = NAN;
+      set.kernels.apply_glu(glu, gates, ups.data());
+      EXPECT_TRUE(std::isnan(gates[0]) && std::isnan(gates[1])) << "a clamp must not hide a fault";
     }
   }
 }

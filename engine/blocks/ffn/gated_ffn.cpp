@@ -2,9 +2,8 @@
 
 namespace numoe::engine {
 
-GatedFfn::GatedFfn(const Weights& weights, size_t width, const std::string& suffix,
-                   kernels::Activation activation)
-    : activation_(activation) {
+GatedFfn::GatedFfn(const Weights& weights, size_t width, const std::string& suffix, kernels::Glu glu)
+    : glu_(glu) {
   const Plan& plan = weights.plan();
   const size_t hidden = weights.shape("ffn_down" + suffix).depth();
   const Shares hidden_rows = plan.rows_over_all(hidden);

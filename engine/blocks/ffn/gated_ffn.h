@@ -6,14 +6,13 @@
 
 namespace numoe::engine {
 
-/// SwiGLU, or GeGLU with kGelu: down · (activation(gate · x) ⊙ (up · x)), each matrix sliced over all ranks.
+/// down · glu(gate · x, up · x), each matrix sliced over all ranks.
 ///
 /// Exchanges: the input, if some ranks lack it; the hidden values, rounded; then the output's rows.
 class GatedFfn final : public Block {
  public:
   /// Its tensors are "ffn_gate", "ffn_up" and "ffn_down", each followed by `suffix`.
-  GatedFfn(const Weights& weights, size_t width, const std::string& suffix = "",
-           kernels::Activation activation = kernels::Activation::kSilu);
+  GatedFfn(const Weights& weights, size_t width, const std::string& suffix = "", kernels::Glu glu = {});
 
   const Activations& apply(const Pass& pass, Activations& input) override;
   [[nodiscard]] const Matrix& first_matrix() const override { return gate_; }
@@ -23,7 +22,7 @@ class GatedFfn final : public Block {
     return {gate_.format, up_.format};
   }
   [[nodiscard]] Product hidden_product(const Pass& pass, Rows input) {
-    return {&gate_, input, pass.posted(hidden_, input.count), &up_, activation_};
+    return {&gate_, input, pass.posted(hidden_, input.count), &up_, glu_};
   }
   /// Unless it `posts` its result, each rank keeps its own columns.
   [[nodiscard]] Product output_product(const Pass& pass, bool posts) {
@@ -33,7 +32,7 @@ class GatedFfn final : public Block {
   [[nodiscard]] const Activations& result() const { return result_; }
 
  private:
-  kernels::Activation activation_;
+  kernels::Glu glu_;
   Matrix gate_;
   Matrix up_;
   Matrix down_;

@@ -34,7 +34,7 @@ MixtureOfExperts::MixtureOfExperts(const Weights& weights, const MoeConfig& conf
 
 void MixtureOfExperts::add_shared_expert(const Weights& weights, const MoeConfig& config) {
   const bool is_summed = norms_.before_router == nullptr;
-  GatedFfn& ffn = shared_.emplace(weights, config.width, config.shared_suffix, config.activation);
+  GatedFfn& ffn = shared_.emplace(weights, config.width, config.shared_suffix, config.glu);
   if (is_summed && weights.has("ffn_gate_inp_shexp")) {
     weights.require(Feature::kSharedExpertGate);
     shared_gate_ = weights.vector("ffn_gate_inp_shexp", config.width);

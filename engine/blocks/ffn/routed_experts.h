@@ -8,7 +8,7 @@
 
 namespace numoe::engine {
 
-/// down · (activation(gate · x) ⊙ (up · x)).
+/// down · glu(gate · x, up · x).
 struct Expert {
   Matrix gate;
   Matrix up;
@@ -60,12 +60,8 @@ class RoutedExperts {
   }
   [[nodiscard]] Product hidden_product(const Expert& expert, Rows input, const ExpertRows& rows,
                                        Range places) const {
-    return {&expert.gate,
-            input,
-            rows.hidden.slice(places),
-            &expert.up,
-            config_.activation,
-            token_of_place_.data() + places.begin};
+    return {&expert.gate, input,       rows.hidden.slice(places),
+            &expert.up,   config_.glu, token_of_place_.data() + places.begin};
   }
   /// Sums some columns of some tokens into `rows`, which also has the outputs of the places aside.
   void add_up(backend::Backend& backend, Choices choices, const SharedExpert& shared, const ExpertRows& rows,

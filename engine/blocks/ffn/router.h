@@ -10,7 +10,7 @@ using Choices = std::span<const backend::ExpertChoice>;
 
 struct MoeConfig : backend::RoutingRule {
   size_t width;
-  kernels::Activation activation = kernels::Activation::kSilu;
+  kernels::Glu glu = {};
   bool needs_shared_expert = false;
   std::string shared_suffix = "_shexp";  ///< Of the names of the shared expert's tensors.
 
