@@ -60,8 +60,7 @@ LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& con
   config.rope->place(weights);
   MatrixSource query{"attn_q", config.width, queries_.width};
   if (config.query_rank != 0) {
-    query_down_.emplace(weights, "attn_q_a", config.width, config.query_rank);
-    query_norm_ = weights.norm("attn_q_a_norm", config.query_rank, config.norm_epsilon);
+    query_latent_.emplace(weights, config.width, config.query_rank, config.norm_epsilon);
     query = {"attn_q_b", config.query_rank, queries_.width};
   }
   query_ = weights.matrix(query, scaled(shares_.query_heads, config.query_size()));
@@ -76,14 +75,16 @@ LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& con
   const auto format = [&](size_t i) {
     return projections()[i] != nullptr ? projections()[i]->matrix().format : nullptr;
   };
-  // Without low-rank queries, the input is read by more than one job.
-  readers_ = query_down_ ? Readers::of(weights.plan().leads(), {format(0), format(1), format(2), format(3)})
-                         : Readers{weights.plan().leads()};
+  // What more than one job reads must travel as f32.
+  const Range leads = weights.plan().leads();
+  readers_ = query_latent_
+                 ? Readers::of(leads, {query_latent_->matrix().format, format(0), format(1), format(2)})
+                 : Readers{leads};
+  latent_readers_ = indexer_ ? Readers{leads} : Readers::of(leads, {query_.format});
 }
 
-std::array<const GatheredProduct*, 4> LatentAttention::projections() const {
-  return {&latent_, query_down_ ? &*query_down_ : nullptr, indexer_ ? &indexer_->key() : nullptr,
-          indexer_ ? &indexer_->head_weights() : nullptr};
+std::array<const GatheredProduct*, 3> LatentAttention::projections() const {
+  return {&latent_, indexer_ ? &indexer_->key() : nullptr, indexer_ ? &indexer_->head_weights() : nullptr};
 }
 
 void LatentAttention::load_head_matrices(const Weights& weights) {
@@ -107,10 +108,15 @@ const Activations& LatentAttention::apply(const Pass& pass, Activations& input) 
   const size_t tokens = input.count();
   input.set_readers(readers_);
   pass.exchanges.post(input);
-  if (!query_down_) pass.exchanges.collect(input);
+  if (!query_latent_) pass.exchanges.collect(input);
   project_down(pass, pass.collected(input));
-  if (pass.is_lead) normalize_and_store(pass, tokens);
-  const Rows query_input = query_down_ ? query_down_->result(tokens) : input.rows();
+  if (pass.is_lead) {
+    pass.backend.transform({{.in = latent_.result(tokens),
+                             .norm = latent_norm_,
+                             .rope = config_.rope->rotary(pass, config_.latent_size),
+                             .cache = cache_}});
+  }
+  const Rows query_input = query_latent_ ? query_latent_->finish(pass, latent_readers_) : input.rows();
   if (indexer_) indexer_->choose(pass, query_input);
   pass.backend.multiply({{&query_, query_input, queries_.first(tokens)}});
   if (!heads_.empty()) absorb_queries(pass, tokens);
@@ -119,9 +125,10 @@ const Activations& LatentAttention::apply(const Pass& pass, Activations& input) 
   return output_.apply(pass, tokens);
 }
 
-void LatentAttention::project_down(const Pass& pass, Rows input) const {
+void LatentAttention::project_down(const Pass& pass, Rows input) {
   const std::array all = projections();
-  std::array<comm::Transfer, all.size()> transfers{};
+  std::array<comm::Transfer, all.size() + 1> transfers{};
+  if (query_latent_) transfers.back() = query_latent_->begin(pass, input);
   for (size_t i = 0; i < all.size(); ++i) {
     if (all[i] == nullptr) continue;
     pass.backend.add(all[i]->product(input));
@@ -129,14 +136,6 @@ void LatentAttention::project_down(const Pass& pass, Rows input) const {
   }
   pass.backend.multiply();
   pass.exchanges.exchange(transfers, input.count <= backend::kFetchCost ? &query_ : nullptr);
-}
-
-void LatentAttention::normalize_and_store(const Pass& pass, size_t tokens) const {
-  pass.backend.transform({{.in = latent_.result(tokens),
-                           .norm = latent_norm_,
-                           .rope = config_.rope->rotary(pass, config_.latent_size),
-                           .cache = cache_},
-                          {.in = query_down_ ? query_down_->result(tokens) : Rows{}, .norm = query_norm_}});
 }
 
 /// Each head's rotary part goes beside the part that is absorbed.

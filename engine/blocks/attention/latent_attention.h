@@ -5,6 +5,7 @@
 
 #include "engine/blocks/attention/flash_attention.h"
 #include "engine/blocks/attention/indexer.h"
+#include "engine/blocks/attention/query_latent.h"
 
 namespace numoe::engine {
 
@@ -31,8 +32,8 @@ struct LatentConfig {
 /// are never expanded: each head's key matrix is *absorbed* into its query, and its value matrix applies
 /// after the softmax.
 ///
-/// Exchanges: the input, if the leads divide the tokens; the latents; then those of Indexer, FlashAttention
-/// and HeadOutput.
+/// Exchanges: the input, if the leads divide the tokens; the latents; then those of QueryLatent, Indexer,
+/// FlashAttention and HeadOutput.
 class LatentAttention final : public Block {
  public:
   LatentAttention(const Weights& weights, const LatentConfig& config);
@@ -43,17 +44,15 @@ class LatentAttention final : public Block {
  private:
   void load_head_matrices(const Weights& weights);
   /// Some may be null.
-  [[nodiscard]] std::array<const GatheredProduct*, 4> projections() const;
-  void project_down(const Pass& pass, Rows input) const;
-  void normalize_and_store(const Pass& pass, size_t tokens) const;
+  [[nodiscard]] std::array<const GatheredProduct*, 3> projections() const;
+  void project_down(const Pass& pass, Rows input);
   void absorb_queries(const Pass& pass, size_t tokens) const;
   void expand_values(const Pass& pass, size_t tokens);
 
   LatentConfig config_;
   HeadShares shares_;
   Range heads_;
-  std::optional<GatheredProduct> query_down_;
-  Norm query_norm_;
+  std::optional<QueryLatent> query_latent_;
   Matrix query_;
   GatheredProduct latent_;
   Norm latent_norm_;
@@ -66,7 +65,8 @@ class LatentAttention final : public Block {
   Rows queries_;
   Rows absorbed_;
   Rows attended_;
-  Readers readers_;  ///< Of the input.
+  Readers readers_;         ///< Of the input.
+  Readers latent_readers_;  ///< Of the queries' latent.
 };
 
 }  // namespace numoe::engine
