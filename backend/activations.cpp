@@ -26,7 +26,7 @@ comm::Split split_of_tokens(Range ranks, size_t tokens) {
   return {ranks.size() == 1 || tokens >= kLeastSplitTokens ? Kind::kByRow : Kind::kWhole, ranks};
 }
 
-Readers Readers::of(Range ranks, std::initializer_list<const kernels::WeightFormat*> formats) {
+Readers Readers::of(Range ranks, const std::vector<const kernels::WeightFormat*>& formats) {
   const kernels::WeightFormat* common = nullptr;
   for (const kernels::WeightFormat* format : formats) {
     if (format == nullptr) continue;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,7 +22,7 @@ struct Readers {
   bool divide_tokens = false;  ///< Each needs only its rows by `split_of_tokens`.
 
   /// Ranks that multiply the table with weights of these types, in one job. Nulls are ignored.
-  static Readers of(Range ranks, std::initializer_list<const kernels::WeightFormat*> formats);
+  static Readers of(Range ranks, const std::vector<const kernels::WeightFormat*>& formats);
   static Readers of_tokens(Range ranks) { return {ranks, nullptr, true}; }
 };
 

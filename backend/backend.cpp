@@ -12,7 +12,13 @@ constexpr std::array kLackedByCuda{"gated attention",
                                    "sparse attention",
                                    "a dense FFN beside its experts",
                                    "a gate on its shared expert",
-                                   "more than 64 experts for each token"};
+                                   "more than 64 experts for each token",
+                                   "attention sinks",
+                                   "biases on its experts",
+                                   "a norm over all heads",
+                                   "a compressed KV cache",
+                                   "several residual streams",
+                                   "latent experts"};
 
 [[noreturn]] void lack() { throw std::logic_error("a block uses a feature that it did not require"); }
 
@@ -32,5 +38,15 @@ void Backend::choose_positions(const IndexScores& /*index*/, size_t /*top_k*/, u
 }
 void Backend::scale_inputs(Rows /*in*/, const float* /*factors*/, Rows /*out*/) { lack(); }
 void Backend::gate_tokens(Rows /*in*/, const float* /*weights*/, float* /*gates*/) { lack(); }
+void Backend::pool(const Pooling& /*pooling*/) { lack(); }
+void Backend::square_heads(Rows /*in*/, Rows /*out*/) { lack(); }
+void Backend::normalize_over_heads(const NormOverHeads& /*norm*/) { lack(); }
+void Backend::activate(kernels::Activation /*activation*/, Rows /*values*/) { lack(); }
+void Backend::mix_streams(const StreamMix& /*mix*/) { lack(); }
+void Backend::update_streams(const StreamUpdate& /*update*/) { lack(); }
+void Backend::weigh_by_sinkhorn(const SinkhornWeights& /*rule*/) { lack(); }
+void Backend::weigh_by_softmax(const SoftmaxWeights& /*rule*/) { lack(); }
+void Backend::gate_by_match(const MatchGate& /*gate*/) { lack(); }
+void Backend::convolve(const Convolution& /*convolution*/) { lack(); }
 
 }  // namespace numoe::backend

@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "backend/operations.h"
+#include "backend/stream_operations.h"
 #include "base/error.h"
 #include "base/function_ref.h"
 
@@ -13,7 +14,20 @@ enum class Device { kCpu, kGpu };
 inline constexpr size_t kDeviceCount = 2;
 
 /// What some models need, and some back ends lack.
-enum class Feature { kAttentionGate, kDeltaRule, kIndexer, kScaledInputs, kSharedExpertGate, kManyExperts };
+enum class Feature {
+  kAttentionGate,
+  kDeltaRule,
+  kIndexer,
+  kScaledInputs,
+  kSharedExpertGate,
+  kManyExperts,
+  kSinks,
+  kExpertBiases,
+  kNormOverHeads,
+  kCompression,
+  kStreams,
+  kLatentExperts
+};
 
 /// Says why a model cannot run on the GPU, though it may on the CPUs.
 class Unusable : public Error {
@@ -68,6 +82,17 @@ class Backend {
   virtual void scale_inputs(Rows in, const float* factors, Rows out);
   /// gates[t] = sigmoid(weights · in[t]).
   virtual void gate_tokens(Rows in, const float* weights, float* gates);
+  virtual void pool(const Pooling& pooling);
+  /// out[t][h] = the mean square of head h of in[t].
+  virtual void square_heads(Rows in, Rows out);
+  virtual void normalize_over_heads(const NormOverHeads& norm);
+  virtual void activate(kernels::Activation activation, Rows values);
+  virtual void mix_streams(const StreamMix& mix);
+  virtual void update_streams(const StreamUpdate& update);
+  virtual void weigh_by_sinkhorn(const SinkhornWeights& rule);
+  virtual void weigh_by_softmax(const SoftmaxWeights& rule);
+  virtual void gate_by_match(const MatchGate& gate);
+  virtual void convolve(const Convolution& convolution);
 
  private:
   virtual void add_product(const Product& product) = 0;

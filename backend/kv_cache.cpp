@@ -9,18 +9,17 @@ namespace numoe::backend {
 
 using kernels::kCachedBlockValues;
 
-void CacheView::find_rows(const SequencePages& sequence, size_t head, Range positions,
+void CacheView::find_rows(const SequencePages& sequence, size_t head, Range indices,
                           const std::byte** rows) const {
-  const std::byte* first = row(sequence, head, positions.begin);
-  const size_t before_wrap = is_ring() ? rows_in_line(positions.begin) : positions.size();
-  for (size_t i = 0; i < positions.size(); ++i)
-    rows[i] =
-        i < before_wrap ? first + i * row_bytes : row(sequence, head, 0) + (i - before_wrap) * row_bytes;
+  for (size_t done = 0; done < indices.size();) {
+    const std::byte* next = row(sequence, head, indices.begin + done);
+    const size_t end = std::min(indices.size(), done + rows_in_line(indices.begin + done));
+    for (; done < end; ++done, next += row_bytes) rows[done] = next;
+  }
 }
 
-void CacheView::store(const SequencePages& sequence, size_t head, size_t position,
-                      const float* values) const {
-  std::byte* stored = row(sequence, head, position);
+void CacheView::store(const SequencePages& sequence, size_t head, size_t index, const float* values) const {
+  std::byte* stored = row(sequence, head, index);
   const size_t whole = width / kCachedBlockValues * kCachedBlockValues;
   encoding->quantize_row({values, whole}, stored);
   if (whole == width) return;

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/tensors.h"
 #include "base/range.h"
 #include "kernels/formats/weight_format.h"
 #include "kernels/kernel_set.h"
@@ -44,6 +45,8 @@ struct Batch {
 
 /// This rank's heads of one cache. Each head has a row for each position, in segments: a page for each block
 /// of positions, or a ring buffer for each sequence.
+///
+/// A compressed cache has a row for every `ratio` positions instead, in the page of the last of them.
 struct CacheView {
   std::byte* data = nullptr;
   kernels::CacheFormat format = {};
@@ -53,23 +56,48 @@ struct CacheView {
   size_t width = 0;
   size_t row_bytes = 0;
   size_t ring_rows = 0;  ///< 0 for pages.
+  size_t ratio = 1;
 
   [[nodiscard]] bool is_ring() const { return ring_rows != 0; }
-  [[nodiscard]] size_t segment_rows() const { return is_ring() ? ring_rows : kernels::kBlockPositions; }
-  /// How many rows from this position's on lie end to end.
-  [[nodiscard]] size_t rows_in_line(size_t position) const {
-    return segment_rows() - position % segment_rows();
+  [[nodiscard]] size_t segment_rows() const {
+    return is_ring()    ? ring_rows
+           : ratio == 1 ? kernels::kBlockPositions
+                        : ceil_div(kernels::kBlockPositions, ratio);
   }
-  [[nodiscard]] std::byte* row(const SequencePages& sequence, size_t head, size_t position) const {
+  /// How many rows from this one on surely lie end to end.
+  [[nodiscard]] size_t rows_in_line(size_t index) const {
+    return ratio == 1 ? segment_rows() - index % segment_rows() : 1;
+  }
+  [[nodiscard]] std::byte* row(const SequencePages& sequence, size_t head, size_t index) const {
+    const size_t position = (index + 1) * ratio - 1;
     const size_t segment = is_ring() ? sequence.index : sequence.pages[position / kernels::kBlockPositions];
-    const size_t offset = is_ring() ? position % ring_rows : position % kernels::kBlockPositions;
+    size_t offset = is_ring() ? position % ring_rows : position % kernels::kBlockPositions;
+    if (ratio != 1) offset /= ratio;
     return data + ((segment * heads + head - first_head) * segment_rows() + offset) * row_bytes;
   }
 
-  /// Finds the rows of neighbouring positions, which must be of one block.
-  void find_rows(const SequencePages& sequence, size_t head, Range positions, const std::byte** rows) const;
+  /// Finds neighbouring rows, which must be of one block of kBlockPositions.
+  void find_rows(const SequencePages& sequence, size_t head, Range indices, const std::byte** rows) const;
   /// Requires the host's memory.
-  void store(const SequencePages& sequence, size_t head, size_t position, const float* values) const;
+  void store(const SequencePages& sequence, size_t head, size_t index, const float* values) const;
+};
+
+/// A projection of the step's tokens, with its latest rows from earlier steps. Heads lie side by side.
+struct History {
+  Rows rows;
+  CacheView earlier;  ///< In f32.
+  size_t reach = 0;   ///< How many rows before its own a token reads.
+
+  [[nodiscard]] const float* at(const Batch::Run& run, size_t head, size_t position) const {
+    return position < run.positions.begin
+               ? reinterpret_cast<const float*>(earlier.row(run.sequence, head, position))
+               : &rows[run.token_at(position)][head * earlier.width];
+  }
+  /// Caches a row of the step, if a later one may read it. Requires that this step reads no more.
+  void keep(const Batch::Run& run, size_t head, size_t position) const {
+    if (!earlier.is_ring() || position + reach >= run.settling.end)
+      earlier.store(run.sequence, head, position, at(run, head, position));
+  }
 };
 
 }  // namespace numoe::backend

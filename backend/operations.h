@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 
+#include <array>
+#include <vector>
 #include "backend/kv_cache.h"
 #include "backend/tensors.h"
 #include "kernels/kernel_set.h"
@@ -77,17 +79,38 @@ struct WeightedSum {
   size_t count;
 };
 
-/// The positions that a query attends to, as a range of *entries*. An entry is the position of that number,
-/// unless sparse attention has chosen `top_k` of more positions.
+/// The cached rows that a query attends to, as a range of *entries*. An entry is the row of that number,
+/// unless sparse attention has chosen `top_k` of more.
 struct Visibility {
   size_t window = SIZE_MAX;
   size_t top_k = SIZE_MAX;
-  const uint32_t* chosen = nullptr;  ///< `top_k` positions for each token that has to choose.
+  const uint32_t* chosen = nullptr;  ///< `top_k` choices for each token that has to choose.
+  /// A choice is of this many neighbouring rows. Those of the latest, unfinished pool are always visible.
+  size_t pool = 1;
+  size_t ratio = 1;  ///< The cache's.
 
-  [[nodiscard]] bool chooses(size_t position) const { return position >= top_k; }
-  [[nodiscard]] Range entries(size_t position) const {
-    return {position + 1 - std::min(position + 1, window), std::min(position + 1, top_k)};
+  [[nodiscard]] size_t rows(size_t position) const {
+    return ratio == 1 ? position + 1 : (position + 1) / ratio;
   }
+  [[nodiscard]] bool chooses(size_t position) const {
+    return top_k != SIZE_MAX && rows(position) >= (top_k + 1) * pool;
+  }
+  [[nodiscard]] Range entries(size_t position) const {
+    const size_t end = rows(position);
+    return chooses(position) ? Range{0, top_k * pool + end % pool} : Range{end - std::min(end, window), end};
+  }
+  /// Requires a token that chooses.
+  [[nodiscard]] size_t row_of(size_t token, size_t position, size_t entry) const {
+    if (pool == 1) return chosen[token * top_k + entry];
+    return (entry / pool < top_k ? chosen[token * top_k + entry / pool] : rows(position) / pool) * pool +
+           entry % pool;
+  }
+};
+
+struct KeySource {
+  CacheView keys;
+  CacheView values;  ///< May be the keys, of which the first `value_size` columns then count.
+  Visibility visibility = {};
 };
 
 /// Causal softmax(scale · q · Kᵀ) · V for every token of the step, as flash attention.
@@ -96,72 +119,114 @@ struct Attention {
   /// all.
   static constexpr size_t kMostSplitTokens = 16;
 
-  CacheView keys;
-  CacheView values;  ///< May be the keys, of which the first `value_size` columns then count.
+  /// One softmax covers them all. Their rows are alike in type and width. A second one requires
+  /// Feature::kCompression.
+  std::array<KeySource, 2> all_sources;
   size_t value_size;
   size_t group;  ///< The query heads that read each KV head.
   float scale;
-  Visibility visibility;
+  /// For each head, a score that joins its softmax with a value of 0. They require Feature::kSinks.
+  const float* sinks = nullptr;
   Range heads = {};   ///< This rank's query heads.
   Rows queries = {};  ///< With room for all heads.
   Rows out = {};      ///< Likewise.
+
+  [[nodiscard]] constexpr const KeySource& first() const { return all_sources[0]; }
+  [[nodiscard]] std::span<const KeySource> sources() const {
+    return {all_sources.data(), all_sources[1].keys.width != 0 ? 2U : 1U};
+  }
+  /// Of all sources.
+  [[nodiscard]] size_t entry_count(size_t position) const {
+    size_t count = 0;
+    for (const KeySource& source : sources()) count += source.visibility.entries(position).size();
+    return count;
+  }
 };
 
-/// For sparse attention: scores[t][p] = Σ over heads of weight · max(0, query · key p), as far as token t
+/// For sparse attention: scores[t][r] = Σ over heads of weight · max(0, query · key r), as far as token t
 /// sees.
 struct IndexScores {
   const Batch::Run& run;
   Range asking;  ///< The positions of the tokens, each of which has a row of `scores`.
   Range scored;  ///< The columns to fill.
   Rows queries;
-  Rows head_weights;
+  Rows head_weights;  ///< Without columns, they are all 1.
   CacheView keys;
   Rows scores;
+
+  [[nodiscard]] size_t heads() const { return queries.width / keys.width; }
+  [[nodiscard]] size_t visible_keys(size_t position) const { return (position + 1) / keys.ratio; }
 };
 
-/// The sizes of gated DeltaNet. A *head* here is a key head with its `group` value heads.
+/// Makes a row of a compressed cache whenever a token completes a group of its `ratio` positions: a weighted
+/// mean of their values, by a softmax of their gates in each channel. Then it is normalised and rotated.
+struct Pooling {
+  History values;
+  History gates;             ///< Without columns, all weigh the same.
+  const float* gate_biases;  ///< A row for each place in a group.
+  /// If set, rows are twice as wide. A group has their second halves, and the first halves of the group
+  /// before.
+  bool overlaps;
+  Norm norm;
+  Rotary rope;  ///< The rotations are those of each group's last token.
+  CacheView pooled;
+};
+
+/// RMSNorm over all of a token's heads at once, of which this rank has some.
+struct NormOverHeads {
+  Rows values;
+  const float* weight;  ///< Of these columns.
+  Rows mean_squares;    ///< Of each head of the model.
+  float epsilon;
+};
+
+/// The sizes of the delta rule. A *head* here is a key head with its `group` value heads.
 struct DeltaShape {
   size_t group;
   size_t key_size;
   size_t value_size;
   size_t taps;  ///< Of the convolution.
+  /// In DeltaNet each value head has a decay. In Kimi delta attention (KDA) each key channel has one.
+  bool decays_by_key = false;
 
   [[nodiscard]] size_t head_values() const { return group * value_size; }
   /// A head's query, key and values, which are convolved side by side.
   [[nodiscard]] size_t head_channels() const { return 2 * key_size + head_values(); }
-  /// For each value head a strength (β), then for each a decay (α).
-  [[nodiscard]] size_t head_rates() const { return 2 * group; }
+  [[nodiscard]] size_t head_decays() const { return decays_by_key ? key_size : group; }
+  /// For each value head a strength (β), then the decays (α).
+  [[nodiscard]] size_t head_rates() const { return group + head_decays(); }
   [[nodiscard]] size_t strips() const { return ceil_div(value_size, kernels::kDeltaColumns); }
   [[nodiscard]] size_t strip_size() const { return key_size * kernels::kDeltaColumns; }
 };
 
-/// Gated DeltaNet between its projections: the convolution, the recurrence, the norm and the gate.
+/// The gated delta rule between its projections: the convolution, the recurrence, the norm and the gate.
 ///
 /// A state cannot be truncated, so the stored one covers only a sequence's settled positions. The projections
 /// of later ones are cached, and the next step replays those that still count.
 struct DeltaRule : DeltaShape {
-  /// A projection of the step's tokens, and the latest rows of it from earlier steps.
-  struct Projection {
-    Rows rows;
-    CacheView earlier;
-  };
-
   Range heads;
-  Projection channels;
-  Projection rates;
+  // A head's channels, and its rates, are those of each list's parts in turn.
+  std::vector<History> channels;
+  std::vector<History> rates;
   CacheView states;
   const float* convolution;  ///< Head by head, then tap by tap.
+  /// A decay is exp(scale · softplus(α + bias)). Both are for this rank's heads.
   const float* decay_scales;
   const float* decay_biases;
   Norm norm;
   float* convolved;  ///< Room for the channels and rates of each head and unsettled position.
-  Rows gates;        ///< They become the result.
+  Rows gates;
+  kernels::Activation gate_activation = kernels::Activation::kSilu;
+  float least_log_decay = 0;  ///< If set, a decay is exp(it · σ(-scale · (α + bias))) instead.
+  /// If set, the result has the first value head of every key head, then the second of each, and so on.
+  bool tiles_values = false;
+  Rows out = {};
 };
 
 /// How a router chooses a token's experts from their scores.
 struct RoutingRule {
   static constexpr size_t kMostGroups = 64;
-  enum class Score { kSoftmax, kSigmoid };
+  enum class Score { kSoftmax, kSigmoid, kRootOfSoftplus };
 
   size_t experts;
   size_t active;
@@ -171,6 +236,8 @@ struct RoutingRule {
   size_t groups = 1;  ///< Of neighbouring experts. A token chooses only within its `active_groups` best.
   size_t active_groups = 1;
   std::span<const float> selection_bias = {};  ///< Counts for the choice, but not for the weights.
+  /// Hash routing: `active` experts for each token of the vocabulary, which the scores then only weigh.
+  std::span<const uint32_t> fixed_choices = {};
 };
 
 struct ExpertChoice {

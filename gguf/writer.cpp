@@ -55,18 +55,28 @@ void Writer::add_strings(const std::string& key, const std::vector<std::string>&
   for (const std::string& value : values) append_string(entries_, value);
 }
 
-void Writer::add_integers(const std::string& key, const std::vector<int32_t>& values) {
+template <typename Number>
+void Writer::add_numbers(const std::string& key, ValueType type, const std::vector<Number>& values) {
   start_entry(key, ValueType::kArray);
-  append(entries_, ValueType::kI32);
+  append(entries_, type);
   append<uint64_t>(entries_, values.size());
-  for (const int32_t value : values) append(entries_, value);
+  for (const Number value : values) append(entries_, value);
+}
+
+void Writer::add_integers(const std::string& key, const std::vector<int32_t>& values) {
+  add_numbers(key, ValueType::kI32, values);
+}
+
+void Writer::add_wide_counts(const std::string& key, const std::vector<uint64_t>& values) {
+  add_numbers(key, ValueType::kU64, values);
+}
+
+void Writer::add_floats(const std::string& key, const std::vector<float>& values) {
+  add_numbers(key, ValueType::kF32, values);
 }
 
 void Writer::add_flags(const std::string& key, const std::vector<bool>& values) {
-  start_entry(key, ValueType::kArray);
-  append(entries_, ValueType::kBool);
-  append<uint64_t>(entries_, values.size());
-  for (const bool value : values) append(entries_, value);
+  add_numbers(key, ValueType::kBool, values);
 }
 
 void Writer::add_tensor(const std::string& name, Shape shape, const TensorType& type, RowSource rows) {

@@ -22,9 +22,12 @@ class Writer {
   void add_string(const std::string& key, const std::string& value);
   void add_strings(const std::string& key, const std::vector<std::string>& values);
   void add_integers(const std::string& key, const std::vector<int32_t>& values);
+  void add_wide_counts(const std::string& key, const std::vector<uint64_t>& values);
+  void add_floats(const std::string& key, const std::vector<float>& values);
   void add_flags(const std::string& key, const std::vector<bool>& values);
   void add_tensor(const std::string& name, Shape shape, const TensorType& type, RowSource rows);
 
+  [[nodiscard]] size_t tensor_count() const { return tensors_.size(); }
   /// The number of values in all tensors.
   [[nodiscard]] uint64_t parameters() const;
   [[nodiscard]] uint64_t file_bytes() const { return header().size() + data_bytes_; }
@@ -41,6 +44,8 @@ class Writer {
   };
 
   void start_entry(const std::string& key, ValueType type);
+  template <typename Number>
+  void add_numbers(const std::string& key, ValueType type, const std::vector<Number>& values);
   [[nodiscard]] std::string header() const;
 
   uint64_t entry_count_ = 0;

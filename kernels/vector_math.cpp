@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "kernels/row_loops.h"
 
 namespace numoe::kernels {
@@ -31,6 +32,10 @@ bool all_finite(std::span<const float> values) noexcept {
   uint32_t carries = 0;
   for (const float value : values) carries |= (std::bit_cast<uint32_t>(value) & 0x7F80'0000U) + 0x0080'0000U;
   return carries >> 31 == 0;
+}
+
+float inverse_rms(float mean_square, float epsilon) noexcept {
+  return std::isinf(mean_square) ? NAN : 1 / std::sqrt(mean_square + epsilon);
 }
 
 void multiply(std::span<float> out, const float* a, const float* b) noexcept {

@@ -15,7 +15,10 @@ namespace numoe::kernels {
 [[nodiscard]] float largest_magnitude(std::span<const float> values) noexcept;
 [[nodiscard]] bool all_finite(std::span<const float> values) noexcept;
 
-/// out = a ⊙ b.
+/// RMSNorm's factor. An overflowed mean gives NaN, since a factor of 0 would hide it.
+[[nodiscard]] float inverse_rms(float mean_square, float epsilon) noexcept;
+
+/// out = a ⊙ b. `out` may be `a`.
 void multiply(std::span<float> out, const float* a, const float* b) noexcept;
 
 void scale(std::span<float> values, float factor) noexcept;

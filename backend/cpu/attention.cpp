@@ -14,7 +14,7 @@ using kernels::kBlockPositions;
 size_t lanes_in_use(const Attention& attention, const Batch& batch) {
   size_t entries = 0;
   for (const Batch::Run& run : batch.runs)
-    entries = std::max(entries, attention.visibility.entries(run.positions.end - 1).size());
+    entries = std::max(entries, attention.entry_count(run.positions.end - 1));
   return std::min(kLanes, ceil_div(entries, kBlockPositions));
 }
 
@@ -22,13 +22,12 @@ Work work_of(const kernels::KernelSet& kernels, const Attention& attention, cons
              const Tile& tile) {
   // A score's exponential takes as long as this many products.
   constexpr size_t kProductsOfScore = 32;
-  const size_t entries = attention.visibility.entries(batch.tokens[tile.tokens.end - 1].position).size();
-  const size_t row_bytes = attention.keys.row_bytes +
-                           (attention.values.data == attention.keys.data ? 0 : attention.values.row_bytes);
+  const size_t entries = attention.entry_count(batch.tokens[tile.tokens.end - 1].position);
+  const auto& [keys, values, visibility] = attention.first();
+  const size_t row_bytes = keys.row_bytes + (values.data == keys.data ? 0 : values.row_bytes);
   return Work::of_floats(entries * row_bytes,
-                         entries *
-                             (tile.queries() + kernels.cache(attention.keys.format).converting_queries) *
-                             (attention.keys.width + attention.value_size + kProductsOfScore));
+                         entries * (tile.queries() + kernels.cache(keys.format).converting_queries) *
+                             (keys.width + attention.value_size + kProductsOfScore));
 }
 
 Partial partial_at(const Attention& attention, Rows partials, size_t token, size_t lane, size_t head) {
@@ -41,7 +40,7 @@ void merge_query(const kernels::KernelSet& kernels, const Attention& attention, 
   const Partial total = partial_at(attention, partials, token, 0, head);
   for (size_t lane = 1; lane < kLanes; ++lane)
     total.merge(kernels, partial_at(attention, partials, token, lane, head));
-  total.finish(&attention.out[token][head * attention.value_size]);
+  total.finish(attention, token, head);
 }
 
 }  // namespace
@@ -55,7 +54,7 @@ std::span<const Tile> CpuBackend::cut_into_tiles(const Attention& attention, Ran
       threads_.size() == 1 ? 1 : ceil_div(threads_.size() * kTilesPerThread, tasks_per_tile);
   const size_t most_queries =
       std::min(kernels::kMostQueries, round_up(ceil_div(batch.tokens.size() * all_heads.size(), tiles_wanted),
-                                               kernels_.cache(attention.keys.format).tile_queries));
+                                               kernels_.cache(attention.first().keys.format).tile_queries));
   size_t count = 0;
   for (Range heads{all_heads.begin, all_heads.begin}; heads.end < all_heads.end;) {
     const size_t left_in_group =
@@ -66,7 +65,9 @@ std::span<const Tile> CpuBackend::cut_into_tiles(const Attention& attention, Ran
     for (const Batch::Run& run : batch.runs) {
       // The latest tokens have the most work, so they go first.
       for (size_t end = run.tokens.end; end > run.tokens.begin; end = tiles_[count++].tokens.begin) {
-        const bool is_alone = attention.visibility.chooses(batch.tokens[end - 1].position);
+        const bool is_alone = std::ranges::any_of(attention.sources(), [&](const KeySource& source) {
+          return source.visibility.chooses(batch.tokens[end - 1].position);
+        });
         const size_t tokens = is_alone ? 1 : std::min(end - run.tokens.begin, most_tokens);
         tiles_[count] = {{end - tokens, end}, heads};
       }
@@ -92,7 +93,7 @@ void CpuBackend::attend(const Attention& attention) {
     TileAttention of_tile(attention, *batch_, kernels_, tile, scratch_of(thread));
     const TileAttention::Partials totals = of_tile.attend_all();
     for (size_t query = 0; query < tile.queries(); ++query)
-      totals[query].finish(&attention.out[tile.token_of(query)][tile.head_of(query) * attention.value_size]);
+      totals[query].finish(attention, tile.token_of(query), tile.head_of(query));
   });
 }
 

@@ -85,18 +85,43 @@ void CpuBackend::accumulate(const Addition& addition) {
   });
 }
 
+void CpuBackend::for_each_part(Rows rows, size_t passes, FunctionRef<void(size_t, Range)> body) const {
+  const size_t parts = ceil_div(rows.width, kPartColumns);
+  threads_.for_each(rows.count * parts, std::min(kPartColumns, rows.width) * passes, [&](size_t index) {
+    body(index / parts, even_share(rows.width, parts, index % parts, kernels::kPanelRows));
+  });
+}
+
 void CpuBackend::sum(const WeightedSum& sum) {
-  constexpr size_t kPartColumns = 1024;
-  const size_t parts = ceil_div(sum.out.width, kPartColumns);
-  threads_.for_each(
-      sum.out.count * parts, std::min(kPartColumns, sum.out.width) * sum.count, [&](size_t index) {
-        const size_t token = index / parts;
-        const Range part = even_share(sum.out.width, parts, index % parts, kernels::kPanelRows);
-        const std::span<float> total = sum.out.columns(part)[token];
-        std::ranges::fill(total, 0.0F);
-        for (const WeightedSum::Term& term : std::span(sum.terms + token * sum.count, sum.count))
-          kernels_.rows.add_scaled(total, term.row + part.begin, term.weight);
-      });
+  for_each_part(sum.out, sum.count, [&](size_t token, Range columns) {
+    const std::span<float> total = sum.out.columns(columns)[token];
+    std::ranges::fill(total, 0.0F);
+    for (const WeightedSum::Term& term : std::span(sum.terms + token * sum.count, sum.count))
+      kernels_.rows.add_scaled(total, term.row + columns.begin, term.weight);
+  });
+}
+
+void CpuBackend::activate(kernels::Activation activation, Rows values) {
+  threads_.for_each(values.count, values.width,
+                    [&](size_t token) { kernels_.activate(activation, values[token], nullptr); });
+}
+
+void CpuBackend::square_heads(Rows in, Rows out) {
+  threads_.for_each(out.width != 0 ? in.count : 0, in.width, [&](size_t token) {
+    const size_t size = in.width / out.width;
+    for (size_t head = 0; head < out.width; ++head) {
+      const std::span<const float> values = in[token].subspan(head * size, size);
+      out[token][head] = kernels::dot(values, values.data()) / static_cast<float>(size);
+    }
+  });
+}
+
+void CpuBackend::normalize_over_heads(const NormOverHeads& norm) {
+  threads_.for_each(norm.values.count, norm.values.width, [&](size_t token) {
+    const float mean = kernels::sum(norm.mean_squares[token]) / static_cast<float>(norm.mean_squares.width);
+    kernels::scale(norm.values[token], kernels::inverse_rms(mean, norm.epsilon));
+    kernels::multiply(norm.values[token], norm.values.row(token), norm.weight);
+  });
 }
 
 void CpuBackend::gate_heads(Rows values, Rows gates) {
@@ -117,12 +142,13 @@ void CpuBackend::gate_tokens(Rows in, const float* weights, float* gates) {
   });
 }
 
-void CpuBackend::look_up(const Matrix& embedding, const uint32_t* places, Rows out) {
-  threads_.for_each(batch_->tokens.size(), out.width, [&](size_t token) {
-    if (!embedding.rows.contains(batch_->tokens[token].id)) return;
-    const size_t index = batch_->tokens[token].id - embedding.rows.begin;
-    embedding.format->unpack_row(embedding.panel_of(index), index % kernels::kPanelRows, out[places[token]]);
-    kernels::scale(out[places[token]], embedding.scale);
+void CpuBackend::look_up(const Matrix& embedding, std::span<const uint32_t> ids, const uint32_t* places,
+                         Rows out) {
+  threads_.for_each(ids.size(), out.width, [&](size_t i) {
+    if (!embedding.rows.contains(ids[i])) return;
+    const size_t index = ids[i] - embedding.rows.begin;
+    embedding.format->unpack_row(embedding.panel_of(index), index % kernels::kPanelRows, out[places[i]]);
+    kernels::scale(out[places[i]], embedding.scale);
   });
 }
 
@@ -132,11 +158,11 @@ void CpuBackend::pick_rows(Rows in, const uint32_t* picks, float scale, Rows out
   });
 }
 
-void CpuBackend::compute_rotations(std::span<const double> frequencies, float amplitude, size_t shift,
+void CpuBackend::compute_rotations(std::span<const double> frequencies, float amplitude, double shift,
                                    kernels::Rotation* out) {
   constexpr size_t kValuesPerRotation = 32;
   threads_.for_each(batch_->tokens.size(), frequencies.size() * kValuesPerRotation, [&](size_t token) {
-    const auto position = static_cast<double>(batch_->tokens[token].position + shift);
+    const double position = static_cast<double>(batch_->tokens[token].position) + shift;
     for (size_t pair = 0; pair < frequencies.size(); ++pair) {
       const kernels::Rotation unit = kernels::rotation_by(position * frequencies[pair]);
       out[token * frequencies.size() + pair] = {unit.cos * amplitude, unit.sin * amplitude};
@@ -145,8 +171,7 @@ void CpuBackend::compute_rotations(std::span<const double> frequencies, float am
 }
 
 void CpuBackend::soft_cap(Rows logits, float scale, float cap) {
-  constexpr size_t kPartColumns = 4096;
-  const size_t parts = ceil_div(logits.width, kPartColumns);
+  const size_t parts = ceil_div(logits.width, Executor::kValuesPerTask);
   threads_.run(logits.count * parts, [&](size_t index, size_t /*thread*/) {
     const std::span<float> part =
         logits.columns(even_share(logits.width, parts, index % parts, kernels::kPanelRows))[index / parts];

@@ -31,6 +31,16 @@ class CpuBackend : public Backend {
   void choose_positions(const IndexScores& index, size_t top_k, uint32_t* chosen) override;
   void scale_inputs(Rows in, const float* factors, Rows out) override;
   void gate_tokens(Rows in, const float* weights, float* gates) override;
+  void pool(const Pooling& pooling) override;
+  void square_heads(Rows in, Rows out) override;
+  void normalize_over_heads(const NormOverHeads& norm) override;
+  void activate(kernels::Activation activation, Rows values) override;
+  void mix_streams(const StreamMix& mix) override;
+  void update_streams(const StreamUpdate& update) override;
+  void weigh_by_sinkhorn(const SinkhornWeights& rule) override;
+  void weigh_by_softmax(const SoftmaxWeights& rule) override;
+  void gate_by_match(const MatchGate& gate) override;
+  void convolve(const Convolution& convolution) override;
 
   /// Top-k routing: `active` choices for each token, the best first. Row i of the scores is that of
   /// `tokens[i]`, or of token i if those are null. Tokens without scores get expert 0.
@@ -45,12 +55,13 @@ class CpuBackend : public Backend {
   /// The second half. Requires all lanes of this rank's heads.
   void merge_lanes(const Attention& attention, Rows partials);
 
-  /// Writes the embedding of each token of the step that the matrix owns to row `places[token]`.
-  void look_up(const Matrix& embedding, const uint32_t* places, Rows out);
+  /// Writes row `ids[i]` of the matrix, if this rank owns it, to row `places[i]`.
+  void look_up(const Matrix& embedding, std::span<const uint32_t> ids, const uint32_t* places, Rows out);
+  void hash_ngrams(const NgramHash& hash);
   /// out[t] = scale · in[picks[t]].
   void pick_rows(Rows in, const uint32_t* picks, float scale, Rows out);
   /// RoPE's rotation for each token of the step and each frequency, at the token's position + `shift`.
-  void compute_rotations(std::span<const double> frequencies, float amplitude, size_t shift,
+  void compute_rotations(std::span<const double> frequencies, float amplitude, double shift,
                          kernels::Rotation* out);
   /// logits = cap · tanh(scale · logits / cap). With a cap of 0, it only scales.
   void soft_cap(Rows logits, float scale, float cap);
@@ -65,11 +76,16 @@ class CpuBackend : public Backend {
   [[nodiscard]] Exchanges& exchanges() { return exchanges_; }
 
  private:
+  static constexpr size_t kPartColumns = 1024;
+
   void add_product(const Product& product) override { products_.add(product); }
   void run_products() override { exchanges_.run_job(products_); }
 
   [[nodiscard]] std::span<const Tile> cut_into_tiles(const Attention& attention, Range heads,
                                                      size_t tasks_per_tile) const;
+  /// Shares out parts of the columns too, since a step may have one token. Each value costs `passes`.
+  void for_each_part(Rows rows, size_t passes, FunctionRef<void(size_t token, Range columns)> body) const;
+  void keep(std::initializer_list<const History*> histories) const;
   [[nodiscard]] float* scratch_of(size_t thread) const { return &scratch_[thread * thread_floats_]; }
 
   kernels::KernelSet kernels_;

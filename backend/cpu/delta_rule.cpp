@@ -13,13 +13,6 @@ void scale_to_length(std::span<float> values, float length) {
   kernels::scale(values, length / std::sqrt(kernels::dot(values, values.data()) + kEpsilon));
 }
 
-const float* projected(const DeltaRule::Projection& projection, const Batch::Run& run, size_t head,
-                       size_t position) {
-  return position < run.positions.begin
-             ? reinterpret_cast<const float*>(projection.earlier.row(run.sequence, head, position))
-             : &projection.rows[run.token_at(position)][head * projection.earlier.width];
-}
-
 /// The three stages of one DeltaRule. An `entry` is an index into the batch's unsettled positions.
 struct DeltaStages {
   const DeltaRule& rule;
@@ -37,22 +30,34 @@ struct DeltaStages {
     const std::span<float> channels{convolved(entry, head), rule.head_channels()};
     std::ranges::fill(channels, 0.0F);
     for (size_t age = 0; age < std::min(rule.taps, position + 1); ++age) {
-      const size_t tap = (head - rule.heads.begin + 1) * rule.taps - 1 - age;
-      kernels.rows.add_product(channels, &rule.convolution[tap * channels.size()],
-                               projected(rule.channels, *run, head, position - age));
+      const float* tap =
+          &rule.convolution[((head - rule.heads.begin + 1) * rule.taps - 1 - age) * channels.size()];
+      for (size_t first = 0; const History& part : rule.channels) {
+        kernels.rows.add_product(channels.subspan(first, part.earlier.width), tap + first,
+                                 part.at(*run, head, position - age));
+        first += part.earlier.width;
+      }
     }
     kernels.activate(kernels::Activation::kSilu, channels, nullptr);
     scale_to_length(channels.first(rule.key_size), 1 / std::sqrt(static_cast<float>(rule.key_size)));
     scale_to_length(channels.subspan(rule.key_size, rule.key_size), 1);
 
-    const float* raw = projected(rule.rates, *run, head, position);
     float* rates = channels.data() + channels.size();
-    const std::span<float> decays{rates + rule.group, rule.group};
-    for (size_t member = 0; member < rule.group; ++member) {
-      rates[member] = kernels::sigmoid(raw[member]);
-      decays[member] = raw[rule.group + member] + rule.decay_biases[head * rule.group + member];
+    for (float* next = rates; const History& part : rule.rates)
+      next = std::copy_n(part.at(*run, head, position), part.earlier.width, next);
+    kernels.activate(kernels::Activation::kSigmoid, {rates, rule.group}, nullptr);
+    find_decays({rates + rule.group, rule.head_decays()}, (head - rule.heads.begin) * rule.head_decays());
+  }
+
+  void find_decays(std::span<float> decays, size_t first) const {
+    kernels.rows.add_scaled(decays, rule.decay_biases + first, 1);
+    if (rule.least_log_decay == 0) {
+      kernels.activate(kernels::Activation::kSoftplus, decays, rule.decay_scales + first);
+    } else {
+      for (size_t i = 0; i < decays.size(); ++i) decays[i] *= -rule.decay_scales[first + i];
+      kernels.activate(kernels::Activation::kSigmoid, decays, nullptr);
+      kernels::scale(decays, rule.least_log_decay);
     }
-    kernels.activate(kernels::Activation::kSoftplus, decays, &rule.decay_scales[head * rule.group]);
     kernels.activate(kernels::Activation::kExp, decays, nullptr);
   }
 
@@ -76,27 +81,28 @@ struct DeltaStages {
                                 .key = row + rule.key_size,
                                 .query = row,
                                 .values = {row + columns.begin, columns.size()},
-                                .decay = rates[rule.group + member],
-                                .strength = rates[member]});
+                                .decay = rule.decays_by_key ? 1 : rates[rule.group + member],
+                                .strength = rates[member],
+                                .row_decays = rule.decays_by_key ? rates + rule.group : nullptr});
     }
   }
 
   void finish(size_t entry, size_t head) const {
     const auto [id, position, run] = batch.unsettled[entry];
     if (position < run->positions.begin) return;
-    float* answers = convolved(entry, head) + 2 * rule.key_size;
-    for (float* own = answers; own < answers + rule.head_values(); own += rule.value_size)
-      kernels.rows.rms_norm({own, rule.value_size}, {rule.norm.weight, rule.value_size}, rule.norm.epsilon,
-                            own);
-    kernels.activate(
-        kernels::Activation::kSilu,
-        rule.gates[run->token_at(position)].subspan(head * rule.head_values(), rule.head_values()), answers);
-    // What a later step may have to replay, and the convolution's window before that.
-    if (position + rule.taps - 1 >= run->settling.end)
-      rule.channels.earlier.store(run->sequence, head, position,
-                                  projected(rule.channels, *run, head, position));
-    if (position >= run->settling.end)
-      rule.rates.earlier.store(run->sequence, head, position, projected(rule.rates, *run, head, position));
+    const size_t token = run->token_at(position);
+    const size_t size = rule.value_size;
+    for (size_t member = 0; member < rule.group; ++member) {
+      float* answers = convolved(entry, head) + 2 * rule.key_size + member * size;
+      kernels.rows.rms_norm({answers, size}, {rule.norm.weight, size}, rule.norm.epsilon, answers);
+      const size_t grouped = (head * rule.group + member) * size;
+      float* out = &rule.out[token][rule.tiles_values ? member * (rule.out.width / rule.group) + head * size
+                                                      : grouped];
+      std::copy_n(&rule.gates[token][grouped], size, out);
+      kernels.activate(rule.gate_activation, {out, size}, answers);
+    }
+    for (const History& part : rule.channels) part.keep(*run, head, position);
+    for (const History& part : rule.rates) part.keep(*run, head, position);
   }
 };
 

@@ -15,9 +15,9 @@ void score_keys(const kernels::KernelSet& kernels, const IndexScores& index, Ran
                 float* scratch) {
   using kernels::kBlockPositions;
   const kernels::CacheKernels& cache = kernels.cache(index.keys.format);
-  const size_t heads = index.head_weights.width;
+  const size_t heads = index.heads();
   const auto totals_of = [&](size_t position, Range some) {
-    const Range visible = some.overlap({0, position + 1});
+    const Range visible = some.overlap({0, index.visible_keys(position)});
     return visible.empty() ? std::span<float>()
                            : index.scores.columns(visible)[position - index.asking.begin];
   };
@@ -43,7 +43,7 @@ void score_keys(const kernels::KernelSet& kernels, const IndexScores& index, Ran
         const std::span<float> totals = totals_of(position, {first, first + block.size()});
         const std::span<float> weights = index.head_weights[index.run.token_at(position)];
         for (size_t head = tile.heads.begin; head < tile.heads.end; ++head, products += kBlockPositions)
-          kernels.rows.add_rectified(totals, products, weights[head]);
+          kernels.rows.add_rectified(totals, products, weights.empty() ? 1 : weights[head]);
       }
     }
   }
@@ -55,7 +55,7 @@ void score_keys(const kernels::KernelSet& kernels, const IndexScores& index, Ran
 void CpuBackend::score_positions(const IndexScores& index) {
   constexpr size_t kTasksPerThread = 8;
   constexpr size_t kMostTaskBlocks = 32;
-  const size_t task_tokens = std::max<size_t>(kernels::kMostQueries / index.head_weights.width, 1);
+  const size_t task_tokens = std::max<size_t>(kernels::kMostQueries / index.heads(), 1);
   const size_t tiles = ceil_div(index.asking.size(), task_tokens);
   const size_t blocks = ceil_div(index.scored.size(), kernels::kBlockPositions);
   const size_t task_keys =
@@ -70,7 +70,7 @@ void CpuBackend::score_positions(const IndexScores& index) {
     const Range keys = Range{0, task_keys}
                            .shifted(index.scored.begin + task / tiles * task_keys)
                            .overlap(index.scored)
-                           .overlap({0, asking.end});
+                           .overlap({0, index.visible_keys(asking.end - 1)});
     if (!keys.empty()) score_keys(kernels_, index, asking, keys, scratch_of(thread));
   });
 }
@@ -80,7 +80,7 @@ void CpuBackend::choose_positions(const IndexScores& index, size_t top_k, uint32
   const Work work = Work::of_values(kPassesOfChoosing * index.scores.count * index.scores.width);
   threads_.run(index.scores.count, work, [&](size_t row, size_t /*thread*/) {
     const size_t position = index.asking.begin + row;
-    kernels_.rows.choose_largest(index.scores[row].first(position + 1),
+    kernels_.rows.choose_largest(index.scores[row].first(index.visible_keys(position)),
                                  {chosen + index.run.token_at(position) * top_k, top_k});
   });
 }

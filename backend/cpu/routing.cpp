@@ -16,6 +16,11 @@ float merit(const RoutingRule& rule, std::span<const float> scores, size_t exper
 void to_probabilities(const kernels::KernelSet& kernels, const RoutingRule& rule, std::span<float> scores) {
   if (rule.score == RoutingRule::Score::kSigmoid)
     return kernels.activate(kernels::Activation::kSigmoid, scores, nullptr);
+  if (rule.score == RoutingRule::Score::kRootOfSoftplus) {
+    kernels.activate(kernels::Activation::kSoftplus, scores, nullptr);
+    for (float& score : scores) score = std::sqrt(score);
+    return;
+  }
   kernels::shift(scores, -kernels::largest(scores));
   kernels.activate(kernels::Activation::kExp, scores, nullptr);
   kernels::scale(scores, 1 / kernels::sum(scores));
@@ -80,10 +85,17 @@ void CpuBackend::route(const RoutingRule& rule, Rows scores, const uint32_t* tok
   constexpr size_t kValuesPerScore = 8;
   if (scores.count * rule.active < choices.size()) std::ranges::fill(choices, ExpertChoice{});
   threads_.for_each(scores.count, rule.experts * kValuesPerScore, [&](size_t row) {
-    const std::span<ExpertChoice> own =
-        choices.subspan((tokens != nullptr ? tokens[row] : row) * rule.active, rule.active);
+    const size_t token = tokens != nullptr ? tokens[row] : row;
+    const std::span<ExpertChoice> own = choices.subspan(token * rule.active, rule.active);
     to_probabilities(kernels_, rule, scores[row]);
-    choose_experts(kernels_, rule, scores[row], own);
+    if (rule.fixed_choices.empty()) {
+      choose_experts(kernels_, rule, scores[row], own);
+    } else {
+      // The last layer routes only the tokens that get logits.
+      const bool has_all = choices.size() == batch_->tokens.size() * rule.active;
+      const size_t id = batch_->tokens[has_all ? token : batch_->outputs[token]].id;
+      for (size_t i = 0; i < own.size(); ++i) own[i].expert = rule.fixed_choices[id * rule.active + i];
+    }
     weigh_experts(rule, scores[row], own);
   });
 }

@@ -17,9 +17,12 @@ void Partial::merge(const kernels::KernelSet& kernels, const Partial& added) con
   }
 }
 
-void Partial::finish(float* out) const {
-  const float inverse = 1 / part.sum;
-  std::ranges::transform(values, out, [&](float value) { return value * inverse; });
+void Partial::finish(const Attention& attention, size_t token, size_t head) const {
+  const float kept =
+      attention.sinks != nullptr ? kernels::merge_parts(part, {attention.sinks[head], 1}).own_factor : 1;
+  const float factor = kept / part.sum;
+  std::ranges::transform(values, &attention.out[token][head * values.size()],
+                         [&](float value) { return value * factor; });
 }
 
 size_t TileAttention::scratch_size(size_t value_size) {
@@ -33,9 +36,6 @@ TileAttention::TileAttention(const Attention& attention, const Batch& batch,
       kernels_(kernels),
       tile_(tile),
       tokens_(std::span(batch.tokens).subspan(tile.tokens.begin, tile.tokens.size())),
-      entries_{attention.visibility.entries(tokens_.front().position).begin,
-               attention.visibility.entries(tokens_.back().position).end},
-      blocks_{entries_.begin / kBlockPositions, ceil_div(entries_.end, kBlockPositions)},
       scratch_(scratch) {}
 
 std::span<const kernels::PreparedQuery> TileAttention::prepare(const kernels::KernelSet& kernels,
@@ -55,6 +55,14 @@ TileAttention::Partials TileAttention::buffer(Buffer which) {
           attention_.value_size};
 }
 
+void TileAttention::turn_to(const KeySource& source) {
+  if (std::exchange(source_, &source) == &source) return;
+  entries_ = {source.visibility.entries(tokens_.front().position).begin,
+              source.visibility.entries(tokens_.back().position).end};
+  blocks_ = {entries_.begin / kBlockPositions, ceil_div(entries_.end, kBlockPositions)};
+  keys_.block = values_.block = SIZE_MAX;
+}
+
 size_t TileAttention::first_block_of(size_t lane) const {
   return blocks_.begin + (lane + kLanes - blocks_.begin % kLanes) % kLanes;
 }
@@ -71,14 +79,20 @@ TileAttention::Partials TileAttention::attend_lane(size_t lane) {
 TileAttention::Partials TileAttention::attend_all() {
   attend_lane(0, buffer(kOfTile));
   for (size_t lane = 1; lane < kLanes; ++lane) {
-    if (blocks_.contains(first_block_of(lane))) merge(buffer(kOfTile), attend_lane(lane));
+    if (attend_lane(lane, buffer(kOfLane))) merge(buffer(kOfTile), buffer(kOfLane));
   }
   return buffer(kOfTile);
 }
 
-void TileAttention::attend_lane(size_t lane, Partials result) {
+bool TileAttention::attend_lane(size_t lane, Partials result) {
   for (size_t query = 0; query < tile_.queries(); ++query) result[query].clear();
-  for (size_t block = first_block_of(lane); block < blocks_.end; block += kLanes) add_block(block, result);
+  bool has_block = false;
+  for (const KeySource& source : attention_.sources()) {
+    turn_to(source);
+    for (size_t block = first_block_of(lane); block < blocks_.end; block += kLanes, has_block = true)
+      add_block(block, result);
+  }
+  return has_block;
 }
 
 void TileAttention::find_rows(const CacheView& cache, size_t block, BlockRows& found) const {
@@ -87,13 +101,13 @@ void TileAttention::find_rows(const CacheView& cache, size_t block, BlockRows& f
   const size_t skipped = entries.begin % kBlockPositions;
   found.count = entries.empty() ? 0 : skipped + entries.size();
   if (entries.empty()) return;
-  const Visibility& visibility = attention_.visibility;
+  const Visibility& visibility = source_->visibility;
   const SequencePages& sequence = tokens_.front().run->sequence;
   const size_t head = tile_.heads.begin / attention_.group;
-  if (visibility.chooses(tokens_.front().position)) {
-    const uint32_t* chosen = visibility.chosen + tile_.tokens.begin * visibility.top_k + entries.begin;
+  if (const size_t position = tokens_.front().position; visibility.chooses(position)) {
     for (size_t i = 0; i < entries.size(); ++i)
-      found.rows[skipped + i] = cache.row(sequence, head, chosen[i]);
+      found.rows[skipped + i] =
+          cache.row(sequence, head, visibility.row_of(tile_.tokens.begin, position, entries.begin + i));
   } else {
     cache.find_rows(sequence, head, entries, &found.rows[skipped]);
   }
@@ -104,19 +118,18 @@ void TileAttention::find_rows(const CacheView& cache, size_t block, BlockRows& f
 
 void TileAttention::add_block(size_t block, Partials result) {
   const size_t queries = tile_.queries();
-  if (queries_.empty()) queries_ = prepare(kernels_, attention_.keys, attention_.queries, tile_, scratch_);
-  find_rows(attention_.keys, block, keys_);
-  find_rows(attention_.values, block, values_);
+  if (queries_.empty()) queries_ = prepare(kernels_, source_->keys, attention_.queries, tile_, scratch_);
+  find_rows(source_->keys, block, keys_);
+  find_rows(source_->values, block, values_);
   const size_t first_entry = block * kBlockPositions;
 
   // Each product fetches the rows of the next.
-  const size_t unread_bytes =
-      attention_.values.data == attention_.keys.data ? 0 : attention_.values.row_bytes;
-  kernels_.cache(attention_.keys.format)
-      .score({keys_.all(), attention_.keys.width, values_.all(), unread_bytes}, queries_, scratch_);
+  const size_t unread_bytes = source_->values.data == source_->keys.data ? 0 : source_->values.row_bytes;
+  kernels_.cache(source_->keys.format)
+      .score({keys_.all(), source_->keys.width, values_.all(), unread_bytes}, queries_, scratch_);
   std::array<kernels::SoftmaxBlend, kMostQueries> blends;
   for (size_t token = 0, query = 0; token < tokens_.size(); ++token) {
-    const Range seen = attention_.visibility.entries(tokens_[token].position)
+    const Range seen = source_->visibility.entries(tokens_[token].position)
                            .overlap({first_entry, first_entry + kBlockPositions});
     for (size_t head = 0; head < tile_.heads.size(); ++head, ++query) {
       float* row = scratch_ + query * kBlockPositions;
@@ -129,9 +142,9 @@ void TileAttention::add_block(size_t block, Partials result) {
       blends[query] = kernels::merge_parts(result.parts[query], part);
     }
   }
-  find_rows(attention_.keys, block_after(block), keys_);
-  kernels_.cache(attention_.values.format)
-      .mix({values_.all(), attention_.value_size, keys_.all(), attention_.keys.row_bytes}, scratch_,
+  find_rows(source_->keys, block_after(block), keys_);
+  kernels_.cache(source_->values.format)
+      .mix({values_.all(), attention_.value_size, keys_.all(), source_->keys.row_bytes}, scratch_,
            {blends.data(), queries}, result.values);
 }
 

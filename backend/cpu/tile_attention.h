@@ -27,7 +27,8 @@ struct Partial {
 
   void clear() const { part = {0, 0}; }
   void merge(const kernels::KernelSet& kernels, const Partial& added) const;
-  void finish(float* out) const;
+  /// Divides by the sum, which takes in the head's sink, and writes the result to the attention's output.
+  void finish(const Attention& attention, size_t token, size_t head) const;
 };
 
 /// One thread's flash attention for a tile, a block of positions at a time.
@@ -71,10 +72,12 @@ class TileAttention {
     [[nodiscard]] std::span<const std::byte* const> all() const { return {rows.data(), count}; }
   };
 
+  void turn_to(const KeySource& source);
   [[nodiscard]] size_t first_block_of(size_t lane) const;
   [[nodiscard]] size_t block_after(size_t block) const;
   void find_rows(const CacheView& cache, size_t block, BlockRows& found) const;
-  void attend_lane(size_t lane, Partials result);
+  /// Returns whether the lane has any block.
+  bool attend_lane(size_t lane, Partials result);
   void add_block(size_t block, Partials result);
   void merge(Partials into, Partials added) const;
   [[nodiscard]] Partials buffer(Buffer which);
@@ -83,6 +86,7 @@ class TileAttention {
   const kernels::KernelSet& kernels_;
   Tile tile_;
   std::span<const Batch::Token> tokens_;
+  const KeySource* source_ = nullptr;  ///< The one at hand, with its entries and blocks.
   Range entries_;
   Range blocks_;
   float* scratch_;

@@ -59,9 +59,11 @@ __device__ void describe(const AttentionJob& job, unsigned query, AttentionTile<
   const Attention& attention = job.attention;
   const QueryPlace found = find_query<Queries>(job, query);
   const unsigned end = found.place->position + 1;
-  tile.queries[query] = attention.queries.row(found.token) + found.head * attention.keys.width;
-  tile.visible[query] = {
-      end > attention.visibility.window ? end - static_cast<unsigned>(attention.visibility.window) : 0, end};
+  tile.queries[query] = attention.queries.row(found.token) + found.head * attention.first().keys.width;
+  tile.visible[query] = {end > attention.first().visibility.window
+                             ? end - static_cast<unsigned>(attention.first().visibility.window)
+                             : 0,
+                         end};
   tile.partials[query] = job.values + found.slot * job.fours;
   tile.parts[query] = {0, 0};
   if (query == 0)
@@ -75,10 +77,10 @@ __device__ void find_rows(const Attention& attention, const Place& place, unsign
                           AttentionTile<Queries>& tile) {
   const unsigned position =
       std::clamp(first + threadIdx.x / 4, tile.visible[0].x, tile.visible[Queries - 1].y - 1);
-  const std::byte* key = place.row(attention.keys, blockIdx.z, position);
-  const std::byte* value = place.row(attention.values, blockIdx.z, position);
-  prefetch_lines(key, attention.keys.row_bytes, threadIdx.x % 4, 4);
-  if (value != key) prefetch_lines(value, attention.values.row_bytes, threadIdx.x % 4, 4);
+  const std::byte* key = place.row(attention.first().keys, blockIdx.z, position);
+  const std::byte* value = place.row(attention.first().values, blockIdx.z, position);
+  prefetch_lines(key, attention.first().keys.row_bytes, threadIdx.x % 4, 4);
+  if (value != key) prefetch_lines(value, attention.first().values.row_bytes, threadIdx.x % 4, 4);
   if (threadIdx.x % 4 != 0) return;
   tile.keys[threadIdx.x / 4] = key;
   tile.values[threadIdx.x / 4] = value;
@@ -178,7 +180,7 @@ class Launcher {
              static_cast<unsigned>(ceil_div(attention.value_size, 4)),
              reinterpret_cast<FourFloats*>(work.data()),
              nullptr},
-        heads_(attention.keys.heads * attention.group),
+        heads_(attention.first().keys.heads * attention.group),
         most_slots_(std::min<size_t>(
             work.size() / heads_ / (sizeof(SoftmaxPart) + job_.fours * sizeof(FourFloats)), UINT16_MAX)) {
     if (most_slots_ < kLanes) throw std::logic_error("a token's attention outgrew its buffer");
@@ -187,8 +189,8 @@ class Launcher {
   /// Tokens of any sequences, whose positions are below `end`.
   void attend_apart(Range tokens, size_t end) {
     // A window's slots start at a multiple of the lanes, before its first block.
-    const size_t blocks =
-        std::min(ceil_div(end, kPositions), job_.attention.visibility.window / kPositions + 1 + kLanes);
+    const size_t blocks = std::min(ceil_div(end, kPositions),
+                                   job_.attention.first().visibility.window / kPositions + 1 + kLanes);
     in_parts(tokens, blocks <= most_slots_ ? blocks : kLanes,
              [&](Range part) { launch<kSmallTile>(part, 1); });
   }
@@ -217,8 +219,8 @@ class Launcher {
     job_.parts =
         reinterpret_cast<SoftmaxPart*>(job_.values + tokens.size() * heads_ * job_.slots * job_.fours);
     queue_.launch(attend_slots<Queries>,
-                  {tokens.size() / stretch_tokens * job_.stretch_tiles, job_.slots, job_.attention.keys.heads,
-                   kAttentionThreads},
+                  {tokens.size() / stretch_tokens * job_.stretch_tiles, job_.slots,
+                   job_.attention.first().keys.heads, kAttentionThreads},
                   job_);
     const size_t warps = ceil_div(job_.fours, kMergeThreads);
     queue_.launch(finish_queries,

@@ -42,7 +42,7 @@ struct AttentionTile {
   /// Merges the block that starts at position `first` into the partials. `seen` are those of its positions
   /// that any query sees.
   __device__ void attend(const Attention& attention, unsigned first, uint2 seen) {
-    score(attention.keys.format, static_cast<unsigned>(attention.keys.width));
+    score(attention.first().keys.format, static_cast<unsigned>(attention.first().keys.width));
     __syncthreads();
     if (threadIdx.x < 8 * Queries) exponentiate(first, attention.scale);
     __syncthreads();
@@ -50,7 +50,7 @@ struct AttentionTile {
     for (unsigned index = threadIdx.x; index < fours * kThreadPositions; index += kAttentionThreads) {
       Mixed sums{};
       const unsigned first_query = index / fours * kThreadQueries;
-      with_reader(attention.values.format,
+      with_reader(attention.first().values.format,
                   [&](auto read) { mix(seen, index % fours, first_query, read, sums); });
       merge(index % fours, first_query, sums);
     }

@@ -1,6 +1,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "coordinator/loading/loading.h"
 #include "coordinator/speculation/speculator.h"
 #include "coordinator/tokenizer/token_table.h"
@@ -56,12 +57,16 @@ std::string drafter_mismatch(const gguf::ModelFile& model, const gguf::ModelFile
   const auto [family, width_key] =
       engine::target_of_assistant(theirs.architecture())
           .value_or(engine::DraftTarget{theirs.architecture(), "embedding_length"});
-  if (family != ours.architecture())
+  // Converters differ in hyphens.
+  if (replace_all(family, "-", "") != replace_all(ours.architecture(), "-", ""))
     return fmt::format("it is for the family {}, and the model is of {}", family, ours.architecture());
   const size_t width = theirs.size(width_key);
   if (width != ours.size("embedding_length"))
     return fmt::format("it is for a width of {}, and the model has {}", width, ours.size("embedding_length"));
-  const size_t layers = engine::TransformerConfig::read(ours).layers;
+  // Some files count an MTP block that they lack.
+  const engine::TransformerConfig config = engine::TransformerConfig::read(ours);
+  const bool has_layer = mtp_projection_of(model).empty() && family == "deepseek4";
+  const size_t layers = config.layers + (has_layer ? config.draft_layers : 0);
   if (kind == control::MTP_BLOCK && !mtp_projection_of(draft).starts_with(fmt::format("blk.{}.", layers)))
     return fmt::format("it has '{}', and the model has {} layers", mtp_projection_of(draft), layers);
   return draft.metadata().has("tokenizer.ggml.tokens") ? vocabulary_mismatch(model, draft) : "";

@@ -24,13 +24,18 @@ struct Pass {
 
   // Of the layers at hand.
   Device device = Device::kCpu;
-  Range leads = {};  ///< See Plan.
+  Range leads = {};                 ///< See Plan.
+  bool keeps_tokens_whole = false;  ///< The leads never divide them.
   bool is_lead = leads.contains(rank);
   backend::Backend& backend = *backends[static_cast<size_t>(device)];
   backend::Exchanges& exchanges = host.exchanges();
 
   [[nodiscard]] Pass on(const Plan& plan) const {
     return {batch, rank, host, backends, observer, plan.device, plan.leads()};
+  }
+
+  [[nodiscard]] Pass with_whole_tokens() const {
+    return {batch, rank, host, backends, observer, device, leads, true};
   }
 
   void mark(Phase phase, size_t layer = 0) const {
@@ -62,7 +67,8 @@ struct Pass {
 
   /// Whether the leads divide this many tokens among them; see backend::split_of_tokens.
   [[nodiscard]] bool divides(size_t tokens) const {
-    return leads.size() > 1 && backend::split_of_tokens(leads, tokens).kind == comm::Split::Kind::kByRow;
+    return !keeps_tokens_whole && leads.size() > 1 &&
+           backend::split_of_tokens(leads, tokens).kind == comm::Split::Kind::kByRow;
   }
   /// Calls `visit` for each run of the tokens that this rank has.
   void for_own_tokens(size_t tokens, FunctionRef<void(Range)> visit) const {

@@ -9,9 +9,9 @@ void LayerStack::add_stage(const Weights& placed) {
   const Plan& plan = placed.plan();
   if (!stages_.empty()) require_hand_over(stages_.back().plan, plan);
   stages_.push_back({{plan, {layers_.size(), layers_.size()}},
-                     plan.rows_over_leads(width_),
-                     plan.whole_on_leads(width_),
-                     Residual(placed, width_)});
+                     plan.rows_over_leads(streams_ * width_),
+                     plan.whole_on_leads(streams_ * width_),
+                     Residual(placed, width_, streams_)});
 }
 
 void LayerStack::add_layer(Layer layer) {
@@ -30,7 +30,7 @@ Range LayerStack::layers_of(size_t rank) const {
   return own != stages_.end() ? own->layers : Range{};
 }
 
-Rows LayerStack::apply(const Pass& pass, const Norm& norm) {
+Rows LayerStack::apply(const Pass& pass, StreamReader& exit) {
   PlacedStage* holder = &stages_.front();
   for (PlacedStage& stage : stages_) {
     if (stage.layers.empty() && &stage != &stages_.back()) continue;
@@ -39,7 +39,7 @@ Rows LayerStack::apply(const Pass& pass, const Norm& norm) {
     if (stage.residual.tokens() == 0) return {};
   }
   pass.mark(Phase::kVocabulary);
-  return holder->residual.gather_normalized(at_exit(pass), norm);
+  return holder->residual.read_whole(at_exit(pass), exit);
 }
 
 void LayerStack::hand_over(const Pass& pass, PlacedStage& from, PlacedStage& to) {
@@ -51,19 +51,21 @@ void LayerStack::hand_over(const Pass& pass, PlacedStage& from, PlacedStage& to)
 
 void LayerStack::run_layers(const Pass& pass, PlacedStage& stage) {
   Residual& x = stage.residual;
+  const auto run = [&](const Branch& branch, const Block* next) {
+    x.write(pass, *branch.connection, branch.block->apply(pass, x.read(pass, *branch.connection)), next);
+  };
   for (size_t index = stage.layers.begin; index < stage.layers.end; ++index) {
     const Layer& layer = layers_[index];
     pass.mark(Phase::kAttention, index);
-    x.add(pass, layer.attention->apply(pass, x.normalize(pass, layer.attention_norm)), layer.after_attention,
-          branch_scale_, 1, layer.ffn.get());
+    if (layer.prelude) layer.prelude->apply(pass, x.gather(pass));
+    run(layer.attention, layer.ffn.block.get());
     // Past the last attention, a token without logits affects nothing but the log.
     const bool is_last = index + 1 == layers_.size();
     const bool logs_all = log_ && log_->keeps_all();
     if (is_last && !logs_all) x.keep_outputs(pass);
     if (x.tokens() == 0) return;
     pass.mark(Phase::kExperts, index);
-    x.add(pass, layer.ffn->apply(pass, x.normalize(pass, layer.ffn_norm)), layer.after_ffn, branch_scale_,
-          layer.output_scale, index + 1 < stage.layers.end ? layers_[index + 1].attention.get() : nullptr);
+    run(layer.ffn, index + 1 < stage.layers.end ? layers_[index + 1].attention.block.get() : nullptr);
     if (is_last && log_) log_->record(pass, x.gather(pass));
     if (is_last && logs_all) x.keep_outputs(pass);
   }

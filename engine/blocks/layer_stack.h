@@ -4,27 +4,27 @@
 #include <optional>
 #include <vector>
 
-#include "engine/blocks/residual.h"
+#include "engine/blocks/residual/residual.h"
 #include "engine/blocks/state_log.h"
 
 namespace numoe::engine {
 
-/// x += attention(attention_norm(x)), then x += ffn(ffn_norm(x)).
+struct Branch {
+  std::unique_ptr<Connection> connection;
+  std::unique_ptr<Block> block;
+};
+
 struct Layer {
-  Norm attention_norm;
-  std::unique_ptr<Block> attention;
-  Norm ffn_norm;
-  std::unique_ptr<Block> ffn;
-  Norm after_attention = {};  ///< Of the branch, before it is added.
-  Norm after_ffn = {};
-  float output_scale = 1;  ///< Of x itself.
+  Branch attention;
+  Branch ffn;
+  std::unique_ptr<Prelude> prelude = nullptr;
 };
 
 /// Layers in stages, each with its own Plan. The other ranks pass through a stage owning nothing. The first
 /// stage takes the input, and the last gives the result.
 class LayerStack {
  public:
-  LayerStack(size_t width, float branch_scale) : width_(width), branch_scale_(branch_scale) {}
+  LayerStack(size_t width, size_t streams) : width_(width), streams_(streams) {}
 
   void add_stage(const Weights& placed);
   /// To the latest stage.
@@ -40,11 +40,12 @@ class LayerStack {
 
   [[nodiscard]] Pass at_entry(const Pass& pass) const { return pass.on(stages_.front().plan); }
   [[nodiscard]] Pass at_exit(const Pass& pass) const { return pass.on(stages_.back().plan); }
+  /// With all its streams.
   [[nodiscard]] Rows input(size_t tokens) { return stages_.front().residual.reset(tokens); }
 
-  /// Runs the layers on `input`, and returns the rows of the batch's outputs after the `norm`. If there are
-  /// none, a rank returns as soon as its own layers are done.
-  Rows apply(const Pass& pass, const Norm& norm);
+  /// Runs the layers on `input`, and returns the rows of the batch's outputs as the `exit` reads them. If
+  /// there are none, a rank returns as soon as its own layers are done.
+  Rows apply(const Pass& pass, StreamReader& exit);
 
  private:
   struct PlacedStage : Stage {
@@ -57,7 +58,7 @@ class LayerStack {
   void run_layers(const Pass& pass, PlacedStage& stage);
 
   size_t width_;
-  float branch_scale_;
+  size_t streams_;
   std::vector<Layer> layers_;
   std::vector<PlacedStage> stages_;
   std::optional<StateLog> log_;

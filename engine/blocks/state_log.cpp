@@ -11,7 +11,7 @@ size_t part_width(size_t width) { return std::gcd(width, size_t{128}); }
 }  // namespace
 
 StateLog::StateLog(const Weights& writers, const Plan& readers, Caches& caches, size_t width,
-                   Retention retention, Norm norm)
+                   Retention retention, std::shared_ptr<StreamReader> reader)
     : cache_(
           writers.on_host().add_cache({cache_type(control::CACHE_F16), part_width(width),
                                        writers.plan().heads_over_leads(width / part_width(width)), retention},
@@ -19,12 +19,13 @@ StateLog::StateLog(const Weights& writers, const Plan& readers, Caches& caches, 
       pages_(caches.pages()),
       kept_columns_(scaled(cache_.shape.heads, cache_.width)),
       read_columns_(readers.whole_on_leads(width)),
-      norm_(norm),
+      reader_(std::move(reader)),
       staged_(writers.on_host().workspace().rows("states", width)) {}
 
 void StateLog::record(const Pass& pass, Rows states) const {
+  const Rows staged = staged_.first(states.count);
+  reader_->read(pass.with_whole_tokens(), states, staged);
   if (cache_.heads == 0) return;
-  const Rows staged = pass.normalize(norm_, states, staged_);
   pass.backend.wait();
   pass.host.store_rows(cache_, staged, [&](size_t row) {
     const Batch::Token& token = pass.batch.tokens[keeps_all() ? row : pass.batch.outputs[row]];

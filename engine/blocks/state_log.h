@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/blocks/block.h"
+#include "engine/blocks/residual/connection.h"
 
 namespace numoe::engine {
 
@@ -8,13 +8,13 @@ namespace numoe::engine {
 /// that compute them keeps some of their columns, so they are stored once, and recording costs no exchange.
 class StateLog {
  public:
-  /// A ring takes only the states of a step's outputs. The `norm` applies before a state is kept.
+  /// A ring takes only the states of a step's outputs. What is kept is what the `reader` makes of them.
   StateLog(const Weights& writers, const Plan& readers, Caches& caches, size_t width, Retention retention,
-           Norm norm);
+           std::shared_ptr<StreamReader> reader);
 
   [[nodiscard]] bool keeps_all() const { return !cache_.is_ring(); }
 
-  /// `states` has a row for each token of the batch if it `keeps_all`, and else for each output.
+  /// Collective. `states` has a row for each token of the batch if it `keeps_all`, and else for each output.
   void record(const Pass& pass, Rows states) const;
   /// Collective. Gives the readers' leads the state at the position of each token of the batch.
   void recall(const Pass& pass, Rows out) const;
@@ -24,7 +24,7 @@ class StateLog {
   const PageTable& pages_;
   Shares kept_columns_;
   Shares read_columns_;
-  Norm norm_;
+  std::shared_ptr<StreamReader> reader_;
   Rows staged_;  ///< On the host.
 };
 

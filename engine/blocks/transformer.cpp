@@ -11,7 +11,7 @@ constexpr size_t kMostBlocks = 1024;
 
 void require_trunk(const Weights& weights, size_t layers) {
   const Weights draft = weights.layer(layers);
-  if (draft.is_mtp_block() && !weights.layer(0).has("attn_norm"))
+  if (draft.is_mtp_block() && !weights.layer(0).has_any_tensor())
     throw Error(
         "this file has only a model's multi-token prediction block; give the file of the model itself");
   // It may be a draft block that lost some tensors, or the last layer of a model that lost its draft block.
@@ -30,9 +30,7 @@ MatrixSource vocabulary_matrix(const Weights& weights, const std::string& name, 
 }  // namespace
 
 TransformerConfig TransformerConfig::read(const Keys& keys) {
-  const size_t blocks = keys.size("block_count");
-  if (blocks > kMostBlocks)
-    keys.reject("block_count", fmt::format("is {}, and the limit is {}", blocks, kMostBlocks));
+  const size_t blocks = keys.size_up_to("block_count", kMostBlocks);
   const size_t draft_layers = keys.count("nextn_predict_layers");
   if (draft_layers >= blocks)
     keys.reject("nextn_predict_layers", fmt::format("is {}, of only {} blocks", draft_layers, blocks));
@@ -47,8 +45,8 @@ Transformer::Transformer(const Weights& weights, const Architecture& architectur
       embedding(weights, vocabulary_matrix(weights, "token_embd", config.width), config.embedding_scale),
       head(weights.at_output(), vocabulary_matrix(weights, "output", config.width), config.logits,
            weights.has("output") ? nullptr : &embedding.matrix()),
-      output_norm(config.norm(weights.at_output(), "output_norm")),
-      stack(config.width, config.branch_scale) {
+      exit(architecture.make_exit(weights.at_output())),
+      stack(config.width, config.streams) {
   // An MTP block is known by its tensors, even if no key counts it.
   size_t layers = config.layers;
   while (layers > 1 && weights.layer(layers - 1).is_mtp_block()) --layers;
@@ -65,8 +63,13 @@ Transformer::Transformer(const Weights& weights, const Architecture& architectur
 }
 
 Rows Transformer::forward(const Pass& pass) {
-  embedding.look_up(stack.at_entry(pass), stack.input(pass.batch.tokens.size()));
-  const Rows states = stack.apply(pass, output_norm);
+  const Pass entry = stack.at_entry(pass);
+  const Rows input = stack.input(pass.batch.tokens.size());
+  const Rows embedded = stream_of(input, 0, config.width);
+  embedding.look_up(entry, embedded);
+  for (size_t stream = 1; entry.is_lead && stream < config.streams; ++stream)
+    entry.backend.copy(embedded, stream_of(input, stream, config.width));
+  const Rows states = stack.apply(pass, *exit);
   return states.count == 0 ? Rows{} : head.logits(stack.at_exit(pass), states);
 }
 

@@ -8,12 +8,14 @@ namespace numoe::engine {
 /// A row for each token of the vocabulary, sliced by token over all ranks.
 class Embedding {
  public:
-  Embedding(const Weights& weights, const MatrixSource& source, float scale);
+  Embedding(const Weights& weights, const MatrixSource& source, float scale, size_t rows_per_token = 1);
 
   [[nodiscard]] const Matrix& matrix() const { return matrix_; }
 
   /// Writes the row of each token of the batch, scaled, to `out` on the leads.
   void look_up(const Pass& pass, Rows out);
+  /// The same for any rows, which all ranks must know.
+  void look_up(const Pass& pass, std::span<const uint32_t> ids, Rows out);
 
  private:
   float scale_;
@@ -23,6 +25,7 @@ class Embedding {
   Matrix matrix_;
   Buckets by_owner_;
   Rows looked_up_;
+  std::span<uint32_t> token_ids_;
 };
 
 /// logits = cap · tanh(scale · product / cap).

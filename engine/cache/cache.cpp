@@ -36,7 +36,8 @@ Cache::Cache(CacheShape wanted, size_t rank, const PageTable& pages, Memory& own
                 .heads = wanted.heads[rank].size(),
                 .width = wanted.width,
                 .row_bytes = ceil_div(wanted.width, kCachedBlockValues) * wanted.type.block_bytes,
-                .ring_rows = std::min(wanted.retention.ring_rows, pages.context())},
+                .ring_rows = std::min(wanted.retention.ring_rows, pages.context()),
+                .ratio = wanted.ratio},
       shape(std::move(wanted)),
       memory(owner),
       bytes((is_ring() ? pages.sequence_count() : pages.page_count()) * heads * segment_rows() * row_bytes) {

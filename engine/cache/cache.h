@@ -39,6 +39,7 @@ struct CacheShape {
   size_t width;
   Shares heads;  ///< Ranks may hold the same ones.
   Retention retention = {};
+  size_t ratio = 1;  ///< The positions that a row stands for. Above 1, it requires pages.
 };
 
 /// One KV cache of a layer: a row of values for each position and head of each sequence. Keys, values, MLA's

@@ -10,10 +10,10 @@ constexpr size_t kPieceBytes = 4 * kMiB;
 
 size_t head_count(const Cache& cache) { return std::ranges::max(cache.shape.heads, {}, &Range::end).end; }
 
-size_t position_bytes(const Cache& cache) { return head_count(cache) * cache.row_bytes; }
+size_t bytes_of_all_heads(const Cache& cache) { return head_count(cache) * cache.row_bytes; }
 
-Range saved_positions(const Cache& cache, const control::Extent& extent) {
-  if (!cache.is_ring()) return {extent.first(), extent.length()};
+Range saved_rows(const Cache& cache, const control::Extent& extent) {
+  if (!cache.is_ring()) return {extent.first() / cache.ratio, extent.length() / cache.ratio};
   if (extent.only_pages()) return {};
   const Retention& retention = cache.shape.retention;
   const size_t first = extent.settled() - std::min(extent.settled(), retention.history);
@@ -33,7 +33,7 @@ Shares without_repeats(Shares heads) {
 }  // namespace
 
 comm::Transfer Snapshots::Piece::transfer(const Shares& has, const Shares& needs) const {
-  return {table, positions.size(), position_bytes(cache), cache.row_bytes, has, needs};
+  return {table, indices.size(), bytes_of_all_heads(cache), cache.row_bytes, has, needs};
 }
 
 void Snapshots::require_sequence(size_t sequence, size_t length) const {
@@ -69,7 +69,7 @@ Snapshot Snapshots::prepare_pages(size_t sequence, Range positions) const {
 CacheTraits Snapshots::traits() const {
   CacheTraits traits{.needs_checkpoints = caches_.needs_checkpoints(), .layout = layout()};
   for (const Cache& cache : caches_.all()) {
-    if (!cache.is_ring()) traits.position_bytes += position_bytes(cache);
+    if (!cache.is_ring()) traits.position_bytes += ceil_div(bytes_of_all_heads(cache), cache.ratio);
   }
   return traits;
 }
@@ -98,6 +98,7 @@ std::string Snapshots::layout() const {
     const CacheShape& shape = cache.shape;
     text +=
         fmt::format("{} {}x{} {},", shape.type.name, head_count(cache), shape.width, shape.retention.history);
+    if (cache.ratio != 1) text += fmt::format("of {},", cache.ratio);
   }
   return text;
 }
@@ -105,7 +106,7 @@ std::string Snapshots::layout() const {
 size_t Snapshots::bytes(const control::Extent& extent) const {
   size_t total = 0;
   for (const Cache& cache : caches_.all())
-    total += saved_positions(cache, extent).size() * position_bytes(cache);
+    total += saved_rows(cache, extent).size() * bytes_of_all_heads(cache);
   return total;
 }
 
@@ -136,28 +137,28 @@ void Snapshots::for_each_piece(const control::Extent& extent, std::byte* rows,
                                FunctionRef<void(const Piece&)> visit) const {
   std::vector<std::byte> staging;
   for (const Cache& cache : caches_.all()) {
-    const Range all = saved_positions(cache, extent);
-    const size_t step = ceil_div(kPieceBytes, position_bytes(cache));
+    const Range all = saved_rows(cache, extent);
+    const size_t step = ceil_div(kPieceBytes, bytes_of_all_heads(cache));
     for (size_t first = all.begin; first < all.end; first += step) {
-      const Range positions = all.overlap({first, first + step});
-      const size_t size = positions.size() * position_bytes(cache);
+      const Range indices = all.overlap({first, first + step});
+      const size_t size = indices.size() * bytes_of_all_heads(cache);
       if (group_.rank() != 0) staging.resize(size);
-      visit({cache, positions, group_.rank() == 0 ? std::exchange(rows, rows + size) : staging.data()});
+      visit({cache, indices, group_.rank() == 0 ? std::exchange(rows, rows + size) : staging.data()});
     }
   }
 }
 
 void Snapshots::copy_rows(const Piece& piece, size_t sequence, Range heads, Direction direction) const {
   const Cache& cache = piece.cache;
-  const size_t stride = position_bytes(cache);
+  const size_t stride = bytes_of_all_heads(cache);
   const size_t row_bytes = cache.row_bytes;
-  const size_t blocks = ceil_div(piece.positions.size(), kernels::kBlockPositions);
+  const size_t blocks = ceil_div(piece.indices.size(), kernels::kBlockPositions);
   threads_.run(blocks * heads.size(), [&](size_t task, size_t /*thread*/) {
     const size_t head = heads.begin + task / blocks;
-    const Range part = even_share(piece.positions.size(), blocks, task % blocks, kernels::kBlockPositions);
+    const Range part = even_share(piece.indices.size(), blocks, task % blocks, kernels::kBlockPositions);
     for (size_t i = part.begin, rows = 0; i < part.end; i += rows) {
-      rows = std::min(part.end - i, cache.rows_in_line(piece.positions.begin + i));
-      std::byte* cached = cache.row(pages_.pages_of(sequence), head, piece.positions.begin + i);
+      rows = std::min(part.end - i, cache.rows_in_line(piece.indices.begin + i));
+      std::byte* cached = cache.row(pages_.pages_of(sequence), head, piece.indices.begin + i);
       std::byte* in_table = piece.table + i * stride + head * row_bytes;
       cache.memory.copy(direction == Direction::kIntoCache
                             ? RowCopy{cached, in_table, row_bytes, rows, row_bytes, stride}

@@ -21,7 +21,7 @@ struct Snapshot {
 
 struct CacheTraits {
   bool needs_checkpoints = false;  ///< See Caches.
-  size_t position_bytes = 0;       ///< What a snapshot takes for each position of the paged caches.
+  size_t position_bytes = 0;       ///< The most that a snapshot takes for each position of the paged caches.
   std::string layout;
 };
 
@@ -47,10 +47,10 @@ class Snapshots {
  private:
   enum class Direction { kIntoCache, kOutOfCache };
 
-  /// Some positions of one cache, as a table of all its heads.
+  /// Some rows of one cache, as a table of all its heads.
   struct Piece {
     const Cache& cache;
-    Range positions;
+    Range indices;
     std::byte* table;
 
     [[nodiscard]] comm::Transfer transfer(const Shares& has, const Shares& needs) const;

@@ -48,7 +48,7 @@ Architecture deepseek2(const Keys& keys, const Weights& weights) {
 
 Architecture glm_dsa(const Keys& keys, const Weights& weights) {
   auto attention = LatentConfig::read(keys, weights);
-  attention.indexer = IndexerConfig::read(keys, *attention.rope);
+  attention.indexer = IndexerConfig::read(keys, attention.rope);
   Architecture architecture =
       assemble(keys, MoeConfig::read(keys, Score::kSigmoid), [=](const Weights& layer) {
         LatentConfig own = attention;

@@ -18,15 +18,25 @@ using Family = Architecture(const Keys&, const Weights&);
 /// By the value of "general.architecture".
 const std::map<std::string_view, Family*> kFamilies{
     {"deepseek2", NUMOE_FAMILY(deepseek2)},
+    {"deepseek4", NUMOE_FAMILY(deepseek4)},
     {"gemma4", NUMOE_FAMILY(gemma4)},
     {"glm-dsa", NUMOE_FAMILY(glm_dsa)},
     {"glm4moe", NUMOE_FAMILY(glm4moe)},
+    {"glm5-next", NUMOE_FAMILY(glm5next)},
+    {"glm5next", NUMOE_FAMILY(glm5next)},
+    {"gpt-oss", NUMOE_FAMILY(gpt_oss)},
     {"granitemoe", NUMOE_FAMILY(granitemoe)},
+    {"kimi-k3", NUMOE_FAMILY(kimi_k3)},
+    {"kimi-linear", NUMOE_FAMILY(kimi_linear)},
     {"llama", NUMOE_FAMILY(llama)},
+    {"minimax-m2", NUMOE_FAMILY(minimax_m2)},
     {"qwen2", NUMOE_FAMILY(qwen)},
     {"qwen3", NUMOE_FAMILY(qwen)},
+    {"qwen35", NUMOE_FAMILY(qwen35)},
+    {"qwen35moe", NUMOE_FAMILY(qwen35)},
     {"qwen3moe", NUMOE_FAMILY(qwen3moe)},
     {"qwen3next", NUMOE_FAMILY(qwen3next)},
+    {"qwen4exp", NUMOE_FAMILY(qwen4exp)},
 };
 
 namespace {

@@ -32,8 +32,9 @@ Ropes read_ropes(const Keys& keys, const Weights& weights) {
   if (!keys.has("rope.freq_base")) keys.reject("rope.freq_base", "is missing");
   return {
       std::make_shared<Rope>(
-          RopeConfig::read_plain(keys, keys.size("attention.key_length_swa"), kPairing, "_swa")),
-      std::make_shared<Rope>(RopeConfig::read(keys, weights, keys.size("attention.key_length"), kPairing))};
+          RopeConfig::read_plain(keys, keys.size("attention.key_length_swa"),
+                                 {kPairing, "rope.freq_base_swa", "rope.dimension_count_swa"})),
+      std::make_shared<Rope>(RopeConfig::read(keys, weights, keys.size("attention.key_length"), {kPairing}))};
 }
 
 AttentionConfig read_attention(const Keys& layer_keys, const Ropes& ropes) {
@@ -67,15 +68,15 @@ Layer gemma4_layer(const Keys& keys, const TransformerConfig& model, const Weigh
                    std::unique_ptr<Block> attention) {
   const bool has_experts = layer.has("ffn_gate_inp");
   const std::span<const float> scale = layer.on_host().optional_vector("layer_output_scale", 1);
-  return {.attention_norm = model.norm(layer, "attn_norm"),
-          .attention = std::move(attention),
-          .ffn_norm =
-              has_experts ? Norm{model.width, nullptr, model.norm_epsilon} : model.norm(layer, "ffn_norm"),
-          .ffn = has_experts ? dense_and_experts(keys, model, layer)
-                             : make_block<GatedFfn>(layer, model.width, "", kGeGlu),
-          .after_attention = model.norm(layer, "post_attention_norm"),
-          .after_ffn = model.norm(layer, "post_ffw_norm"),
-          .output_scale = scale.empty() ? 1 : scale[0]};
+  const Norm before_ffn =
+      has_experts ? Norm{model.width, nullptr, model.norm_epsilon} : model.norm(layer, "ffn_norm");
+  return {{std::make_unique<PlainConnection>(model.norm(layer, "attn_norm"),
+                                             model.norm(layer, "post_attention_norm")),
+           std::move(attention)},
+          {std::make_unique<PlainConnection>(before_ffn, model.norm(layer, "post_ffw_norm"), 1,
+                                             scale.empty() ? 1 : scale[0]),
+           has_experts ? dense_and_experts(keys, model, layer)
+                       : make_block<GatedFfn>(layer, model.width, "", kGeGlu)}};
 }
 
 /// Each converter has its own names.
@@ -97,7 +98,7 @@ size_t find_cache_owner(const Keys& layer_keys, const Transformer& model) {
   const AttentionConfig wanted = AttentionConfig::read_sizes(layer_keys, slides ? "_swa" : "");
   for (size_t index = model.stack.layers().size(); index-- > 0;) {
     const AttentionConfig& own =
-        dynamic_cast<GroupedQueryAttention&>(*model.stack.layers()[index].attention).config();
+        dynamic_cast<GroupedQueryAttention&>(*model.stack.layers()[index].attention.block).config();
     if ((own.window != SIZE_MAX) != slides) continue;
     if (own.kv_heads == wanted.kv_heads && own.head_size == wanted.head_size) return index;
     break;
@@ -115,7 +116,7 @@ LayerStack stack_layers(const Keys& keys, const TransformerConfig& config, const
     const size_t cache_owner = find_cache_owner(keys.layer(index), parts.model);
     const Weights layer = parts.model.stack.beside(cache_owner, parts.weights).layer(index);
     const auto& attention =
-        dynamic_cast<GroupedQueryAttention&>(*parts.model.stack.layers()[cache_owner].attention);
+        dynamic_cast<GroupedQueryAttention&>(*parts.model.stack.layers()[cache_owner].attention.block);
     stack.add_stage(layer);
     stack.add_layer(
         gemma4_layer(keys, config, layer,
@@ -166,10 +167,11 @@ DraftHead build_assistant(const Keys& keys, const DraftParts& parts) {
   return {.embedding = parts.model.embedding,
           .model_states = parts.log_model_states(weights.caches(), {kMostRevocableTokens + 1, 1}),
           .own_states = parts.own_state_log(weights.at_output()),
+          .states = weights.workspace().rows("draft.states", model_width),
           .joined = weights.workspace().rows("draft.joined", 2 * model_width),
           .projection = GatheredProduct(weights, spelling.projection, 2 * model_width, config.width),
           .stack = stack_layers(keys, config, parts),
-          .output_norm = config.norm(weights.at_output(), "output_norm"),
+          .exit = config.connection(weights.at_output(), "output_norm"),
           .widening = GatheredProduct(weights.at_output(), spelling.widening, config.width, model_width),
           .head = OutputHead(
               weights.at_output(),

@@ -8,16 +8,14 @@ namespace numoe::engine {
 
 Architecture glm4moe(const Keys& keys, const Weights& weights) {
   const auto model = TransformerConfig::read(keys);
-  const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kHalfSplit);
+  const auto attention = AttentionConfig::read(keys, weights, {kernels::RopePairing::kHalfSplit});
   const auto moe = MoeConfig::read(keys, Score::kSigmoid);
   const size_t dense_layers = keys.count("leading_dense_block_count");
   return {model, [=](const Weights& layer) {
-            return Layer{.attention_norm = model.norm(layer, "attn_norm"),
-                         .attention = make_block<GroupedQueryAttention>(layer, attention),
-                         .ffn_norm = model.norm(layer, "post_attention_norm"),
-                         .ffn = layer.layer_index() < dense_layers
-                                    ? make_block<GatedFfn>(layer, model.width)
-                                    : make_block<MixtureOfExperts>(layer, moe)};
+            return plain_layer(model, layer, make_block<GroupedQueryAttention>(layer, attention),
+                               layer.layer_index() < dense_layers ? make_block<GatedFfn>(layer, model.width)
+                                                                  : make_block<MixtureOfExperts>(layer, moe),
+                               "post_attention_norm");
           }};
 }
 

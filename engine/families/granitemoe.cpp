@@ -12,7 +12,7 @@ Architecture granitemoe(const Keys& keys, const Weights& weights) {
   model.branch_scale = keys.factor("residual_scale", 1.0F);
   model.logits.scale = 1 / keys.factor("logit_scale", 1.0F);
 
-  auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kAdjacent);
+  auto attention = AttentionConfig::read(keys, weights, {kernels::RopePairing::kAdjacent});
   attention.scale = keys.factor("attention.scale", attention.scale);
   if (!keys.flag("rope.scaling.finetuned", true)) attention.rope = nullptr;
 

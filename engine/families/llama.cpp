@@ -8,7 +8,7 @@ namespace numoe::engine {
 
 Architecture llama(const Keys& keys, const Weights& weights) {
   const auto model = TransformerConfig::read(keys);
-  const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kAdjacent);
+  const auto attention = AttentionConfig::read(keys, weights, {kernels::RopePairing::kAdjacent});
   const bool is_dense = keys.count("expert_count") == 0;
   return {model, [=](const Weights& layer) {
             return plain_layer(model, layer, make_block<GroupedQueryAttention>(layer, attention),

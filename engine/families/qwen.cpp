@@ -8,7 +8,7 @@ namespace numoe::engine {
 
 Architecture qwen(const Keys& keys, const Weights& weights) {
   const auto model = TransformerConfig::read(keys);
-  const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kHalfSplit);
+  const auto attention = AttentionConfig::read(keys, weights, {kernels::RopePairing::kHalfSplit});
   return {model, [=](const Weights& layer) {
             if (keys.architecture() == "qwen3") layer.require({"attn_q_norm", "attn_k_norm"});
             return plain_layer(model, layer, make_block<GroupedQueryAttention>(layer, attention),

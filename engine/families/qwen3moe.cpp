@@ -8,7 +8,7 @@ namespace numoe::engine {
 
 Architecture qwen3moe(const Keys& keys, const Weights& weights) {
   const auto model = TransformerConfig::read(keys);
-  const auto attention = AttentionConfig::read(keys, weights, kernels::RopePairing::kHalfSplit);
+  const auto attention = AttentionConfig::read(keys, weights, {kernels::RopePairing::kHalfSplit});
   const auto moe = MoeConfig::read_softmax(keys);
   return {model, [=](const Weights& layer) {
             layer.require({"attn_q_norm", "attn_k_norm"});

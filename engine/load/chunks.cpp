@@ -34,11 +34,7 @@ void pack_transpose(std::span<const float> values, size_t rows, std::byte* panel
   const size_t depth = values.size() / rows;
   std::vector<float> transpose(values.size());
   for (size_t i = 0; i < values.size(); ++i) transpose[i % rows * depth + i / rows] = values[i];
-  for (size_t row = 0; row < rows; row += kPanelRows, panels += kernels::kF32Format.panel_bytes(depth)) {
-    kernels::kF32Format.pack_panel({reinterpret_cast<const std::byte*>(&transpose[row * depth]),
-                                    std::min(kPanelRows, rows - row), depth},
-                                   panels);
-  }
+  pack_floats(transpose, depth, panels);
 }
 
 void pack_chunk(const Chunk& chunk, const File& file, std::vector<std::byte>& buffer, std::byte* panel,
@@ -107,6 +103,15 @@ std::vector<float> read_as_floats(const File& file, const gguf::TensorInfo& tens
   for (size_t row = 0; row < rows.size(); ++row)
     format_of(tensor).decode_row(&stored[row * tensor.row_bytes()], {&values[row * depth], depth});
   return values;
+}
+
+void pack_floats(std::span<const float> values, size_t depth, std::byte* panels) {
+  const size_t rows = values.size() / depth;
+  for (size_t row = 0; row < rows; row += kPanelRows, panels += kernels::kF32Format.panel_bytes(depth)) {
+    kernels::kF32Format.pack_panel(
+        {reinterpret_cast<const std::byte*>(&values[row * depth]), std::min(kPanelRows, rows - row), depth},
+        panels);
+  }
 }
 
 void read_chunks(const gguf::ModelFile& file, std::vector<Chunk> chunks, node::ThreadPool& pool,

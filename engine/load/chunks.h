@@ -45,6 +45,9 @@ inline const kernels::WeightFormat& format_of(const gguf::TensorInfo& tensor) {
 std::vector<float> read_as_floats(const File& file, const gguf::TensorInfo& tensor, const RowMap& source_rows,
                                   Range rows);
 
+/// Packs rows of `depth` values as an F32 matrix.
+void pack_floats(std::span<const float> values, size_t depth, std::byte* panels);
+
 /// Fills the chunks' panels. Unless told to keep the file in the page cache, it drops each part after reading
 /// it.
 void read_chunks(const gguf::ModelFile& file, std::vector<Chunk> chunks, node::ThreadPool& pool,

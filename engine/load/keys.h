@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include <vector>
 #include "gguf/metadata.h"
 
 namespace numoe::engine {
@@ -15,7 +16,7 @@ class Keys {
 
   [[nodiscard]] const std::string& architecture() const { return architecture_; }
 
-  /// A size may be a list with a value for each layer. Keys for no layer in particular accept a list of
+  /// A number may be a list with a value for each layer. Keys for no layer in particular accept a list of
   /// equals.
   [[nodiscard]] Keys layer(size_t index) const {
     Keys keys = *this;
@@ -26,8 +27,14 @@ class Keys {
   [[nodiscard]] bool has(const std::string& key) const { return metadata_.has(full(key)); }
   /// At least 1. Without a fallback, the key is required.
   [[nodiscard]] size_t size(const std::string& key, std::optional<size_t> fallback = {}) const;
+  /// The same for a required key with a limit.
+  [[nodiscard]] size_t size_up_to(const std::string& key, size_t most) const;
   /// At least 0. With std::nullopt for a fallback, the key is required.
   [[nodiscard]] size_t count(const std::string& key, std::optional<size_t> fallback = 0) const;
+  /// A required list of numbers from 0 to `most`.
+  [[nodiscard]] const std::vector<int64_t>& counts(const std::string& key, int64_t most = INT64_MAX) const;
+  /// Any finite number. Without a fallback, the key is required.
+  [[nodiscard]] float number(const std::string& key, std::optional<float> fallback = {}) const;
   /// Positive and finite. A stored 0 stands for the fallback; without one, the key is required.
   [[nodiscard]] float factor(const std::string& key, std::optional<float> fallback = {}) const;
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const {
@@ -47,7 +54,8 @@ class Keys {
 
  private:
   [[nodiscard]] std::string full(const std::string& key) const { return architecture_ + "." + key; }
-  [[nodiscard]] int64_t integer(const std::string& key) const;
+  template <typename Number>
+  [[nodiscard]] Number of_layer(const std::string& key) const;
   [[nodiscard]] size_t at_least(int64_t least, const std::string& key, std::optional<size_t> fallback) const;
 
   const gguf::Metadata& metadata_;

@@ -46,7 +46,7 @@ bool has_kernels(const gguf::TensorInfo& tensor) {
 [[noreturn]] void refuse_types_without_kernels(const gguf::ModelFile& file) {
   std::map<std::string_view, std::string> examples;
   for (const auto& [name, tensor] : file.tensors()) {
-    if (!has_kernels(tensor) && !is_harmless_tensor(name)) {
+    if (!has_kernels(tensor) && !is_harmless_tensor(name) && !name.ends_with("tid2eid.weight")) {
       examples.emplace(tensor.type->name, fmt::format("{} (tensor '{}')", tensor.type->name, name));
     }
   }
@@ -75,14 +75,36 @@ const gguf::TensorInfo& WeightLoader::find(const std::string& name) const {
 const gguf::TensorInfo& WeightLoader::claim(const std::string& name, const gguf::Shape& shape) {
   const gguf::TensorInfo& tensor = find(name);
   if (!has_kernels(tensor)) refuse_types_without_kernels(file_);
+  claim(tensor, shape);
+  return tensor;
+}
+
+void WeightLoader::claim(const gguf::TensorInfo& tensor, const gguf::Shape& shape) {
   if (tensor.shape != shape) {
     throw Error(
         "'{}': tensor '{}' has the shape {}, but the model's keys call for {}; download or convert the model "
         "again",
-        file_.name(), name, describe(tensor.shape), describe(shape));
+        file_.name(), tensor.name, describe(tensor.shape), describe(shape));
   }
-  claimed_.insert(name);
-  return tensor;
+  claimed_.insert(tensor.name);
+}
+
+std::vector<uint32_t> WeightLoader::read_indices(const std::string& name, const gguf::Shape& shape,
+                                                 size_t limit) {
+  const gguf::TensorInfo& tensor = find(name);
+  claim(tensor, shape);
+  std::vector<uint32_t> indices(shape.all_rows() * shape.depth());
+  const bool has_indices = tensor.type->name == "I32";
+  if (reads_ && has_indices) {
+    file_.read_shard(tensor.shard, [&](const File& shard) {
+      shard.read_at(tensor.offset, std::as_writable_bytes(std::span(indices)));
+    });
+  }
+  if (!has_indices || std::ranges::max(indices) >= limit) {
+    throw Error("'{}': tensor '{}' must have I32 numbers from 0 to {}; download or convert the model again",
+                file_.name(), name, limit - 1);
+  }
+  return indices;
 }
 
 std::vector<float> WeightLoader::read_values(const gguf::TensorInfo& tensor) const {

@@ -32,6 +32,10 @@ class WeightLoader {
   void note(const Holding& holding);
 
   [[nodiscard]] bool has(const std::string& name) const { return file_.tensors().contains(name); }
+  [[nodiscard]] bool has_any(const std::string& prefix) const {
+    const auto next = file_.tensors().lower_bound(prefix);
+    return next != file_.tensors().end() && next->first.starts_with(prefix);
+  }
 
   /// Throws an Error if it is missing.
   [[nodiscard]] const gguf::TensorInfo& find(const std::string& name) const;
@@ -40,6 +44,10 @@ class WeightLoader {
 
   /// Reads a whole small tensor at once.
   [[nodiscard]] std::vector<float> read_values(const gguf::TensorInfo& tensor) const;
+
+  /// Claims and reads a tensor of I32 numbers, which must be below the `limit`.
+  [[nodiscard]] std::vector<uint32_t> read_indices(const std::string& name, const gguf::Shape& shape,
+                                                   size_t limit);
 
   /// The matrix's panels are filled by `read_matrices`.
   Matrix reserve_matrix(Memory& memory, const gguf::TensorInfo& tensor, const RowMap& source_rows,
@@ -61,6 +69,8 @@ class WeightLoader {
   }
 
  private:
+  void claim(const gguf::TensorInfo& tensor, const gguf::Shape& shape);
+
   const gguf::ModelFile& file_;
   bool reads_;
   std::vector<Holding> holdings_;

@@ -31,7 +31,21 @@ std::span<const float> Weights::keep(std::span<const float> values) const {
 
 std::vector<float> Weights::values(const std::string& name, const gguf::Shape& shape,
                                    const char* ending) const {
-  return loader_.read_values(loader_.claim(prefix_ + name + ending, shape));
+  const auto squeezed = [](gguf::Shape own) {
+    std::ranges::fill(std::ranges::remove(own.extents, 1U), 1U);
+    return own;
+  };
+  const gguf::Shape stored = loader_.find(prefix_ + name + ending).shape;
+  return loader_.read_values(
+      loader_.claim(prefix_ + name + ending, squeezed(stored) == squeezed(shape) ? stored : shape));
+}
+
+std::span<const uint32_t> Weights::indices(const std::string& name, const gguf::Shape& shape,
+                                           size_t limit) const {
+  const std::vector<uint32_t> stored = loader_.read_indices(prefix_ + name + kUsualEnding, shape, limit);
+  const std::span<uint32_t> kept = memory_.weights.allocate<uint32_t>(stored.size());
+  if (loader_.reads()) std::ranges::copy(stored, kept.begin());
+  return kept;
 }
 
 std::span<const float> Weights::optional_vector(const std::string& name, size_t size,
@@ -49,25 +63,53 @@ std::vector<float> Weights::scales(const MatrixSource& source, size_t count) con
 }
 
 Matrix Weights::matrix(const MatrixSource& source, const Shares& rows) const {
+  const gguf::Shape stacked{source.depth, source.tensor_rows / source.slices, source.slices};
   const gguf::TensorInfo& tensor =
-      loader_.claim(prefix_ + source.name + kUsualEnding, {source.depth, source.tensor_rows});
+      loader_.claim(prefix_ + source.name + kUsualEnding,
+                    shape(source.name) == stacked ? stacked : gguf::Shape{source.depth, source.tensor_rows});
   Matrix result = loader_.reserve_matrix(in_place_of(memory_.weights), tensor, source.rows, own(rows));
   loader_.note({source.name, result.rows});
   result.scale = scales(source, 1)[0];
-  if (loader_.has(prefix_ + source.name + ".bias")) {
-    const std::vector<float> stored = values(source.name, source.tensor_rows, ".bias");
-    std::vector<float> bias;
-    for (size_t row = result.rows.begin; row < result.rows.end; ++row)
-      bias.push_back(stored[source.rows(row)]);
-    result.bias = keep(bias);
-  }
+  if (has(source.name, ".bias"))
+    add_bias(result, values(source.name, source.tensor_rows, ".bias"), source.rows);
   return result;
+}
+
+void Weights::add_bias(Matrix& matrix, std::span<const float> biases, const RowMap& rows) const {
+  if (biases.empty()) return;
+  std::vector<float> own;
+  for (size_t row = matrix.rows.begin; row < matrix.rows.end; ++row) own.push_back(biases[rows(row)]);
+  matrix.bias = keep(own);
+}
+
+std::vector<Matrix> Weights::pieces(const std::string& name, size_t depth, size_t rows, size_t piece) const {
+  const gguf::TensorInfo& tensor = loader_.claim(prefix_ + name + kUsualEnding, {depth, rows});
+  const Range own_rows = own(plan_.whole_on_leads(rows));
+  const std::vector<float> stored =
+      loader_.reads() && !own_rows.empty() ? loader_.read_values(tensor) : std::vector<float>();
+  std::vector<Matrix> matrices;
+  for (size_t first = 0; first < depth; first += piece) {
+    Matrix& matrix = matrices.emplace_back(
+        Matrix{&kernels::kF32Format, nullptr, std::min(piece, depth - first), own_rows, {}});
+    std::byte* panels = memory_.weights.allocate<std::byte>(matrix.bytes()).data();
+    matrix.panels = panels;
+    std::vector<float> values;
+    for (size_t at = first; at < stored.size(); at += depth)
+      values.insert(values.end(), &stored[at], &stored[at] + matrix.depth);
+    pack_floats(values, matrix.depth, panels);
+  }
+  return matrices;
 }
 
 std::vector<Matrix> Weights::stack(const MatrixSource& source, size_t count, const Shares& matrices,
                                    const Shares& rows) const {
+  const std::vector<float> biases = has(source.name, ".bias")
+                                        ? values(source.name, {source.tensor_rows, count}, ".bias")
+                                        : std::vector<float>();
   return reserve_stack(source, count, own(matrices), [&](const gguf::TensorInfo& tensor, const RowMap& map) {
-    return loader_.reserve_matrix(in_place_of(memory_.weights), tensor, map, own(rows));
+    Matrix matrix = loader_.reserve_matrix(in_place_of(memory_.weights), tensor, map, own(rows));
+    add_bias(matrix, biases, map);
+    return matrix;
   });
 }
 

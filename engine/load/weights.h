@@ -45,6 +45,7 @@ struct MatrixSource {
   size_t tensor_rows;
   RowMap rows = rows_from(0);
   bool may_have_scale = true;  ///< Whether a ".scale" tensor beside it is a factor of its weights.
+  size_t slices = 1;           ///< The tensor may also have its rows as a stack of so many.
 };
 
 inline bool can_stream_experts(const control::Load& load) {
@@ -63,6 +64,12 @@ class Weights {
       : load_(load), rank_(rank), plan_(std::move(plan)), memory_(memory), loader_(loader), caches_(caches) {}
 
   [[nodiscard]] Weights layer(size_t index) const;
+  /// The tensors outside all layers, placed as these are.
+  [[nodiscard]] Weights outside_layers() const {
+    Weights weights = *this;
+    weights.prefix_.clear();
+    return weights;
+  }
   [[nodiscard]] size_t layer_index() const { return layer_; }
 
   // The same tensors, placed elsewhere.
@@ -111,9 +118,29 @@ class Weights {
     return (among != nullptr ? *among : caches_).add(std::move(shape), in_place_of(memory_.cache));
   }
 
+  /// For a cache of which a token reads only `history` rows before its own, and a step adds `added` before it
+  /// reads. An MTP block keeps all, since it must be able to go back to any position.
+  [[nodiscard]] Retention recent(size_t history, size_t added = 0) const {
+    return is_mtp_block() ? Retention{} : Retention{history + std::max(added, kMostRevocableTokens), history};
+  }
+  /// Gives the rows, which have `heads` side by side, a cache in f32.
+  [[nodiscard]] backend::History history(Rows rows, const Shares& heads, size_t reach) const {
+    const size_t count = std::ranges::max(heads, {}, &Range::end).end;
+    return {rows, add_cache({cache_type(control::CACHE_F32), rows.width / count, heads, recent(reach)}),
+            reach};
+  }
+
   /// Says that the tensors whose names start so play no part in the forward pass.
   void ignore(const std::string& start) const { loader_.ignore(prefix_ + start); }
-  [[nodiscard]] bool has(const std::string& name) const { return loader_.has(prefix_ + name + kUsualEnding); }
+  [[nodiscard]] bool has(const std::string& name, const char* ending = kUsualEnding) const {
+    return loader_.has(prefix_ + name + ending);
+  }
+  [[nodiscard]] bool has_any_tensor() const { return loader_.has_any(prefix_); }
+  /// Of the names that converters give one tensor, the one that the file has, or else the first.
+  [[nodiscard]] std::string spelling(std::initializer_list<std::string> names) const {
+    const auto* found = std::ranges::find_if(names, [&](const std::string& name) { return has(name); });
+    return found != names.end() ? *found : *names.begin();
+  }
   [[nodiscard]] bool is_mtp_block() const { return has("nextn.eh_proj"); }
   /// For tensors that a block takes as optional, but without which a family would run wrongly.
   void require(std::initializer_list<const char*> names) const {
@@ -128,9 +155,12 @@ class Weights {
     return &format_of(loader_.find(prefix_ + name + kUsualEnding));
   }
 
-  /// All values of a small tensor, for a block that rearranges them.
+  /// All values of a small tensor, for a block that rearranges them. Extents of 1 may be anywhere.
   [[nodiscard]] std::vector<float> values(const std::string& name, const gguf::Shape& shape,
                                           const char* ending = kUsualEnding) const;
+  /// Numbers below the `limit`, in the host's memory.
+  [[nodiscard]] std::span<const uint32_t> indices(const std::string& name, const gguf::Shape& shape,
+                                                  size_t limit) const;
   /// Copies values into the memory of the weights.
   [[nodiscard]] std::span<const float> keep(std::span<const float> values) const;
 
@@ -152,6 +182,10 @@ class Weights {
 
   /// With its bias and scale, if the file has them.
   [[nodiscard]] Matrix matrix(const MatrixSource& source, const Shares& rows) const;
+  /// A matrix of few rows in F32, whole on each lead. It is cut after every `piece` columns, so that threads
+  /// can share it.
+  [[nodiscard]] std::vector<Matrix> pieces(const std::string& name, size_t depth, size_t rows,
+                                           size_t piece) const;
   /// This rank's matrices out of a stack of `count`, which are experts or heads.
   [[nodiscard]] std::vector<Matrix> stack(const MatrixSource& source, size_t count, const Shares& matrices,
                                           const Shares& rows) const;
@@ -167,6 +201,8 @@ class Weights {
     return is_in_gpu_memory() ? memory_.on_gpu : on_host;
   }
 
+  /// Gives a matrix the entries of a tensor's biases, if it has any, that belong to its rows.
+  void add_bias(Matrix& matrix, std::span<const float> biases, const RowMap& rows) const;
   /// The factor of each matrix in a stack, which some tensors, such as NVFP4's, have beside them.
   [[nodiscard]] std::vector<float> scales(const MatrixSource& source, size_t count) const;
   [[nodiscard]] std::vector<Matrix> reserve_stack(const MatrixSource& source, size_t count, Range matrices,

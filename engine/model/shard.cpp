@@ -50,9 +50,9 @@ void Shard::add_drafter(const ModelFiles& files, const Weights& model_weights,
                           comm::Hosts{owner.hosts[0]});
   } else {
     const Weights model_end = model->stack.beside(model->stack.layers().size() - 1, model_weights);
-    const DraftParts parts{*model, model_end, weights};
+    const DraftParts parts{*model, architecture, model_end, weights};
     drafter.head.emplace(drafter.kind == control::MTP_BLOCK
-                             ? mtp_block(parts, architecture)
+                             ? mtp_block(parts)
                              : build_assistant(Keys(files.draft->metadata()), parts));
   }
   const DrafterTraits traits = drafter_traits();

@@ -8,6 +8,10 @@ struct DeltaNetConfig : backend::DeltaShape {
   size_t width;
   size_t heads;
   float norm_epsilon;
+  /// Whether the file has the first value head of every key head, then the second of each, and so on.
+  /// Otherwise it has those of a key head together.
+  bool tiles_values = false;
+  kernels::Activation gate_activation = kernels::Activation::kSilu;
 
   static DeltaNetConfig read(const Keys& keys);
 };
@@ -24,7 +28,7 @@ class DeltaNet final : public Block {
  private:
   Shares shares_;
   Matrix channels_;
-  Matrix rates_;
+  std::vector<Matrix> rates_;
   Matrix gate_;
   HeadOutput output_;
   backend::DeltaRule rule_;

@@ -19,6 +19,7 @@ FlashAttention::FlashAttention(const Weights& weights, const HeadShares& shares,
   const size_t heads = heads_.back().end;
   for (size_t lane = 0; lane < kLanes && heads / shape.group < std::min(plan.leads().size(), heads); ++lane)
     heads_by_lane_.push_back(scaled(plan.readers_of_lane(shares.cached_heads, lane, kLanes), shape.group));
+  if (shape.sinks != nullptr) weights.require(Feature::kSinks);
   weights.workspace().expect({.attention_heads = heads, .value_size = shape.value_size});
 }
 
@@ -36,8 +37,7 @@ bool FlashAttention::ranks_should_divide(const Batch& batch) const {
   constexpr size_t kLeastPositions = kLanes * kernels::kBlockPositions;
   if (heads_by_lane_.empty() || batch.tokens.size() > backend::Attention::kMostSplitTokens) return false;
   size_t positions = 0;
-  for (const Batch::Run& run : batch.runs)
-    positions += shape_.visibility.entries(run.positions.end - 1).size();
+  for (const Batch::Run& run : batch.runs) positions += shape_.entry_count(run.positions.end - 1);
   return positions >= kLeastPositions * batch.tokens.size();
 }
 
@@ -45,7 +45,7 @@ bool FlashAttention::ranks_should_divide(const Batch& batch) const {
 void FlashAttention::attend_with_ranks(const Pass& pass, const backend::Attention& attention) const {
   const Rows queries = attention.queries;
   pass.exchange({{queries.data, queries.count, queries.stride * sizeof(float),
-                  attention.keys.width * sizeof(float), heads_, group_heads_}});
+                  attention.first().keys.width * sizeof(float), heads_, group_heads_}});
   std::array<Range, kLanes> own_heads;
   for (size_t lane = 0; lane < kLanes; ++lane) own_heads[lane] = heads_by_lane_[lane][pass.rank];
   const Rows partials = pass.host.attend_lanes(attention, group_heads_[pass.rank], own_heads);
@@ -63,19 +63,32 @@ void FlashAttention::attend_with_ranks(const Pass& pass, const backend::Attentio
 }
 
 HeadOutput::HeadOutput(const Weights& weights, const std::string& name, const Shares& head_columns,
-                       size_t width) {
+                       size_t width, size_t repeats) {
   const Plan& plan = weights.plan();
-  const size_t depth = head_columns.back().end;
+  const size_t depth = repeats * head_columns.back().end;
   const Shares rows = plan.rows_over_leads(width);
   output_ = weights.matrix({name, depth, width}, rows);
-  heads_ =
-      weights.by_column("attention.heads", depth, head_columns, Readers::of(plan.leads(), {output_.format}));
+  if (repeats == 1) {
+    heads_ = weights.by_column("attention.heads", depth, head_columns,
+                               Readers::of(plan.leads(), {output_.format}));
+  } else {
+    heads_ = Activations(weights.workspace().rows("attention.heads", depth));
+    own_columns_ = head_columns;
+    all_columns_ = plan.whole_on_leads(depth / repeats);
+    transfers_.resize(repeats);
+  }
   result_ = weights.by_column("attention.result", width, rows, Readers::of_tokens(plan.leads()));
 }
 
 const Activations& HeadOutput::apply(const Pass& pass, size_t tokens) {
-  heads_.resize(tokens);
+  const Rows heads = heads_.resize(tokens);
   pass.exchanges.post(heads_);
+  for (size_t repeat = 0; repeat < transfers_.size(); ++repeat) {
+    transfers_[repeat] = heads.columns(Range{repeat, repeat + 1}.scaled(heads.width / transfers_.size()))
+                             .by_columns(own_columns_, all_columns_);
+  }
+  if (!transfers_.empty())
+    pass.exchanges.exchange(transfers_, tokens <= backend::kFetchCost ? &output_ : nullptr);
   pass.backend.multiply({{&output_, pass.collected(heads_), pass.posted(result_, tokens)}});
   return result_;
 }

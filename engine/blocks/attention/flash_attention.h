@@ -50,8 +50,10 @@ class FlashAttention {
 /// Exchanges: the heads' results, rounded; then the output's rows.
 class HeadOutput {
  public:
-  /// `head_columns` are the results that each rank computes.
-  HeadOutput(const Weights& weights, const std::string& name, const Shares& head_columns, size_t width);
+  /// `head_columns` are the results that each rank computes. If that pattern `repeats` along a row, they
+  /// travel as f32.
+  HeadOutput(const Weights& weights, const std::string& name, const Shares& head_columns, size_t width,
+             size_t repeats = 1);
 
   /// Where a rank puts its heads' results.
   [[nodiscard]] Rows heads(size_t tokens) { return heads_.resize(tokens); }
@@ -62,6 +64,10 @@ class HeadOutput {
   Matrix output_;
   Activations heads_;
   Activations result_;
+  // Only for repeats.
+  Shares own_columns_;
+  Shares all_columns_;
+  std::vector<comm::Transfer> transfers_;
 };
 
 }  // namespace numoe::engine

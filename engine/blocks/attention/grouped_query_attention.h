@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include "engine/blocks/attention/flash_attention.h"
-#include "engine/blocks/attention/rope.h"
+#include "engine/blocks/attention/indexer.h"
 
 namespace numoe::engine {
 
@@ -18,18 +17,20 @@ struct AttentionConfig {
   size_t window = SIZE_MAX;              ///< A query sees this many positions, its own included.
   bool is_gated = false;  ///< Each head's query rows are followed by those of a sigmoid gate on its result.
   bool normalizes_values = false;
-  bool may_lack_values = false;  ///< With no value matrix, the key matrix serves for both.
+  bool may_lack_values = false;        ///< With no value matrix, the key matrix serves for both.
+  bool normalizes_over_heads = false;  ///< The norms of Q and K each take all heads at once.
+  std::optional<IndexerConfig> indexer = {};
 
   /// The sizes alone. Keys for sliding layers end in a `suffix`.
   static AttentionConfig read_sizes(const Keys& keys, const std::string& suffix = "");
-  static AttentionConfig read(const Keys& keys, const Weights& weights, kernels::RopePairing pairing);
+  static AttentionConfig read(const Keys& keys, const Weights& weights, const RopeForm& form);
 };
 
 /// Grouped-query attention (GQA): groups of query heads share a KV head. It covers multi-head attention and
-/// sliding windows. Biases and Q/K norms apply if the file has them.
+/// sliding windows. Biases, sinks and Q/K norms apply if the file has them.
 ///
-/// Exchanges: the input, if the leads divide the tokens; K and V if ranks share a KV head; then those of
-/// FlashAttention and HeadOutput.
+/// Exchanges: the input, if the leads divide the tokens; K and V if ranks share a KV head, with what a norm
+/// over all heads needs; then those of Indexer, FlashAttention and HeadOutput.
 class GroupedQueryAttention final : public Block {
  public:
   GroupedQueryAttention(const Weights& weights, const AttentionConfig& config);
@@ -45,6 +46,7 @@ class GroupedQueryAttention final : public Block {
 
  private:
   void load_projections(const Weights& weights);
+  void exchange_projections(const Pass& pass, size_t tokens);
   void rotate_and_cache(const Pass& pass, size_t tokens) const;
 
   AttentionConfig config_;
@@ -67,6 +69,12 @@ class GroupedQueryAttention final : public Block {
   Rows gates_;
   Rows keys_;
   Rows values_;
+  // Only for norms over all heads.
+  Rows mean_squares_;
+  Shares all_heads_;
+  Shares all_key_columns_;
+  Projections projections_;
+  std::optional<Indexer> indexer_;
   Readers readers_;  ///< Of the input.
 };
 

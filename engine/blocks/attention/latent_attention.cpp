@@ -13,32 +13,39 @@ Range part_of(size_t head, size_t head_size, size_t count) {
 
 }  // namespace
 
-LatentConfig LatentConfig::read(const Keys& keys, const Weights& weights, float usual_beta_fast) {
+LatentConfig LatentConfig::read_without_rope(const Keys& keys) {
   // Files that have the _mla keys use the plain ones for the sizes of the cache.
   const std::string suffix = keys.has("attention.key_length_mla") ? "_mla" : "";
   const size_t query_size = keys.size("attention.key_length" + suffix);
-  const size_t rotary = keys.size("rope.dimension_count");
+  const size_t rotary = keys.count("rope.dimension_count", std::nullopt);
   if (rotary >= query_size)
     keys.reject("rope.dimension_count",
                 fmt::format("is {}, which leaves nothing of a head's {} values", rotary, query_size));
   const size_t latent_size = keys.size("attention.kv_lora_rank");
   require_cacheable(keys, "attention.kv_lora_rank", latent_size + rotary);
   keys.refuse_variant("attention.temperature_scale", "queries that grow with their position");
-
-  // YaRN's gain applies to the whole score here, not just to the rotary part.
-  RopeConfig rope =
-      RopeConfig::read(keys, weights, query_size, kernels::RopePairing::kAdjacent, usual_beta_fast);
-  rope.amplitude /= rope.yarn_gain();
-  const double gain = rope.yarn_gain(keys.factor("rope.scaling.yarn_log_multiplier", 0.0F));
   return {.width = keys.size("embedding_length"),
           .heads = keys.size("attention.head_count"),
           .query_rank = keys.count("attention.q_lora_rank"),
           .latent_size = latent_size,
           .plain_size = query_size - rotary,
+          .rotary_size = rotary,
           .value_size = keys.size("attention.value_length" + suffix),
-          .scale = static_cast<float>(gain * gain / std::sqrt(static_cast<double>(query_size))),
-          .norm_epsilon = keys.factor("attention.layer_norm_rms_epsilon"),
-          .rope = std::make_shared<Rope>(std::move(rope))};
+          .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(query_size))),
+          .norm_epsilon = keys.factor("attention.layer_norm_rms_epsilon")};
+}
+
+LatentConfig LatentConfig::read(const Keys& keys, const Weights& weights, float usual_beta_fast) {
+  LatentConfig config = read_without_rope(keys);
+  // YaRN's gain applies to the whole score here, not just to the rotary part.
+  RopeConfig rope =
+      RopeConfig::read(keys, weights, config.query_size(),
+                       {.pairing = kernels::RopePairing::kAdjacent, .usual_beta_fast = usual_beta_fast});
+  rope.amplitude /= rope.yarn_gain();
+  const double gain = rope.yarn_gain(keys.factor("rope.scaling.yarn_log_multiplier", 0.0F));
+  config.scale = static_cast<float>(gain * gain / std::sqrt(static_cast<double>(config.query_size())));
+  config.rope = std::make_shared<Rope>(std::move(rope));
+  return config;
 }
 
 LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& config)
@@ -49,15 +56,26 @@ LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& con
       latent_norm_(weights.norm("attn_kv_a_norm", config.latent_size, config.norm_epsilon)),
       cache_(weights.add_cache(
           {cache_type(weights.load().key_type()), config.cached_size(), shares_.cached_heads})),
-      attention_(weights, shares_,
-                 {cache_, cache_, config.latent_size, config.heads, config.scale,
-                  config.indexer ? config.indexer->visibility(weights) : backend::Visibility{}}),
+      attention_(
+          weights, shares_,
+          {{{{cache_, cache_, config.indexer ? config.indexer->visibility(weights) : backend::Visibility{}}}},
+           config.latent_size,
+           config.heads,
+           config.scale}),
       output_(weights, "attn_output", scaled(shares_.query_heads, config.value_size), config.width),
       queries_(weights.workspace().rows("attention.queries", config.heads * config.query_size())),
       absorbed_(weights.workspace().rows("attention.absorbed", config.heads * config.cached_size())),
-      attended_(weights.workspace().rows("attention.attended", config.heads * config.latent_size)) {
+      attended_(weights.workspace().rows("attention.attended", config.heads * config.latent_size)),
+      gates_(weights.workspace().rows("attention.gates",
+                                      config.is_gated ? config.heads * config.value_size : 0)) {
   if (config.indexer) weights.require(Feature::kIndexer);
-  config.rope->place(weights);
+  if (config.rope) config.rope->place(weights);
+  projections_.add(latent_);
+  if (config.is_gated) {
+    weights.require(Feature::kAttentionGate);
+    gate_ = weights.matrix({"attn_gate", config.width, gates_.width},
+                           scaled(shares_.query_heads, config.value_size));
+  }
   MatrixSource query{"attn_q", config.width, queries_.width};
   if (config.query_rank != 0) {
     query_latent_.emplace(weights, config.width, config.query_rank, config.norm_epsilon);
@@ -70,21 +88,13 @@ LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& con
   if (config.reuses_choice) {
     weights.ignore("indexer.");
   } else if (config.indexer) {
-    indexer_.emplace(weights, *config.indexer, config.width, query.depth, *config.rope);
+    indexer_.emplace(weights, *config.indexer, config.width, config.query_rank, projections_);
   }
-  const auto format = [&](size_t i) {
-    return projections()[i] != nullptr ? projections()[i]->matrix().format : nullptr;
-  };
   // What more than one job reads must travel as f32.
   const Range leads = weights.plan().leads();
-  readers_ = query_latent_
-                 ? Readers::of(leads, {query_latent_->matrix().format, format(0), format(1), format(2)})
-                 : Readers{leads};
+  readers_ = query_latent_ ? projections_.readers(leads, {query_latent_->matrix().format, gate_.format})
+                           : Readers{leads};
   latent_readers_ = indexer_ ? Readers{leads} : Readers::of(leads, {query_.format});
-}
-
-std::array<const GatheredProduct*, 3> LatentAttention::projections() const {
-  return {&latent_, indexer_ ? &indexer_->key() : nullptr, indexer_ ? &indexer_->head_weights() : nullptr};
 }
 
 void LatentAttention::load_head_matrices(const Weights& weights) {
@@ -113,43 +123,41 @@ const Activations& LatentAttention::apply(const Pass& pass, Activations& input) 
   if (pass.is_lead) {
     pass.backend.transform({{.in = latent_.result(tokens),
                              .norm = latent_norm_,
-                             .rope = config_.rope->rotary(pass, config_.latent_size),
+                             .rope = rotary(pass, config_.latent_size),
                              .cache = cache_}});
   }
   const Rows query_input = query_latent_ ? query_latent_->finish(pass, latent_readers_) : input.rows();
-  if (indexer_) indexer_->choose(pass, query_input);
+  if (indexer_) indexer_->choose(pass, query_latent_ ? query_input : Rows{});
   pass.backend.multiply({{&query_, query_input, queries_.first(tokens)}});
   if (!heads_.empty()) absorb_queries(pass, tokens);
   attention_.apply(pass, absorbed_.first(tokens), attended_.first(tokens));
   expand_values(pass, tokens);
+  if (config_.is_gated)
+    pass.backend.gate_heads(output_.heads(tokens).columns(gate_.rows), gates_.columns(gate_.rows));
   return output_.apply(pass, tokens);
 }
 
 void LatentAttention::project_down(const Pass& pass, Rows input) {
-  const std::array all = projections();
-  std::array<comm::Transfer, all.size() + 1> transfers{};
-  if (query_latent_) transfers.back() = query_latent_->begin(pass, input);
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (all[i] == nullptr) continue;
-    pass.backend.add(all[i]->product(input));
-    transfers[i] = all[i]->transfer(input.count);
-  }
-  pass.backend.multiply();
-  pass.exchanges.exchange(transfers, input.count <= backend::kFetchCost ? &query_ : nullptr);
+  const comm::Transfer of_queries = query_latent_ ? query_latent_->begin(pass, input) : comm::kNoTransfer;
+  pass.backend.add({&gate_, input, gates_.first(input.count)});
+  projections_.multiply(pass, input);
+  projections_.exchange(pass, input.count, {of_queries}, &query_);
 }
 
 /// Each head's rotary part goes beside the part that is absorbed.
 void LatentAttention::absorb_queries(const Pass& pass, size_t tokens) const {
   const auto rotary_parts = [&](Rows rows, size_t head_size) {
-    return rows.first(tokens).columns({(heads_.begin + 1) * head_size - config_.rope->size(), rows.width});
+    return rows.first(tokens).columns({(heads_.begin + 1) * head_size - config_.rotary_size, rows.width});
   };
-  pass.backend.transform({{.in = rotary_parts(queries_, config_.query_size()),
-                           .out = rotary_parts(absorbed_, config_.cached_size()),
-                           .rope = config_.rope->rotary(pass),
-                           .size = config_.rope->size(),
-                           .heads = heads_.size(),
-                           .in_period = config_.query_size(),
-                           .out_period = config_.cached_size()}});
+  if (config_.rotary_size != 0) {
+    pass.backend.transform({{.in = rotary_parts(queries_, config_.query_size()),
+                             .out = rotary_parts(absorbed_, config_.cached_size()),
+                             .rope = rotary(pass, 0),
+                             .size = config_.rotary_size,
+                             .heads = heads_.size(),
+                             .in_period = config_.query_size(),
+                             .out_period = config_.cached_size()}});
+  }
   for (size_t head = heads_.begin; head < heads_.end; ++head) {
     pass.backend.add(
         {&absorbers_[head - heads_.begin],

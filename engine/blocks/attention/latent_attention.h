@@ -15,17 +15,20 @@ struct LatentConfig {
   size_t query_rank;  ///< 0 if queries come straight from the input.
   size_t latent_size;
   size_t plain_size;  ///< Of a head's query and key, before the part that RoPE rotates.
+  size_t rotary_size;
   size_t value_size;
   float scale;
   float norm_epsilon;
-  std::shared_ptr<Rope> rope;
+  std::shared_ptr<Rope> rope = nullptr;  ///< Null if the rotary part stays as it is.
+  bool is_gated = false;                 ///< The heads' results are multiplied by σ(attn_gate · x).
   std::optional<IndexerConfig> indexer = {};
   bool reuses_choice = false;  ///< The layer has no indexer of its own, and sees what the last one chose.
 
+  static LatentConfig read_without_rope(const Keys& keys);
   static LatentConfig read(const Keys& keys, const Weights& weights, float usual_beta_fast = 32);
 
-  [[nodiscard]] size_t query_size() const { return plain_size + rope->size(); }
-  [[nodiscard]] size_t cached_size() const { return latent_size + rope->size(); }
+  [[nodiscard]] size_t query_size() const { return plain_size + rotary_size; }
+  [[nodiscard]] size_t cached_size() const { return latent_size + rotary_size; }
 };
 
 /// Multi-head latent attention (MLA). Only a latent and a rotary key are cached, one for all heads, and they
@@ -43,8 +46,9 @@ class LatentAttention final : public Block {
 
  private:
   void load_head_matrices(const Weights& weights);
-  /// Some may be null.
-  [[nodiscard]] std::array<const GatheredProduct*, 3> projections() const;
+  [[nodiscard]] backend::Rotary rotary(const Pass& pass, size_t first) const {
+    return config_.rope ? config_.rope->rotary(pass, first) : backend::Rotary{};
+  }
   void project_down(const Pass& pass, Rows input);
   void absorb_queries(const Pass& pass, size_t tokens) const;
   void expand_values(const Pass& pass, size_t tokens);
@@ -58,13 +62,16 @@ class LatentAttention final : public Block {
   Norm latent_norm_;
   std::vector<Matrix> absorbers_;
   std::vector<Matrix> expanders_;
-  std::optional<Indexer> indexer_;
   const Cache& cache_;
+  std::optional<Indexer> indexer_;
+  Matrix gate_;  ///< Has no rows if there is none.
+  Projections projections_;
   FlashAttention attention_;
   HeadOutput output_;
   Rows queries_;
   Rows absorbed_;
   Rows attended_;
+  Rows gates_;
   Readers readers_;         ///< Of the input.
   Readers latent_readers_;  ///< Of the queries' latent.
 };

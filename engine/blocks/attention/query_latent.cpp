@@ -7,7 +7,7 @@ QueryLatent::QueryLatent(const Weights& weights, size_t width, size_t rank, floa
       norm_(weights.norm("attn_q_a_norm", rank, norm_epsilon)),
       by_column_(weights.by_column("attn_q_a", rank, weights.plan().rows_over_leads(rank),
                                    Readers::of_tokens(weights.plan().leads()))),
-      by_token_(weights.by_token("attn_q_a_norm", down_.result(weights.workspace().step_tokens()))) {}
+      by_token_(weights.by_token("attn_q_a_norm", down_.room())) {}
 
 comm::Transfer QueryLatent::begin(const Pass& pass, Rows input) {
   by_token_.resize(input.count);

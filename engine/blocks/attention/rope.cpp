@@ -13,8 +13,8 @@ using kernels::logarithm;
 
 constexpr float kUsualBase = 10000;
 
-void scale_by_yarn(const Keys& keys, double factor, float usual_beta_fast, RopeConfig& config) {
-  const double base = keys.factor("rope.freq_base", kUsualBase);
+void scale_by_yarn(const Keys& keys, double factor, const RopeForm& form, RopeConfig& config) {
+  const double base = keys.factor(form.base_key, kUsualBase);
   const auto pairs = static_cast<double>(config.frequencies.size());
   const auto context =
       static_cast<double>(keys.size("rope.scaling.original_context_length", keys.size("context_length")));
@@ -22,10 +22,10 @@ void scale_by_yarn(const Keys& keys, double factor, float usual_beta_fast, RopeC
   const auto pair_with = [&](double rotations) {
     return pairs * logarithm(context / (2 * std::numbers::pi * rotations)) / logarithm(base);
   };
-  const double last_kept =
-      std::max(0.0, std::floor(pair_with(keys.factor("rope.scaling.yarn_beta_fast", usual_beta_fast))));
-  const double first_scaled =
-      std::min(2 * pairs - 1, std::ceil(pair_with(keys.factor("rope.scaling.yarn_beta_slow", 1.0F))));
+  const double low = pair_with(keys.factor("rope.scaling.yarn_beta_fast", form.usual_beta_fast));
+  const double high = pair_with(keys.factor("rope.scaling.yarn_beta_slow", 1.0F));
+  const double last_kept = std::max(0.0, form.rounds_yarn_bounds ? std::floor(low) : low);
+  const double first_scaled = std::min(2 * pairs - 1, form.rounds_yarn_bounds ? std::ceil(high) : high);
   for (size_t pair = 0; pair < config.frequencies.size(); ++pair) {
     const double ramp = std::clamp(
         (static_cast<double>(pair) - last_kept) / std::max(first_scaled - last_kept, 0.001), 0.0, 1.0);
@@ -37,15 +37,14 @@ void scale_by_yarn(const Keys& keys, double factor, float usual_beta_fast, RopeC
 
 }  // namespace
 
-RopeConfig RopeConfig::read_plain(const Keys& keys, size_t head_size, kernels::RopePairing pairing,
-                                  const std::string& suffix) {
-  const size_t rotated = keys.size("rope.dimension_count" + suffix, head_size);
+RopeConfig RopeConfig::read_plain(const Keys& keys, size_t head_size, const RopeForm& form) {
+  const size_t rotated = keys.size(form.size_key, head_size);
   if (rotated > head_size || rotated % 2 != 0) {
-    keys.reject("rope.dimension_count" + suffix,
+    keys.reject(form.size_key,
                 fmt::format("is {}, not an even number up to the head size {}", rotated, head_size));
   }
-  const double base = keys.factor("rope.freq_base" + suffix, kUsualBase);
-  RopeConfig config{pairing};
+  const double base = keys.factor(form.base_key, kUsualBase);
+  RopeConfig config{form.pairing};
   for (size_t index = 0; index < rotated; index += 2)
     config.frequencies.push_back(
         kernels::power(base, -static_cast<double>(index) / static_cast<double>(rotated)));
@@ -53,20 +52,32 @@ RopeConfig RopeConfig::read_plain(const Keys& keys, size_t head_size, kernels::R
 }
 
 RopeConfig RopeConfig::read(const Keys& keys, const Weights& weights, size_t head_size,
-                            kernels::RopePairing pairing, float usual_beta_fast) {
-  RopeConfig config = read_plain(keys, head_size, pairing);
+                            const RopeForm& form) {
+  RopeConfig config = read_plain(keys, head_size, form);
   const std::span<const float> divisors = weights.optional_vector("rope_freqs", config.frequencies.size());
   for (size_t pair = 0; pair < divisors.size(); ++pair) config.frequencies[pair] /= divisors[pair];
 
   const std::string scaling = keys.text("rope.scaling.type", "linear");
   const double factor = keys.factor("rope.scaling.factor", keys.factor("rope.scale_linear", 1.0F));
   if (scaling == "yarn") {
-    scale_by_yarn(keys, factor, usual_beta_fast, config);
+    scale_by_yarn(keys, factor, form, config);
   } else if (scaling == "linear") {
     for (double& frequency : config.frequencies) frequency /= factor;
   } else if (scaling != "none") {
     keys.reject("rope.scaling.type", fmt::format("is '{}', and only none, linear and yarn are run", scaling));
   }
+  return config;
+}
+
+RopeConfig RopeConfig::shifted(double positions) const {
+  RopeConfig config = *this;
+  config.position_shift += positions;
+  return config;
+}
+
+RopeConfig RopeConfig::reversed() const {
+  RopeConfig config = *this;
+  for (double& frequency : config.frequencies) frequency = -frequency;
   return config;
 }
 

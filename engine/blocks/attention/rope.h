@@ -9,19 +9,31 @@
 
 namespace numoe::engine {
 
+/// What a family knows of its RoPE, and files do not say.
+struct RopeForm {
+  kernels::RopePairing pairing;
+  std::string base_key = "rope.freq_base";
+  std::string size_key = "rope.dimension_count";
+  float usual_beta_fast = 32;
+  bool rounds_yarn_bounds = true;  ///< To whole pairs.
+};
+
 struct RopeConfig {
   kernels::RopePairing pairing;
   std::vector<double> frequencies = {};  ///< Of each rotated pair.
   double amplitude = 1;
   double yarn_factor = 1;  ///< 1 without YaRN.
-  size_t position_shift = 0;
+  double position_shift = 0;
 
-  /// With no scaling. Keys for sliding layers end in a `suffix`.
-  static RopeConfig read_plain(const Keys& keys, size_t head_size, kernels::RopePairing pairing,
-                               const std::string& suffix = "");
+  /// With no scaling.
+  static RopeConfig read_plain(const Keys& keys, size_t head_size, const RopeForm& form);
   /// With linear, YaRN or per-frequency scaling, as the file says.
-  static RopeConfig read(const Keys& keys, const Weights& weights, size_t head_size,
-                         kernels::RopePairing pairing, float usual_beta_fast = 32);
+  static RopeConfig read(const Keys& keys, const Weights& weights, size_t head_size, const RopeForm& form);
+
+  /// Rotates a token as if it were so many positions later.
+  [[nodiscard]] RopeConfig shifted(double positions) const;
+  /// Undoes the rotation, but not the amplitude.
+  [[nodiscard]] RopeConfig reversed() const;
 
   /// YaRN sharpens attention by 1 + strength · ln(factor).
   [[nodiscard]] double yarn_gain(double strength = 0.1) const {

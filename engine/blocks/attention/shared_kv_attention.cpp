@@ -11,21 +11,14 @@ HeadShares shares_beside(const GroupedQueryAttention& cache_owner, size_t heads)
   return shares;
 }
 
-RopeConfig one_position_on(RopeConfig config) {
-  config.position_shift = 1;
-  return config;
-}
-
 backend::Attention attention_over(const GroupedQueryAttention& cache_owner, size_t heads) {
   const AttentionConfig& config = cache_owner.config();
   // The window counts the asking token.
   const size_t window = std::max<size_t>(config.window, 2) - (config.window != SIZE_MAX ? 1 : 0);
-  return {cache_owner.key_cache(),
-          cache_owner.value_cache(),
+  return {{{{cache_owner.key_cache(), cache_owner.value_cache(), {window}}}},
           config.head_size,
           heads / config.kv_heads,
-          config.scale,
-          {window}};
+          config.scale};
 }
 
 }  // namespace
@@ -37,7 +30,7 @@ SharedKvAttention::SharedKvAttention(const Weights& weights, const GroupedQueryA
       heads_(weights.own(shares_.query_heads)),
       query_(weights.matrix({"attn_q", width, heads * head_size_}, scaled(shares_.query_heads, head_size_))),
       query_norm_(weights.norm("attn_q_norm", head_size_, cache_owner.config().norm_epsilon)),
-      rope_(one_position_on(cache_owner.config().rope->config())),
+      rope_(cache_owner.config().rope->config().shifted(1)),
       attention_(weights, shares_, attention_over(cache_owner, heads)),
       output_(weights, "attn_output", scaled(shares_.query_heads, head_size_), width),
       queries_(weights.workspace().rows("attention.queries", heads * head_size_)),

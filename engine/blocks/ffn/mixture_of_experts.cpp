@@ -17,6 +17,9 @@ MixtureOfExperts::MixtureOfExperts(const Weights& weights, const MoeConfig& conf
     for_routed_ = {norms.before_routed, for_router_.scaled};
   }
   if (config.active > backend::WeightedSum::kUsualMostTerms) weights.require(Feature::kManyExperts);
+  for (const char* name : {"ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps", "ffn_down_exps"}) {
+    if (weights.has(name, ".bias")) weights.require(Feature::kExpertBiases);
+  }
   if (weights.at_experts().plan().device != weights.plan().device) {
     host_input_ =
         weights.by_token("experts.input", weights.on_host().workspace().rows("experts.input", config.width));
@@ -34,7 +37,8 @@ MixtureOfExperts::MixtureOfExperts(const Weights& weights, const MoeConfig& conf
 
 void MixtureOfExperts::add_shared_expert(const Weights& weights, const MoeConfig& config) {
   const bool is_summed = norms_.before_router == nullptr;
-  GatedFfn& ffn = shared_.emplace(weights, config.width, config.shared_suffix, config.glu);
+  GatedFfn& ffn =
+      shared_.emplace(weights, config.width, config.shared_suffix, config.shared_glu.value_or(config.glu));
   if (is_summed && weights.has("ffn_gate_inp_shexp")) {
     weights.require(Feature::kSharedExpertGate);
     shared_gate_ = weights.vector("ffn_gate_inp_shexp", config.width);

@@ -41,32 +41,41 @@ MoeConfig MoeConfig::read_softmax(const Keys& keys) { return with_groups(keys, r
 MoeConfig MoeConfig::read(const Keys& keys, Score usual_score) {
   MoeConfig config = read_sizes(keys);
   const size_t function = keys.count("expert_gating_func");
-  if (function > 2)
-    keys.reject("expert_gating_func", fmt::format("is {}, neither softmax (1) nor sigmoid (2)", function));
-  config.score = std::array{usual_score, Score::kSoftmax, Score::kSigmoid}[function];
+  if (function > 4 || function == 3)
+    keys.reject(
+        "expert_gating_func",
+        fmt::format("is {}, neither softmax (1), sigmoid (2) nor the root of softplus (4)", function));
+  config.score = function == 4 ? Score::kRootOfSoftplus
+                               : std::array{usual_score, Score::kSoftmax, Score::kSigmoid}[function];
   config.normalize = keys.flag("expert_weights_norm", false);
   config.scale = keys.factor("expert_weights_scale", 1.0F);
   config.needs_shared_expert = keys.count("expert_shared_count") != 0;
   return with_groups(keys, config);
 }
 
+MoeConfig MoeConfig::clamped(const Keys& layer_keys) const {
+  MoeConfig config = *this;
+  config.glu = {kernels::Glu::Kind::kSwiGlu, layer_keys.factor("swiglu_clamp_exp", glu.gate_limit)};
+  config.shared_glu = {kernels::Glu::Kind::kSwiGlu,
+                       layer_keys.factor("swiglu_clamp_shexp", config.glu.gate_limit)};
+  return config;
+}
+
 Router::Router(const Weights& weights, const MoeConfig& config)
     : rule_(config),
       layer_(weights.layer_index()),
-      whole_(weights.matrix({.name = "ffn_gate_inp",
-                             .depth = config.width,
-                             .tensor_rows = config.experts,
-                             .may_have_scale = false},
-                            weights.plan().whole_on_leads(config.experts))) {
-  const Plan& plan = weights.plan();
-  for (const Range host : plan.hosts) {
-    if (host.overlap(plan.leads()).empty()) continue;
-    hosts_.push_back(
-        {plan.rows_over_leads_on(host, config.experts), plan.whole_on_leads_on(host, config.experts)});
-    if (host.contains(weights.rank())) own_rows_ = whole_.slice(weights.own(hosts_.back().rows));
+      matrix_(weights,
+              {.name = "ffn_gate_inp",
+               .depth = config.width,
+               .tensor_rows = config.experts,
+               .may_have_scale = false},
+              config.experts) {
+  rule_.selection_bias = weights.on_host().optional_vector("exp_probs_b", config.experts,
+                                                           weights.has("exp_probs_b") ? ".weight" : ".bias");
+  if (config.routes_by_hash) {
+    const size_t vocabulary = weights.outside_layers().shape("token_embd").all_rows();
+    rule_.fixed_choices = weights.indices("ffn_gate_tid2eid", {config.active, vocabulary}, config.experts);
   }
-  transfers_.resize(hosts_.size());
-  rule_.selection_bias = weights.on_host().optional_vector("exp_probs_b", config.experts, ".bias");
 
   Workspace& host = weights.on_host().workspace();
   own_tokens_ = host.array<uint32_t>("router.tokens", host.step_tokens());
@@ -81,22 +90,15 @@ Router::Router(const Weights& weights, const MoeConfig& config)
 
 Rows Router::score(const Pass& pass, Rows input) {
   choices_table_.resize(input.count);
-  if (pass.divides(input.count)) {
-    size_t count = 0;
-    pass.for_own_tokens(input.count, [&](Range own) {
-      for (size_t token = own.begin; token < own.end; ++token)
-        own_tokens_[count++] = static_cast<uint32_t>(token);
-    });
-    pass.backend.multiply(
-        {{.weights = &whole_, .input = input, .output = scores_.first(count), .picks = own_tokens_.data()}});
-    return scores_.first(count);
-  }
-  const Rows scores = scores_.first(input.count);
-  pass.backend.multiply({{&own_rows_, input, scores}});
-  std::ranges::transform(hosts_, transfers_.begin(),
-                         [&](const Scorers& host) { return scores.by_columns(host.rows, host.all_rows); });
-  pass.exchange(transfers_);
-  return scores.first(pass.is_lead ? scores.count : 0);
+  const bool is_divided = pass.divides(input.count);
+  size_t count = 0;
+  pass.for_own_tokens(input.count, [&](Range own) {
+    for (size_t token = own.begin; token < own.end; ++token)
+      own_tokens_[count++] = static_cast<uint32_t>(token);
+  });
+  matrix_.multiply(pass, is_divided, input, scores_.first(is_divided ? count : input.count),
+                   own_tokens_.data());
+  return scores_.first(count);
 }
 
 void Router::choose(const Pass& pass, Rows scores) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/blocks/block.h"
+#include "engine/blocks/replicated_matrix.h"
 #include "engine/load/keys.h"
 
 namespace numoe::engine {
@@ -11,6 +11,8 @@ using Choices = std::span<const backend::ExpertChoice>;
 struct MoeConfig : backend::RoutingRule {
   size_t width;
   kernels::Glu glu = {};
+  std::optional<kernels::Glu> shared_glu = {};  ///< Of the shared expert, if it is another.
+  bool routes_by_hash = false;
   bool needs_shared_expert = false;
   std::string shared_suffix = "_shexp";  ///< Of the names of the shared expert's tensors.
 
@@ -18,19 +20,21 @@ struct MoeConfig : backend::RoutingRule {
   static MoeConfig read_softmax(const Keys& keys);
   /// For families whose files also say how experts are scored and weighted.
   static MoeConfig read(const Keys& keys, Score usual_score);
+
+  /// With the limits that a layer's keys give its SwiGLUs.
+  [[nodiscard]] MoeConfig clamped(const Keys& layer_keys) const;
 };
 
-/// Chooses each token's experts. Every lead holds its whole matrix, which is small. So where the leads divide
-/// the tokens, each routes its own. Otherwise those of a host divide the rows, and the scores never leave the
-/// host.
+/// Chooses each token's experts. Where the leads divide the tokens, each routes its own.
 ///
-/// Exchanges: the choices or the scores, respectively. Workers that are no leads always get the choices.
+/// Exchanges: then the choices, and otherwise the scores within each host. Workers that are no leads always
+/// get the choices.
 class Router {
  public:
   Router(const Weights& weights, const MoeConfig& config);
 
   /// This rank's rows of it, in a small step.
-  [[nodiscard]] const Matrix& matrix() const { return own_rows_; }
+  [[nodiscard]] const Matrix& matrix() const { return matrix_.own_rows(); }
 
   /// Runs a job of products. The scores land in the host's memory.
   [[nodiscard]] Rows score(const Pass& pass, Rows input);
@@ -40,18 +44,9 @@ class Router {
   [[nodiscard]] Choices collect(const Pass& pass) const;
 
  private:
-  /// The leads of one host.
-  struct Scorers {
-    Shares rows;
-    Shares all_rows;
-  };
-
   backend::RoutingRule rule_;
   size_t layer_;
-  Matrix whole_;
-  Matrix own_rows_;
-  std::vector<Scorers> hosts_;
-  std::vector<comm::Transfer> transfers_;
+  ReplicatedMatrix matrix_;
   std::span<uint32_t> own_tokens_;
   Rows scores_;
   std::span<backend::ExpertChoice> choices_;

@@ -1,31 +1,29 @@
 #pragma once
 
-#include "engine/blocks/block.h"
+#include "engine/blocks/residual/connection.h"
 
 namespace numoe::engine {
 
 /// The residual stream of a stage. Its leads keep it: in a small step each keeps all tokens, and in a large
-/// one each adds and normalises only its own.
+/// one each reads and writes only its own.
 class Residual {
  public:
-  Residual(const Weights& placed, size_t width);
+  Residual(const Weights& placed, size_t width, size_t streams);
 
   /// Begins a step. The caller fills the result on all leads.
   Rows reset(size_t tokens);
   [[nodiscard]] size_t tokens() const { return tokens_; }
 
-  /// The input of a block.
-  Activations& normalize(const Pass& pass, const Norm& norm);
-  /// Collective. x = (x + factor · norm(branch)) · scale. Threads that wait prefetch for the `next` block, if
-  /// any.
-  void add(const Pass& pass, const Activations& branch, const Norm& norm, float factor, float scale,
-           const Block* next);
+  /// Collective. The input of a block.
+  Activations& read(const Pass& pass, StreamReader& reader);
+  /// Collective. Threads that wait prefetch for the `next` block, if any.
+  void write(const Pass& pass, Connection& connection, const Activations& branch, const Block* next);
   /// Collective. Drops the tokens that get no logits.
   void keep_outputs(const Pass& pass);
   /// Collective. Makes it whole on all leads.
   Rows gather(const Pass& pass);
-  /// Collective. The same after a norm.
-  Rows gather_normalized(const Pass& pass, const Norm& norm);
+  /// Collective. The same, as the reader reads it.
+  Rows read_whole(const Pass& pass, StreamReader& reader);
 
  private:
   /// Every lead gets the rows of the others. `row_of` says where the rows from a token's on begin.

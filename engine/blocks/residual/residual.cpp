@@ -1,11 +1,11 @@
-#include "engine/blocks/residual.h"
+#include "engine/blocks/residual/residual.h"
 
 #include <algorithm>
 
 namespace numoe::engine {
 
-Residual::Residual(const Weights& placed, size_t width)
-    : rows_(placed.workspace().rows("residual", width)),
+Residual::Residual(const Weights& placed, size_t width, size_t streams)
+    : rows_(placed.workspace().rows("residual", streams * width)),
       normalized_(placed.by_token("normalized", placed.workspace().rows("normalized", width))),
       held_rows_(placed.plan().ranks),
       all_rows_(placed.plan().whole_on_leads(rows_.count)) {}
@@ -16,23 +16,15 @@ Rows Residual::reset(size_t tokens) {
   return rows_.first(tokens);
 }
 
-Activations& Residual::normalize(const Pass& pass, const Norm& norm) {
-  const Rows out = normalized_.resize(tokens_);
-  pass.for_own_tokens(tokens_, [&](Range own) { pass.normalize(norm, rows_.slice(own), out.slice(own)); });
+Activations& Residual::read(const Pass& pass, StreamReader& reader) {
+  reader.read(pass, rows_.first(tokens_), normalized_.resize(tokens_));
   return normalized_;
 }
 
-void Residual::add(const Pass& pass, const Activations& branch, const Norm& norm, float factor, float scale,
-                   const Block* next) {
+void Residual::write(const Pass& pass, Connection& connection, const Activations& branch, const Block* next) {
   is_whole_ = !pass.divides(tokens_);
-  const bool is_on_host = pass.device == Device::kCpu;
-  const Matrix* upcoming = is_on_host && next != nullptr ? &next->first_matrix() : nullptr;
-  if (is_on_host && norm.size == 0 && scale == 1 && pass.exchanges.is_in_flight(branch))
-    return pass.exchanges.collect_onto(branch, rows_, factor, upcoming);
-  pass.exchanges.collect(branch, upcoming);
-  pass.for_own_tokens(tokens_, [&](Range own) {
-    pass.backend.accumulate({rows_.slice(own), branch.rows().slice(own), norm, factor, scale});
-  });
+  connection.write(pass, branch, rows_.first(tokens_),
+                   pass.device == Device::kCpu && next != nullptr ? &next->first_matrix() : nullptr);
 }
 
 void Residual::keep_outputs(const Pass& pass) {
@@ -60,8 +52,9 @@ Rows Residual::gather(const Pass& pass) {
   return rows_.first(tokens_);
 }
 
-Rows Residual::gather_normalized(const Pass& pass, const Norm& norm) {
-  return pass.normalize(norm, gather(pass), normalized_.resize(tokens_));
+Rows Residual::read_whole(const Pass& pass, StreamReader& reader) {
+  gather(pass);
+  return read(pass.with_whole_tokens(), reader).rows();
 }
 
 void Residual::share_rows(const Pass& pass, FunctionRef<size_t(size_t)> row_of) {
