@@ -18,6 +18,8 @@ class AnswerGrammar {
   /// For a grammar that already has the content as its root.
   Id with_reasoning() {
     const Id content = grammar_.root;
+    if (dialect_.frames_content())
+      return grammar_.sequence({reasoning(), framed(content), marker(dialect_.end)});
     const Id newlines =
         grammar_.repeat(text("\n"), 0, shape_.start == AnswerShape::Start::kAfterReasoning ? 0 : 2);
     return grammar_.sequence({reasoning(), newlines, content});
@@ -27,6 +29,7 @@ class AnswerGrammar {
     std::vector<Id> endings;
     if (!shape_.tools.empty() && rules_.calls != Calls::kNone) endings.push_back(calls());
     const Id any_calls = grammar_.choice(endings);
+    if (dialect_.frames_content()) return whole_in_frames(any_calls);
     if (!rules_.schema && rules_.calls != Calls::kRequired) {
       const Id free = grammar_.sequence({prose(), grammar_.optional(any_calls)});
       if (rules_.calls == Calls::kNone) return free;
@@ -45,11 +48,46 @@ class AnswerGrammar {
   Id text(std::string_view literal) { return grammar_.literal(literal); }
   Id gap() { return grammar_.gap(); }
 
+  Id framed(Id content) {
+    const bool is_open = shape_.start == AnswerShape::Start::kAfterReasoning;
+    return grammar_.sequence(
+        {marker(is_open ? "" : dialect_.content.open), content, marker(dialect_.content.close)});
+  }
+
+  Id whole_in_frames(Id any_calls) {
+    const Id free =
+        dialect_.has_headers()
+            ? without_tags({dialect_.content.open, dialect_.reasoning.close, dialect_.next_message})
+            : without_tags({dialect_.content.close, dialect_.section.open, dialect_.before_name});
+    const bool may_speak = !rules_.schema && rules_.calls != Calls::kRequired;
+    // With headers, text before a call is a message of its own.
+    const Id preamble = !dialect_.has_headers() ? framed(may_speak ? free : text(""))
+                        : may_speak             ? grammar_.optional(grammar_.sequence(
+                                                      {marker("<|channel|>commentary<|message|>"), free,
+                                                       marker(dialect_.reasoning.close), marker(dialect_.next_message)}))
+                                                : text("");
+    std::vector answers{grammar_.sequence({preamble, any_calls})};
+    if (rules_.calls != Calls::kRequired)
+      answers.push_back(framed(
+          rules_.schema ? grammar_.sequence({gap(), add_schema(grammar_, *rules_.schema, effort_)}) : free));
+    return grammar_.sequence({reasoning(), grammar_.choice(answers), marker(dialect_.end)});
+  }
+
+  /// Any text without the first tag of any of these.
+  Id without_tags(std::initializer_list<std::string_view> markers) {
+    Id free = grammar_.without_tag(first_tag(*markers.begin()));
+    for (const std::string_view other : std::span(markers).subspan(1))
+      free = grammar_.both(free, grammar_.without_tag(first_tag(other)));
+    return free;
+  }
+
+  Id number() { return grammar_.repeat(grammar_.byte('0', '9'), 1, 6); }
+
   /// With any gap before each of its parts.
   Id marker(std::string_view spelling) {
     std::vector<Id> parts;
     for (const std::string_view part : parts_of_marker(spelling))
-      parts.insert(parts.end(), {gap(), grammar_.tag(part)});
+      parts.insert(parts.end(), {gap(), part == kLabel ? number() : grammar_.tag(part)});
     return grammar_.sequence(parts);
   }
 
@@ -80,7 +118,8 @@ class AnswerGrammar {
   Id thought() { return grammar_.without_tag(trimmed(dialect_.reasoning.close)); }
 
   Id reasoning() {
-    const Id rest = grammar_.sequence({thought(), grammar_.tag(trimmed(dialect_.reasoning.close))});
+    const Id rest = grammar_.sequence(
+        {thought(), grammar_.tag(trimmed(dialect_.reasoning.close)), marker(dialect_.next_message)});
     if (shape_.start == AnswerShape::Start::kInReasoning) return rest;
     if (shape_.start != AnswerShape::Start::kFresh) return grammar_.sequence({});
     return grammar_.optional(grammar_.sequence({marker(dialect_.reasoning.open), rest}));
@@ -94,17 +133,15 @@ class AnswerGrammar {
     }
     const Id any = within(dialect_.call,
                           grammar_.sequence({marker(dialect_.before_name), gap(), grammar_.choice(choices)}));
-    const uint32_t more = rules_.allows_several_calls ? Grammar::kUnbounded : 0;
+    const uint32_t more = rules_.allows_several_calls && !dialect_.has_headers() ? Grammar::kUnbounded : 0;
     const Id others = grammar_.repeat(grammar_.sequence({marker(dialect_.separator), any}), 0, more);
     return grammar_.sequence({within(dialect_.section, grammar_.sequence({any, others})), gap()});
   }
 
   Id call(const Tool& tool) {
     if (dialect_.calls == Dialect::Calls::kObject) return call_object(tool);
-    const Id number = dialect_.numbers_calls
-                          ? grammar_.sequence({text(":"), grammar_.repeat(grammar_.byte('0', '9'), 1, 6)})
-                          : text("");
-    return grammar_.sequence({text(tool.name), number, marker(dialect_.after_name), gap(), arguments(tool)});
+    const Id index = dialect_.numbers_calls ? grammar_.sequence({text(":"), number()}) : text("");
+    return grammar_.sequence({text(tool.name), index, marker(dialect_.after_name), gap(), arguments(tool)});
   }
 
   Id call_object(const Tool& tool) {

@@ -1,95 +1,11 @@
 #include "coordinator/chat/answer_parser.h"
 
 #include <functional>
+#include "coordinator/chat/deltas.h"
+#include "coordinator/chat/message_parser.h"
 
 namespace numoe::coordinator {
 namespace {
-
-/// Ends the parse where the request wants no more.
-struct Enough : std::exception, EarlyEnd {
-  explicit Enough(std::string text) : EarlyEnd{std::move(text)} {}
-};
-
-/// Passes deltas on up to a stop text in the content, or a call too many.
-class Gate {
- public:
-  Gate(const AnswerShape& shape, DeltaSink sink) : shape_(shape), sink_(sink) {}
-
-  void operator()(DeltaKind kind, std::string_view text) {
-    if (kind == DeltaKind::kContent) return add_content(text);
-    release(held_.size());
-    if (kind == DeltaKind::kCall && std::exchange(has_call, true) && !shape_.allows_several_calls)
-      throw Enough("");
-    sink_(kind, text);
-  }
-
-  void finish() { release(held_.size()); }
-
-  bool has_call = false;
-
- private:
-  void add_content(std::string_view text) {
-    held_ += text;
-    // The one that ends first, which is the same however the text came.
-    const std::string* first = nullptr;
-    size_t end = SIZE_MAX;
-    size_t doubtful = 0;
-    for (const std::string& stop : shape_.stop_texts) {
-      doubtful = std::max(doubtful, overlap(held_, stop));
-      if (const size_t found = held_.find(stop); found != std::string::npos && found + stop.size() < end) {
-        first = &stop;
-        end = found + stop.size();
-      }
-    }
-    release(first != nullptr ? end - first->size() : held_.size() - doubtful);
-    if (first != nullptr) throw Enough(*first);
-  }
-
-  void release(size_t bytes) {
-    if (bytes != 0) sink_(DeltaKind::kContent, std::string_view(held_).substr(0, bytes));
-    held_.erase(0, bytes);
-  }
-
-  const AnswerShape& shape_;
-  DeltaSink sink_;
-  std::string held_;
-};
-
-/// Reasoning or content, without the white space that only sets it off from the markers around it.
-class Prose {
- public:
-  Prose(DeltaKind kind, const Reader& reader, size_t begun_bytes, Gate& gate)
-      : kind_(kind), reader_(reader), begun_bytes_(begun_bytes), gate_(gate) {}
-
-  /// Requires a view into the reader's text.
-  void operator()(std::string_view text) {
-    if (const size_t start = reader_.position_of(text); start < begun_bytes_) {
-      text.remove_prefix(std::min(text.size(), begun_bytes_ - start));
-      has_begun_ = true;
-    }
-    if (!has_begun_) {
-      // The first line of an answer may be indented.
-      text.remove_prefix(
-          std::min(text.size(), text.find_first_not_of(kind_ == DeltaKind::kContent ? "\r\n" : kSpaces)));
-      has_begun_ = !text.empty();
-    }
-    const size_t end = text.find_last_not_of(kSpaces) + 1;
-    if (end != 0) gate_(kind_, std::exchange(spaces_, "").append(text.substr(0, end)));
-    spaces_ += text.substr(end);
-  }
-
-  void keep_last_spaces() {
-    if (!spaces_.empty()) gate_(kind_, spaces_);
-  }
-
- private:
-  DeltaKind kind_;
-  const Reader& reader_;
-  size_t begun_bytes_;
-  Gate& gate_;
-  bool has_begun_ = false;
-  std::string spaces_;
-};
 
 class PartParser {
  public:
@@ -104,15 +20,22 @@ class PartParser {
   }
 
   void parse() {
+    if (dialect_.has_headers())
+      parse_messages(reader_, shape_, gate_);
+    else
+      read_parts();
+    gate_.finish();
+  }
+
+ private:
+  void read_parts() {
     if (skip_open_reasoning() || shape_.start == AnswerShape::Start::kInReasoning)
       read_reasoning();
     else
       reader_.skip_loosely(dialect_.reasoning.close);
     read_content();
-    gate_.finish();
   }
 
- private:
   bool skip_open_reasoning() {
     const Block& block = dialect_.reasoning;
     return reader_.skip_loosely(block.open) ||
@@ -185,31 +108,38 @@ class PartParser {
       parse_calls(reader_, shape_, std::ref(gate_));
   }
 
+  /// Each is one tag, or empty.
+  [[nodiscard]] std::vector<std::string_view> frame() const {
+    return {dialect_.content.open, dialect_.content.close, dialect_.end};
+  }
+
   std::vector<std::string_view> markers_in_content() {
+    std::vector<std::string_view> markers = frame();
     // A marker within JSON is part of a string.
-    if (shape_.schema && reader_.peek() != '<') return {};
-    std::vector<std::string_view> markers = openers_;
-    if (!dialect_.has_channels) return markers;
-    markers.insert(markers.end(), {first_tag(dialect_.reasoning.open), first_tag(dialect_.reasoning.close)});
-    for (const std::string_view marker : dialect_.content_markers) markers.push_back(first_tag(marker));
+    if (shape_.schema && reader_.peek() != '<') return markers;
+    markers.insert(markers.end(), openers_.begin(), openers_.end());
+    if (dialect_.has_channels)
+      markers.insert(markers.end(),
+                     {first_tag(dialect_.reasoning.open), first_tag(dialect_.reasoning.close)});
     return markers;
   }
 
   bool read_channel() {
     if (!dialect_.has_channels) return false;
-    const auto skip = [&](std::string_view marker) { return reader_.skip_loosely(marker); };
-    if (std::ranges::any_of(dialect_.content_markers, skip) || skip(dialect_.reasoning.close)) return true;
+    if (reader_.skip_loosely(dialect_.reasoning.close)) return true;
     if (!skip_open_reasoning()) return false;
     read_reasoning();
     return true;
   }
 
   void read_content() {
+    reader_.skip_loosely(dialect_.content.open);
     if (shape_.schema) reader_.skip_spaces();
     read_bare_calls();
     const std::vector<std::string_view> markers = markers_in_content();
     Prose prose(DeltaKind::kContent, reader_, shape_.begun.size(), gate_);
     for (std::string_view marker; !(marker = reader_.pass_until(markers, std::ref(prose))).empty();) {
+      if (std::ranges::count(frame(), marker) != 0 && reader_.skip(marker)) continue;
       if (may_start_calls(marker) && parse_calls(reader_, shape_, std::ref(gate_)) != CallsFound::kNone)
         continue;
       if (!read_channel()) pass_as_text(reader_.position(), marker, prose);

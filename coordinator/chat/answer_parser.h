@@ -25,6 +25,9 @@ enum class CallsFound {
 /// arguments.
 CallsFound parse_calls(Reader& reader, const AnswerShape& shape, DeltaSink sink);
 
+/// Reads the arguments of a call whose name is known, if they are an object.
+CallsFound parse_arguments(Reader& reader, const AnswerShape& shape, const std::string& tool, DeltaSink sink);
+
 /// Whether a text that is still being written ends in a run of calls, whole or not.
 bool may_end_in_calls(std::string_view text, const AnswerShape& shape);
 

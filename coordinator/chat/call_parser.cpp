@@ -36,6 +36,18 @@ class CallParser {
                                                                                     : found;
   }
 
+  CallsFound parse_arguments(const std::string& name) {
+    is_marked_ = true;
+    const size_t start = reader_.position();
+    const size_t cuts = reader_.cuts_met();
+    if (read_arguments(name)) return CallsFound::kUnclosed;
+    if (has_begun_) return CallsFound::kBroken;
+    const bool is_cut = reader_.cuts_met() != cuts;
+    reader_.go_to(start);
+    if (is_cut) reader_.pass_until({}, [](std::string_view) {});
+    return is_cut ? CallsFound::kBroken : CallsFound::kNone;
+  }
+
  private:
   /// Returns whether it had its first tag.
   bool skip_open(const Block& block) {
@@ -190,6 +202,11 @@ class CallParser {
 
 CallsFound parse_calls(Reader& reader, const AnswerShape& shape, DeltaSink sink) {
   return CallParser(reader, shape, sink).parse();
+}
+
+CallsFound parse_arguments(Reader& reader, const AnswerShape& shape, const std::string& tool,
+                           DeltaSink sink) {
+  return CallParser(reader, shape, sink).parse_arguments(tool);
 }
 
 bool may_end_in_calls(std::string_view text, const AnswerShape& shape) {

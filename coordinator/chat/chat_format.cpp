@@ -52,8 +52,10 @@ MarkerTokens marker_tokens_of(const Tokenizer& tokenizer, const TokenTexts& text
 
 AnswerShape::Start start_after(const Dialect& dialect, std::string_view prompt) {
   if (trimmed(prompt).ends_with(trimmed(dialect.reasoning.open))) return AnswerShape::Start::kInReasoning;
-  return trimmed(prompt).ends_with(trimmed(dialect.reasoning.close)) ? AnswerShape::Start::kAfterReasoning
-                                                                     : AnswerShape::Start::kFresh;
+  return trimmed(prompt).ends_with(dialect.frames_content() ? dialect.content.open
+                                                            : trimmed(dialect.reasoning.close))
+             ? AnswerShape::Start::kAfterReasoning
+             : AnswerShape::Start::kFresh;
 }
 
 /// Empty if the reasoning is over before the answer goes on.
@@ -141,6 +143,12 @@ Json ChatFormat::variables_for(Conversation& conversation) const {
   if (budget_for(conversation) == 0) variables["enable_thinking"] = false;
   for (auto& [name, value] : conversation.variables.get_ref<Json::object_t&>())
     variables[name] = std::move(value);
+  // Some templates have other names for these. Kimi K3's refuses any effort but three.
+  if (variables.contains("enable_thinking") && source().find("enable_thinking") == std::string::npos)
+    variables.emplace("thinking", Json(variables["enable_thinking"]));
+  if (Json effort = member(variables, "reasoning_effort");
+      effort == "low" || effort == "high" || effort == "max")
+    variables.emplace("thinking_effort", std::move(effort));
   return variables;
 }
 

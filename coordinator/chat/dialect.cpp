@@ -25,10 +25,67 @@ constexpr Notation tags(std::string_view before_key, std::string_view after_key,
           .inner = &kBetweenTags};
 }
 
+/// For <tag name="KEY">VALUE</tag>, within a tag that names the tool.
+constexpr Notation attributes(std::string_view before_key, std::string_view after_key,
+                              std::string_view after_value, std::string_view end_of_call,
+                              std::array<std::string_view, 6> labels = {}) {
+  Notation notation = tags(before_key, after_key, after_value, "");
+  notation.after_close = end_of_call;
+  notation.never_in_key = "\"<>\n";
+  notation.labels = labels;
+  return notation;
+}
+
+constexpr Dialect dsml(std::string_view sign, Block section) {
+  return {
+      .signs = {"｜DSML｜", sign},
+      .calls = Dialect::Calls::kTagged,
+      .section = section,
+      .call = {"", "</｜DSML｜invoke>\n"},
+      .before_name = "<｜DSML｜invoke name=\"",
+      .after_name = "\">\n",
+      .arguments = attributes("<｜DSML｜parameter name=\"", R"(" string="{}">)", "</｜DSML｜parameter>\n",
+                              "</｜DSML｜invoke>", {"true", "false", "false", "false", "false", "false"})};
+}
+
 constexpr Block kQwenReasoning{"<think>\n", "\n</think>\n\n"};
 constexpr Block kDeepSeekSection{"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"};
 
 constexpr std::array kDialects{
+    // DeepSeek-V3.2 and V4
+    dsml("function_calls", {"\n\n<｜DSML｜function_calls>\n", "</｜DSML｜function_calls>"}),
+    dsml("", {"\n\n<｜DSML｜tool_calls>\n", "</｜DSML｜tool_calls>"}),
+    // MiniMax-M2
+    Dialect{.signs = {"<minimax:tool_call>"},
+            .reasoning = kQwenReasoning,
+            .calls = Dialect::Calls::kTagged,
+            .section = {"<minimax:tool_call>\n", "</minimax:tool_call>"},
+            .call = {"", "</invoke>\n"},
+            .before_name = "<invoke name=\"",
+            .after_name = "\">\n",
+            .arguments = attributes("<parameter name=\"", "\">", "</parameter>\n", "</invoke>")},
+    // Kimi K3
+    Dialect{.signs = {"<|open|>", "<|sep|>"},
+            .reasoning = {"<|open|>think<|sep|>", "<|close|>think<|sep|>"},
+            .content = {"<|open|>response<|sep|>", "<|close|>response<|sep|>"},
+            .end = "<|close|>message<|sep|>",
+            .calls = Dialect::Calls::kTagged,
+            .section = {"<|open|>tools<|sep|>", "<|close|>tools<|sep|>"},
+            .call = {"", "<|close|>call<|sep|>"},
+            .before_name = "<|open|>call tool=\"",
+            .after_name = R"(" index="{}"<|sep|>)",
+            .arguments = attributes("<|open|>argument key=\"", R"(" type="{}"<|sep|>)",
+                                    "<|close|>argument<|sep|>", "<|close|>call<|sep|>",
+                                    {"string", "number", "boolean", "null", "array", "object"})},
+    // gpt-oss
+    Dialect{.signs = {"<|channel|>", "<|message|>"},
+            .reasoning = {"<|channel|>analysis<|message|>", "<|end|>"},
+            .next_message = "<|start|>assistant",
+            .content = {"<|channel|>final<|message|>"},
+            .calls = Dialect::Calls::kNamed,
+            .call = {"<|channel|>commentary to="},
+            .before_name = "functions.",
+            .after_name = " <|constrain|>json<|message|>"},
     // GLM-4.5
     Dialect{.signs = {"</arg_key>\n<arg_value>{{"},
             .calls = Dialect::Calls::kTagged,
@@ -107,10 +164,17 @@ bool Dialect::uses(std::string_view spelling) const {
   const auto is_in_block = [&](const Block& block) {
     return has_it(block.open) || has_it(block.close) || has_it(block.other_open);
   };
-  const std::array others{before_name,           after_name,      arguments.before_key, arguments.after_key,
-                          arguments.after_value, arguments.close, arguments.quote};
-  return is_in_block(reasoning) || is_in_block(section) || is_in_block(call) ||
-         std::ranges::any_of(others, has_it) || std::ranges::any_of(content_markers, has_it);
+  const std::array others{before_name,
+                          after_name,
+                          arguments.before_key,
+                          arguments.after_key,
+                          arguments.after_value,
+                          arguments.close,
+                          arguments.quote,
+                          next_message,
+                          end};
+  return is_in_block(reasoning) || is_in_block(section) || is_in_block(call) || is_in_block(content) ||
+         std::ranges::any_of(others, has_it);
 }
 
 std::vector<std::string_view> Dialect::call_openers() const {
@@ -143,8 +207,13 @@ std::vector<std::string_view> parts_of_marker(std::string_view marker) {
 
 std::string_view first_tag(std::string_view marker) {
   marker = trimmed(marker);
+  if (marker.starts_with(kLabel)) return kLabel;
+  // Kimi K3 has tokens for the brackets of its tags.
+  constexpr std::string_view kBracket = "<|sep|>";
+  if (marker.starts_with("<|open|>") || marker.starts_with("<|close|>"))
+    return marker.substr(0, std::min(marker.find(kBracket), marker.size()) + kBracket.size());
   const size_t end = std::min(marker.find('>'), marker.size()) + 1;
-  return trimmed(marker.substr(0, std::min(end, marker.find('<', 1))));
+  return trimmed(marker.substr(0, std::min({end, marker.find('<', 1), marker.find(kLabel)})));
 }
 
 }  // namespace numoe::coordinator

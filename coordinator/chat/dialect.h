@@ -1,7 +1,7 @@
 #pragma once
 
 #include <array>
-#include <span>
+#include <string_view>
 #include <vector>
 
 #include "coordinator/grammar/notation.h"
@@ -37,8 +37,12 @@ struct Dialect {
   Block reasoning{"<think>", "</think>"};
   /// Whether the model may switch to reasoning at any time, and not only at the start.
   bool has_channels = false;
-  /// Markers of the other channels, whose text is content.
-  std::span<const std::string_view> content_markers = {};
+  /// If set, an answer is a series of messages, each with a header that names its channel, and perhaps a
+  /// tool: Harmony. This starts each but the first. The other markers then give one usual header of each
+  /// kind.
+  std::string_view next_message = {};
+  Block content = {};  ///< If it has markers, they come before any calls, with or without text between them.
+  std::string_view end = {};  ///< Before the token that ends an answer.
 
   Calls calls = Calls::kObject;
   Block section = {};
@@ -56,6 +60,8 @@ struct Dialect {
   [[nodiscard]] std::vector<std::string_view> call_openers() const;
   /// Those, and a tag before the name, which is enough where the model drops the others.
   [[nodiscard]] std::vector<std::string_view> call_starts() const;
+  [[nodiscard]] bool has_headers() const { return !next_message.empty(); }
+  [[nodiscard]] bool frames_content() const { return !content.open.empty(); }
   /// Whether a call needs no marker.
   [[nodiscard]] bool has_bare_calls() const { return section.open.empty() && call.open.empty(); }
 };
@@ -63,7 +69,7 @@ struct Dialect {
 /// Qwen's JSON calls, unless the template shows the signs of another dialect.
 const Dialect& dialect_of(std::string_view chat_template);
 
-/// A marker's tags and the texts between them, without white space around either.
+/// A marker's tags and labels and the texts between them, without white space around either.
 std::vector<std::string_view> parts_of_marker(std::string_view marker);
 /// The first of those, or "".
 std::string_view first_tag(std::string_view marker);

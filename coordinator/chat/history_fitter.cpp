@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "coordinator/chat/answer_writer.h"
@@ -84,6 +85,37 @@ Json with_results_as_the_users(Json messages) {
   return with_role_joined(std::move(messages), "tool", [](const Json& /*earlier*/) { return true; });
 }
 
+/// gpt-oss's template shows one call of a message, and names each result after the latest call. It takes
+/// reasoning as "thinking", and no other text beside that and a call.
+Json with_one_call_each(Json messages) {
+  Json result = Json::array();
+  std::deque<Json> waiting;
+  const auto take_call = [&] {
+    Json calls = Json::array({std::move(waiting.front())});
+    waiting.pop_front();
+    return calls;
+  };
+  const auto add_next_call = [&] {
+    result.push_back({{"role", "assistant"}, {"content", ""}, {"tool_calls", take_call()}});
+  };
+  for (Json& message : messages) {
+    const bool is_result = message["role"] == "tool";
+    if (is_result && !waiting.empty() && result.back()["role"] == "tool") add_next_call();
+    while (!is_result && !waiting.empty()) add_next_call();
+    if (message.contains("tool_calls")) {
+      const std::string reasoning = message.value("reasoning_content", "");
+      const std::string text = std::exchange(content_of_message(message), "");
+      message["thinking"] =
+          fmt::format("{}{}{}", reasoning, reasoning.empty() || text.empty() ? "" : "\n\n", text);
+      std::ranges::move(message["tool_calls"], std::back_inserter(waiting));
+      message["tool_calls"] = take_call();
+    }
+    result.push_back(std::move(message));
+  }
+  while (!waiting.empty()) add_next_call();
+  return result;
+}
+
 }  // namespace
 
 void HistoryFitter::learn(Render jinja) {
@@ -117,6 +149,10 @@ bool HistoryFitter::shows_all_of_calls(Render jinja) const {
 std::string HistoryFitter::render(Json messages, Json tools, Render jinja) const {
   if (!lists_tools_ && !tools.empty()) add_tools(messages, tools);
   if (!takes_later_system_messages_) messages = with_one_system_message(std::move(messages));
+  if (dialect_.has_headers()) {
+    messages = with_one_call_each(std::move(messages));
+    for (Json& tool : tools) tool["function"].emplace("description", "");
+  }
   if (!shows_results_) messages = with_results_as_the_users(std::move(messages));
   if (calls_ == Calls::kWithTextMoved)
     return render_with_text_moved(std::move(messages), std::move(tools), jinja);

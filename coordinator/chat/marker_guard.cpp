@@ -64,7 +64,9 @@ MarkerGuard::MarkerGuard(const Tokenizer& tokenizer, const Dialect& dialect, std
     if (const std::string_view word = tag_word(spelling, chat_template); !word.empty())
       tag_words_.insert(word);
     const bool marks_turn = is_in(samples.plain) || (is_in(samples.with_result) && !is_in(samples.with_call));
-    if (!stops && (dialect.uses(spelling) || (!tokenizer.is_control(token) && !marks_turn)))
+    // Where markers frame the content, the same tokens mark the turns.
+    if (!stops && !dialect.frames_content() &&
+        (dialect.uses(spelling) || (!tokenizer.is_control(token) && !marks_turn)))
       answer_markers.push_back(spelling);
   }
   markers_ = Spellings(std::move(markers));

@@ -1,6 +1,7 @@
 #include "coordinator/chat/reader.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "coordinator/chat/dialect.h"
 #include "coordinator/tokenizer/unicode.h"
@@ -85,11 +86,20 @@ void Reader::skip_spaces() {
   while (is_space(peek().value_or('.'))) ++position_;
 }
 
+bool Reader::skip_label() {
+  constexpr size_t kLongest = 16;
+  const size_t start = position_;
+  while (position_ < start + kLongest && std::isalnum(static_cast<unsigned char>(peek().value_or('.'))) != 0)
+    ++position_;
+  label_ = since(start);
+  return !label_.empty();
+}
+
 bool Reader::skip_loosely(std::string_view marker) {
   return tries([&] {
     return std::ranges::all_of(parts_of_marker(marker), [&](std::string_view part) {
       skip_spaces();
-      return skip(part);
+      return part == kLabel ? skip_label() : skip(part);
     });
   });
 }

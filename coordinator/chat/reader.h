@@ -64,6 +64,8 @@ class Reader {
   /// Skips a marker, with any white space before it and for that within it. It stays where it was if it
   /// fails.
   bool skip_loosely(std::string_view marker);
+  /// What stood for the latest kLabel that was skipped.
+  [[nodiscard]] const std::string& label() const { return label_; }
   /// Skips those of a marker's parts that are there, and returns whether any was.
   bool skip_parts(std::string_view marker);
   /// Reads up to one of some bytes, or the end.
@@ -74,6 +76,7 @@ class Reader {
 
  private:
   bool wait_for_more();
+  bool skip_label();
   [[nodiscard]] bool is_only_spelt(size_t start, size_t end) const;
 
   Source source_;
@@ -82,6 +85,7 @@ class Reader {
   size_t position_ = 0;
   bool is_whole_ = false;
   size_t cuts_met_ = 0;
+  std::string label_;
 };
 
 }  // namespace numoe::coordinator

@@ -125,6 +125,7 @@ class TaggedArguments {
 
   bool copy_value_of(const std::string& key) {
     const Parameter own = parameter(key);
+    const bool says_string = !tags_.labels[0].empty() && reader_.label() == tags_.labels[0];
     if (is_framed()) reader_.skip("\n");
     if (own.is_surely_string(reader_.peek().value_or(' '))) {
       json_("\"");
@@ -134,7 +135,7 @@ class TaggedArguments {
     }
     std::string raw;
     if (!reader_.tries([&] { return pass_value([&](std::string_view text) { raw += text; }); })) return false;
-    json_(own.to_json(raw));
+    json_(own.to_json(raw, says_string));
     return true;
   }
 

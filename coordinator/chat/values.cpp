@@ -182,12 +182,13 @@ bool Parameter::is_surely_string(char first_byte) const {
   return (types_ & (others | kStringType)) == kStringType;
 }
 
-std::string Parameter::to_json(const std::string& text) const {
+std::string Parameter::to_json(const std::string& text, bool says_string) const {
   std::string as_string = to_text(text);
   std::string as_value(from_python(trimmed(text)));
   const Json value = Json::parse(as_value, nullptr, false);
   if (value.is_discarded()) return as_string;
   if ((types_ & kStringType) == 0) return as_value;
+  if (says_string && takes(as_string)) return as_string;
   if (value.is_string() || (type_of(value) & types_) == 0) return as_string;
   if (types_ == kAnyType || value.is_structured() || !takes(as_string)) return as_value;
   // "None" is a string where the schema lists it, and null where any string would do.

@@ -29,7 +29,8 @@ class Parameter {
   [[nodiscard]] bool is_declared() const { return is_declared_; }
   /// Whether a text that starts so is a string whatever follows.
   [[nodiscard]] bool is_surely_string(char first_byte) const;
-  [[nodiscard]] std::string to_json(const std::string& text) const;
+  /// Where the model `says_string`, it is one unless the schema forbids that.
+  [[nodiscard]] std::string to_json(const std::string& text, bool says_string = false) const;
 
  private:
   [[nodiscard]] bool takes(const std::string& json) const;

@@ -57,6 +57,12 @@ Grammar::Id Layout::key(Id wanted, Id unwanted) {
 /// Without the white space around it, and with a gap between two tags or before a colon.
 Grammar::Id Layout::mark(std::string_view text) {
   text = trimmed(text);
+  if (const size_t at = text.find(kLabel); at != std::string_view::npos) {
+    std::vector<Id> labels;
+    for (const std::string_view label : notation_.labels) labels.push_back(grammar_.literal(label));
+    return grammar_.sequence({grammar_.tag(text.substr(0, at)), grammar_.choice(labels),
+                              grammar_.tag(text.substr(at + kLabel.size()))});
+  }
   // A newline would cut off a key that has nothing else to end it.
   if (text == ":")
     return grammar_.sequence({grammar_.optional(grammar_.literal(" ")), grammar_.literal(":")});

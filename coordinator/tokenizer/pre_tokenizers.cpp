@@ -18,6 +18,15 @@ constexpr std::string_view kLlama3Pattern =
     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kQwenPattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
                                           R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
+    R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kO200kPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kThreeDigitsPattern = R"(\p{N}{1,3})";
 constexpr std::string_view kHanAndKanaPattern = "[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+";
 constexpr std::string_view kDeepSeekPattern =
@@ -70,8 +79,12 @@ const std::vector<PreTokenizer>& pre_tokenizers() {
        .adds_bos = true},
       {.names = {"glm4", "chatglm-bpe"}, .patterns = {kLlama3Pattern}, .whole_pieces = true},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwenPattern}, .composes = true},
-      {.names = {"deepseek-v3"}, .patterns = {kThreeDigitsPattern, kHanAndKanaPattern, kDeepSeekPattern}},
+      {.names = {"deepseek-v3", "joyai-llm"},
+       .patterns = {kThreeDigitsPattern, kHanAndKanaPattern, kDeepSeekPattern}},
       {.names = {"kimi-k2"}, .patterns = {kKimiPattern}, .whole_pieces = true},
+      {.names = {"qwen35"}, .patterns = {kQwen35Pattern}, .composes = true},
+      {.names = {"gpt-4o"}, .patterns = {kO200kPattern}, .whole_pieces = true},
+      {.names = {"minimax-m2"}, .patterns = {kO200kPattern}, .composes = true},
   };
   return kAll;
 }

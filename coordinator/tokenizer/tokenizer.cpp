@@ -17,7 +17,9 @@ constexpr std::array kStopSpellings{// Llama, Granite, Qwen and GLM
                                     "<|im_end|>", "<|user|>", "<|observation|>",
                                     // Gemma, DeepSeek and Kimi
                                     "<eos>", "<turn|>", "<|tool_response>", "<｜end▁of▁sentence｜>", "[EOS]",
-                                    "[EOT]"};
+                                    "[EOT]", "<|end_of_msg|>",
+                                    // MiniMax and gpt-oss
+                                    "[e~[", "<|return|>", "<|call|>"};
 
 std::unique_ptr<Scheme> make_scheme(const gguf::Metadata& metadata, TokenTable& table) {
   const auto& model = metadata.get<std::string>("tokenizer.ggml.model");

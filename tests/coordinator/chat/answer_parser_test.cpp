@@ -183,37 +183,66 @@ TEST_F(AnswerParser, KimiDeepSeekAndLlama) {
   expect(R"({"name": "tide"})", R"([c]{"name": "tide"})");
 }
 
-TEST_F(AnswerParser, ADialectMayHaveChannelsOrNestedTags) {
-  static constexpr std::array<std::string_view, 2> kOthers{"<|start|>assistant",
-                                                           "<|channel|>final<|message|>"};
-  static constexpr Dialect kHarmony{.reasoning = {"<|channel|>analysis<|message|>", "<|end|>"},
-                                    .has_channels = true,
-                                    .content_markers = kOthers,
-                                    .calls = Dialect::Calls::kNamed,
-                                    .call = {"<|channel|>commentary to="},
-                                    .before_name = "functions.",
-                                    .after_name = "<|constrain|>json<|message|>"};
-  speak("", Start::kFresh);
-  shape_.dialect = &kHarmony;
-  const std::string thought = "<|channel|>analysis<|message|>Look.<|end|><|start|>assistant<|channel|>";
-  expect(thought + "final<|message|>tide {high}", "[r]Look.[c]tide {high}");
-  expect(thought + R"(commentary to=functions.tide <|constrain|>json<|message|>{"days":2})",
-         R"([r]Look.[call tide]{"days":2})");
+TEST_F(AnswerParser, GptOss) {
+  speak("<|channel|><|message|>", Start::kFresh);
+  const std::string thought = "<|channel|>analysis<|message|>Look.<|end|><|start|>assistant";
+  expect(thought + "<|channel|>final<|message|>tide {high} to=x", "[r]Look.[c]tide {high} to=x");
+  expect(thought + R"(<|channel|>final <|constrain|>json<|message|>{"a":1})", R"([r]Look.[c]{"a":1})");
+  for (const char* header : {"<|channel|>commentary to=functions.tide <|constrain|>json",
+                             " to=functions.tide<|channel|>commentary json",
+                             "<|channel|>analysis to=functions.tide code", "<|channel|>commentary to=tide"})
+    expect(thought + header + R"(<|message|>{"days":2})", R"([r]Look.[call tide]{"days":2})");
+  expect(thought +
+             "<|channel|>commentary<|message|>Asking.<|end|><|start|>assistant<|channel|>commentary "
+             "to=functions.now<|message|>{}",
+         "[r]Look.[c]Asking.[call now]{}");
+  expect(thought + "<|channel|>analysis<|message|>Again.<|channel|>final<|message|>4 m",
+         "[r]Look.\n\nAgain.[c]4 m");
+  // A tool that it was trained with, but was not given.
+  expect("<|channel|>analysis to=python code<|message|>print(1)", "[r]print(1)");
+  expect("No header.", "[c]No header.");
+  shape_.tools.clear();
+  expect("<|channel|>commentary to=functions.tide<|message|>{}", "[c]{}");
+}
 
-  static constexpr Dialect kMiniMax{.calls = Dialect::Calls::kTagged,
-                                    .section = {"<minimax:tool_call>\n", "</minimax:tool_call>"},
-                                    .call = {"<invoke name=\"", "</invoke>\n"},
-                                    .after_name = "\">\n",
-                                    .arguments = {.before_key = "<parameter name=\"",
-                                                  .after_key = "\">",
-                                                  .after_value = "</parameter>\n",
-                                                  .close = "",
-                                                  .never_in_key = "\"<>\n"}};
-  shape_.dialect = &kMiniMax;
+TEST_F(AnswerParser, MiniMax) {
+  speak("<minimax:tool_call>", Start::kInReasoning);
   expect(
-      "<minimax:tool_call>\n<invoke name=\"tide\">\n<parameter name=\"port\">Brest</parameter>\n</invoke>\n"
+      "Look.\n</think>\n\n<minimax:tool_call>\n<invoke name=\"tide\">\n<parameter "
+      "name=\"port\">Brest</parameter>\n</invoke>\n"
       "<invoke name=\"now\">\n</invoke>\n</minimax:tool_call>",
-      R"([call tide]{"port":"Brest"}[call now]{})");
+      R"([r]Look.[call tide]{"port":"Brest"}[call now]{})");
+}
+
+TEST_F(AnswerParser, DsmlSaysWhichValuesAreStrings) {
+  speak("｜DSML｜", Start::kAfterReasoning);
+  const auto call = [](const char* key, const char* is_string, const char* value) {
+    return fmt::format(
+        "So.\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"tide\">\n<｜DSML｜parameter name=\"{}\" "
+        "string=\"{}\">{}</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+        key, is_string, value);
+  };
+  expect(call("note", "true", "null"), R"([c]So.[call tide]{"note":"null"})");
+  expect(call("note", "false", "null"), R"([c]So.[call tide]{"note":null})");
+  expect(call("other", "true", "[1]"), R"([c]So.[call tide]{"other":"[1]"})");
+  // The schema wins.
+  expect(call("days", "true", "2"), R"([c]So.[call tide]{"days":2})");
+}
+
+TEST_F(AnswerParser, KimiK3) {
+  speak("<|open|><|sep|>", Start::kInReasoning);
+  const std::string start = "Look.<|close|>think<|sep|><|open|>response<|sep|>";
+  const std::string end = "<|close|>message<|sep|>";
+  expect(start + "It is 4 m.<|close|>response<|sep|>" + end, "[r]Look.[c]It is 4 m.");
+  expect(
+      start +
+          R"(<|close|>response<|sep|><|open|>tools<|sep|><|open|>call tool="tide" index="1"<|sep|>)"
+          R"(<|open|>argument key="note" type="string"<|sep|>null<|close|>argument<|sep|><|close|>call<|sep|><|close|>tools<|sep|>)" +
+          end,
+      R"([r]Look.[call tide]{"note":"null"})");
+  shape_.start = Start::kAfterReasoning;
+  shape_.schema = Json::object();
+  expect(R"({"a": 1}<|close|>response<|sep|>)" + end, R"([c]{"a": 1})");
 }
 
 TEST_F(AnswerParser, ACallInReasoningCountsOnlyIfTheModelEndsThere) {

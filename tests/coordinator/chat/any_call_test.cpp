@@ -25,10 +25,15 @@ enum class Family {
   kDeepSeek,
   kDeepSeek31,
   kLlama,
-  kQwen
+  kQwen,
+  kMiniMax,
+  kDeepSeek32,
+  kDeepSeek4,
+  kKimi3,
+  kGptOss
 };
 
-constexpr std::array<std::string_view, 10> kFamilySigns{"<arg_key>",
+constexpr std::array<std::string_view, 15> kFamilySigns{"<arg_key>",
                                                         "</arg_key>\n<arg_value>{{",
                                                         "<function=",
                                                         "<|tool_call>",
@@ -37,7 +42,12 @@ constexpr std::array<std::string_view, 10> kFamilySigns{"<arg_key>",
                                                         "<｜tool▁sep｜>```json",
                                                         "<｜tool▁sep｜>",
                                                         R"(<|start_header_id|>ipython"parameters")",
-                                                        ""};
+                                                        "",
+                                                        "<minimax:tool_call>",
+                                                        "｜DSML｜function_calls",
+                                                        "｜DSML｜",
+                                                        "<|open|><|sep|>",
+                                                        "<|channel|><|message|>"};
 
 constexpr std::string_view kEditSchema = R"({"type": "object", "required": ["path"], "properties": {
     "path": {"type": "string"}, "text": {"type": "string"}, "line": {"type": "integer"}, "all": {"type": "boolean"},
@@ -78,6 +88,13 @@ class CallMaker {
     if (family_ == Family::kKimi) return "<|tool_calls_section_begin|>" + all + "<|tool_calls_section_end|>";
     if (family_ == Family::kDeepSeek || family_ == Family::kDeepSeek31)
       return "<｜tool▁calls▁begin｜>" + all + "<｜tool▁calls▁end｜>";
+    if (family_ == Family::kMiniMax) return "<minimax:tool_call>\n" + all + "</minimax:tool_call>";
+    if (family_ == Family::kDeepSeek32 || family_ == Family::kDeepSeek4)
+      return fmt::format("\n\n<｜DSML｜{0}>\n{1}</｜DSML｜{0}>",
+                         family_ == Family::kDeepSeek4 ? "tool_calls" : "function_calls", all);
+    if (family_ == Family::kKimi3)
+      return "<|open|>response<|sep|><|close|>response<|sep|><|open|>tools<|sep|>" + all +
+             "<|close|>tools<|sep|><|close|>message<|sep|>";
     return all;
   }
 
@@ -138,6 +155,15 @@ class CallMaker {
     return text;
   }
 
+  /// The form takes the key, whether the value is a string, the name of its type, and the value.
+  std::string as_attributes(const Json& values, std::string_view form) {
+    std::string text;
+    for (const auto& [key, value] : values.items())
+      text += fmt::format(fmt::runtime(form), key, value.is_string(), value.type_name(),
+                          value.is_string() ? value.get<std::string>() : as_json(value));
+    return text;
+  }
+
   std::string as_object(const Json& values) {
     const std::string pair = fmt::format(R"("{}": {})", pick({"arguments", "parameters"}), as_json(values));
     return below(2) == 0 ? fmt::format(R"({{"name": "edit", {}}})", pair)
@@ -165,6 +191,22 @@ class CallMaker {
         return "<｜tool▁call▁begin｜>edit<｜tool▁sep｜>" + as_json(values) + "<｜tool▁call▁end｜>";
       case Family::kQwen:
         return "<tool_call>\n" + as_object(values) + "\n</tool_call>";
+      case Family::kMiniMax:
+        return "<invoke name=\"edit\">\n" +
+               as_attributes(values, "<parameter name=\"{0}\">{3}</parameter>\n") + "</invoke>\n";
+      case Family::kDeepSeek32:
+      case Family::kDeepSeek4:
+        return "<｜DSML｜invoke name=\"edit\">\n" +
+               as_attributes(values,
+                             "<｜DSML｜parameter name=\"{0}\" string=\"{1}\">{3}</｜DSML｜parameter>\n") +
+               "</｜DSML｜invoke>\n";
+      case Family::kKimi3:
+        return fmt::format(
+            R"(<|open|>call tool="edit" index="{}"<|sep|>{}<|close|>call<|sep|>)", 1 + below(12),
+            as_attributes(values,
+                          R"(<|open|>argument key="{0}" type="{2}"<|sep|>{3}<|close|>argument<|sep|>)"));
+      case Family::kGptOss:
+        return "<|channel|>commentary to=functions.edit <|constrain|>json<|message|>" + as_json(values);
       default:
         return as_object(values);
     }
@@ -207,7 +249,7 @@ TEST(AnyCall, ParsesToItselfAndMayBeWrittenWhenDemanded) {
     Automaton automaton(*grammar);
     for (unsigned seed = 0; seed < kSeeds; ++seed) {
       CallMaker maker(static_cast<Family>(family), seed);
-      std::vector<Json> calls(1 + maker.below(3));
+      std::vector<Json> calls(static_cast<Family>(family) == Family::kGptOss ? 1 : 1 + maker.below(3));
       std::ranges::generate(calls, [&] { return maker.arguments(); });
       const std::string text = maker.answer(calls);
       ASSERT_EQ(calls_in(text, shape, maker), calls) << text;
