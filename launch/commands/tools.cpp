@@ -57,8 +57,9 @@ void execute(const SynthOptions& options) {
   shape.describe(model, sizes);
   const uint64_t bytes = model.writer().file_bytes();
   const std::string summary = fmt::format(
-      "{} with {} layers, {} experts and {} tokens: {} parameters in {} bytes ({})", shape.name, sizes.layers,
-      sizes.experts, sizes.vocabulary, model.writer().parameters(), bytes, format_bytes(bytes));
+      "{} with {} layers, {} experts and {} tokens: {} parameters in {} tensors and {} bytes ({})",
+      shape.name, sizes.layers, sizes.experts, sizes.vocabulary, model.writer().parameters(),
+      model.writer().tensor_count(), bytes, format_bytes(bytes));
   if (options.dry_run) return print_result(summary + '\n');
   require_replaceable(options.path, kRandomModelFile);
   spdlog::info("{}; its output is noise", summary);

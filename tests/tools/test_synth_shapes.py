@@ -16,6 +16,16 @@ PARAMETERS = {
     "gemma-4-26b": 25_233_142_046,
     "qwen3-coder-next": 79_674_391_296,
 }
+# The published files' tensors and parameters, likewise.
+NEWER = {
+    "qwen3.5-35b": (733, 34_660_610_688),
+    "qwen3.5-397b": (1098, 396_346_350_336),
+    "qwen3.8-flash-next": (1224, 176_943_899_520),
+    "deepseek-v4-flash": (1328, 284_334_567_511),
+    "minimax-m2": (809, 228_689_764_864),
+    "gpt-oss-120b": (687, 116_829_156_672),
+    "gpt-oss-20b": (459, 20_914_757_184),
+}
 EXPERTS = 10
 # The fewest that have each kind of layer.
 LAYERS = {"glm-4.7-flash": 1, "glm-5.1": 1, "gemma-4-26b": 6, "qwen3-coder-next": 4}
@@ -60,6 +70,26 @@ def small(tmp_path_factory):
 @pytest.mark.parametrize(("shape", "parameters"), PARAMETERS.items())
 def test_the_full_size_has_the_real_parameter_count(shape, parameters):
     assert dry_run(shape)["parameters"] == parameters
+
+
+@pytest.mark.parametrize(("shape", "counts"), NEWER.items())
+def test_the_full_size_has_the_real_tensor_count_too(shape, counts):
+    sizes = dry_run(shape)
+    assert (sizes["tensors"], sizes["parameters"]) == counts
+
+
+def test_glm_flash_has_the_real_parameter_count_with_its_mtp_block():
+    assert dry_run("glm-5.3-flash", "--mtp")["parameters"] == 320_759_404_382
+
+
+@pytest.mark.parametrize("shape", [*NEWER, "glm-5.3-flash", "kimi-linear", "kimi-k3"])
+def test_a_few_layers_fit_a_small_machine_and_the_whole_has_a_plan(shape):
+    assert dry_run(shape, "--layers", 4, "--expert-count", 18)["bytes"] < 8 << 30
+    placement = ("--attention", "sharded", "--experts", "sliced", "--numa-nodes", 0)
+    assert (
+        b"Forecast"
+        in numoe.succeed("plan", "--shape", shape, "--topology", "x3950", "-c", 4096, *placement).stdout
+    )
 
 
 def test_fewer_layers_shrink_the_vocabulary():

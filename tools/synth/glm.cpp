@@ -39,20 +39,6 @@ constexpr LatentAttentionShape latent_attention(size_t heads, size_t query_rank)
           .value_size = 256};
 }
 
-/// Mainline's form describes the cache as one head, and gives the real head sizes in keys of their own.
-void add_latent_keys(const ShapeKeys& keys, const LatentAttentionShape& attention, const ShapeSizes& sizes) {
-  keys.add_counts({{"vocab_size", sizes.vocabulary},
-                   {"attention.head_count", attention.heads},
-                   {"attention.head_count_kv", 1},
-                   {"attention.q_lora_rank", attention.query_rank},
-                   {"attention.kv_lora_rank", attention.latent_rank},
-                   {"attention.key_length", attention.latent_rank + attention.rotary_size},
-                   {"attention.value_length", attention.latent_rank},
-                   {"attention.key_length_mla", attention.plain_size + attention.rotary_size},
-                   {"attention.value_length_mla", attention.value_size},
-                   {"rope.dimension_count", attention.rotary_size}});
-}
-
 void add_ffn(const LayerParts& layer, size_t index, const GlmShape& glm, const ShapeSizes& sizes) {
   if (index < sizes.dense_layers) return layer.add_dense_ffn(glm.dense_width);
   layer.add_router(sizes.experts);
@@ -67,12 +53,9 @@ void describe_glm_4_7(RandomModel& model, const ShapeSizes& sizes) {
 
   const ShapeKeys keys(model, "glm4moe", "GLM-4.7", sizes);
   add_common_keys(keys, kGlm, sizes);
-  keys.add_counts({{"attention.head_count", kAttention.heads},
-                   {"attention.head_count_kv", kAttention.kv_heads},
-                   {"attention.key_length", kAttention.head_size},
-                   {"attention.value_length", kAttention.head_size},
-                   {"rope.dimension_count", kAttention.head_size / 2},
-                   {"nextn_predict_layers", sizes.draft_layers}});
+  keys.add_attention(kAttention);
+  keys.add_counts(
+      {{"rope.dimension_count", kAttention.head_size / 2}, {"nextn_predict_layers", sizes.draft_layers}});
 
   add_transformer(model, sizes, kGlm.width, [&](const LayerParts& layer, size_t index) {
     layer.add_norm("attn_norm.weight");
@@ -88,7 +71,8 @@ void describe_glm_4_7_flash(RandomModel& model, const ShapeSizes& sizes) {
 
   const ShapeKeys keys(model, "deepseek2", "GLM-4.7-Flash", sizes);
   add_common_keys(keys, kGlm, sizes);
-  add_latent_keys(keys, kAttention, sizes);
+  keys.add_latent_attention(kAttention, sizes);
+  keys.add_counts({{"attention.head_count_kv", 1}});
   if (sizes.draft_layers != 0) keys.add_counts({{"nextn_predict_layers", sizes.draft_layers}});
 
   add_transformer(model, sizes, kGlm.width, [&](const LayerParts& layer, size_t index) {
@@ -107,7 +91,8 @@ void describe_glm_5_1(RandomModel& model, const ShapeSizes& sizes) {
 
   const ShapeKeys keys(model, "glm-dsa", "GLM-5.1", sizes);
   add_common_keys(keys, kGlm, sizes);
-  add_latent_keys(keys, kAttention, sizes);
+  keys.add_latent_attention(kAttention, sizes);
+  keys.add_counts({{"attention.head_count_kv", 1}});
   keys.add_counts({{"attention.indexer.head_count", kIndexerHeads},
                    {"attention.indexer.key_length", kIndexerHeadSize},
                    {"attention.indexer.top_k", 2048},
@@ -116,11 +101,7 @@ void describe_glm_5_1(RandomModel& model, const ShapeSizes& sizes) {
   add_transformer(model, sizes, kGlm.width, [&](const LayerParts& layer, size_t index) {
     layer.add_norm("attn_norm.weight");
     layer.add_latent_attention(kAttention);
-    layer.add_matrix("indexer.attn_q_b.weight", {kAttention.query_rank, kIndexerHeads * kIndexerHeadSize});
-    layer.add_matrix("indexer.attn_k.weight", {kGlm.width, kIndexerHeadSize});
-    layer.add_constant("indexer.k_norm.weight", kIndexerHeadSize, 1);
-    layer.add_constant("indexer.k_norm.bias", kIndexerHeadSize, 0);
-    layer.add_f32_matrix("indexer.proj.weight", {kGlm.width, kIndexerHeads});
+    layer.add_indexer(kAttention.query_rank, kIndexerHeads, kIndexerHeadSize);
     layer.add_norm("ffn_norm.weight");
     add_ffn(layer, index, kGlm, sizes);
   });

@@ -62,11 +62,12 @@ Mix Mix::named(std::string_view name) {
   }
 }
 
-// As in published files: IQ types are for the routed experts, and rows that are no whole blocks have blocks
-// of 32.
+// As in published files: IQ types and MXFP4 are for the routed experts, and rows that are no whole blocks
+// have blocks of 32.
 const kernels::WeightFormat& Mix::format_for(const std::string& name, size_t depth, size_t layers) const {
   if (recipe == nullptr) {
-    const bool suits = !usual.name.starts_with("IQ") || name.ends_with("_exps.weight");
+    const bool suits =
+        (!usual.name.starts_with("IQ") && usual.name != "MXFP4") || name.ends_with("_exps.weight");
     return depth % usual.block_values == 0 && suits ? usual : kernels::kQ8Format;
   }
   const std::map<std::string_view, std::string_view> with_short_blocks{

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "coordinator/tokenizer/token_table.h"
 #include "coordinator/tokenizer/unicode.h"
@@ -56,11 +57,25 @@ void RandomModel::add_f32_matrix(const std::string& name, gguf::Shape shape) {
   add_random(name, shape, kernels::kF32Format, deviation_for(shape, 1));
 }
 
-void RandomModel::add_values(const std::string& name, std::vector<float> values) {
-  const size_t size = values.size();
-  writer_.add_tensor(name, size, kernels::kF32Format,
-                     [values = std::move(values)](uint64_t /*row*/, std::span<std::byte> stored) {
-                       kernels::kF32Format.quantize_row(values, stored.data());
+void RandomModel::add_values(const std::string& name, std::vector<float> values,
+                             std::optional<gguf::Shape> shape) {
+  const gguf::Shape extents = shape.value_or(values.size());
+  writer_.add_tensor(name, extents, kernels::kF32Format,
+                     [values = std::move(values)](uint64_t row, std::span<std::byte> stored) {
+                       std::memcpy(stored.data(), &values[row * stored.size() / sizeof(float)],
+                                   stored.size());
+                     });
+}
+
+void RandomModel::add_choices(const std::string& name, gguf::Shape shape, size_t limit) {
+  constexpr uint32_t kI32 = 26;
+  std::vector<int32_t> all(limit);
+  std::iota(all.begin(), all.end(), 0);
+  writer_.add_tensor(name, shape, *gguf::find_tensor_type(kI32),
+                     [this, all](uint64_t /*row*/, std::span<std::byte> stored) mutable {
+                       for (size_t i = 0; i < stored.size() / sizeof(int32_t); ++i)
+                         std::swap(all[i], all[i + random_() % (all.size() - i)]);
+                       std::memcpy(stored.data(), all.data(), stored.size());
                      });
 }
 

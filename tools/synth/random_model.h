@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <random>
 #include <string>
 
@@ -35,7 +36,10 @@ class RandomModel {
   void add_constant(const std::string& name, size_t size, float value) {
     add_values(name, std::vector<float>(size, value));
   }
-  void add_values(const std::string& name, std::vector<float> values);
+  /// Without a shape, it is one row.
+  void add_values(const std::string& name, std::vector<float> values, std::optional<gguf::Shape> shape = {});
+  /// Each row has different numbers below the `limit`.
+  void add_choices(const std::string& name, gguf::Shape shape, size_t limit);
 
  private:
   void add_random(const std::string& name, gguf::Shape shape, const kernels::WeightFormat& format,

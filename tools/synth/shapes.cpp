@@ -7,13 +7,15 @@
 namespace numoe::tools {
 namespace {
 
-constexpr std::array kShapes{&kGlm47Shape, &kGlm47FlashShape, &kGlm51Shape, &kGemma4Shape,
-                             &kQwen3CoderNextShape};
+constexpr std::array kShapes{
+    &kGlm47Shape,       &kGlm47FlashShape,  &kGlm51Shape,       &kGemma4Shape,     &kQwen3CoderNextShape,
+    &kQwen35SmallShape, &kQwen35LargeShape, &kFlashNextShape,   &kV4FlashShape,    &kGlm53FlashShape,
+    &kMiniMaxShape,     &kGptOssSmallShape, &kGptOssLargeShape, &kKimiLinearShape, &kKimiK3Shape};
 
 }  // namespace
 
 void ModelShape::add_mtp_block(ShapeSizes& sizes) const {
-  if (!has_mtp_block) throw Error("{} has no MTP block; ask for one only with a GLM shape", name);
+  if (!has_mtp_block) throw Error("{} has no MTP block; leave out --mtp", name);
   sizes.draft_layers = 1;
 }
 

@@ -32,6 +32,8 @@ std::string shape_names();
 const ModelShape& shape_named(const std::string& name);
 
 // Each family has a file.
-extern const ModelShape kGlm47Shape, kGlm47FlashShape, kGlm51Shape, kGemma4Shape, kQwen3CoderNextShape;
+extern const ModelShape kGlm47Shape, kGlm47FlashShape, kGlm51Shape, kGemma4Shape, kQwen3CoderNextShape,
+    kQwen35SmallShape, kQwen35LargeShape, kFlashNextShape, kV4FlashShape, kGlm53FlashShape, kMiniMaxShape,
+    kGptOssSmallShape, kGptOssLargeShape, kKimiLinearShape, kKimiK3Shape;
 
 }  // namespace numoe::tools
