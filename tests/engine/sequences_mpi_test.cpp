@@ -53,7 +53,7 @@ TEST_P(Sequences, AStepThatCannotRunIsRefusedAndChangesNothing) {
     EXPECT_THAT(refused({{3, 0, {0, 1}}}), HasSubstr("sequence 3"));
     EXPECT_THAT(refused({{1, 0, {0, 1}}, {1, 0, {0, 1}}}), HasSubstr("twice"));
     EXPECT_THAT(refused({{1, 0, {0, 20}, 1, 17}}), HasSubstr("limit of 16"));
-    if (loading().state == State::kWindow || loading().state == State::kRecurrent) {
+    if (loading().state != State::kKeysAndValues && loading().state != State::kSparseLatents) {
       EXPECT_THAT(refused({{0, 0, {199, 200}}}), HasSubstr("restore a snapshot"));
     }
     EXPECT_EQ(model.step({{0, 0, {200, 201}}}), Logits{text[200]});

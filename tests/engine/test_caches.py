@@ -23,7 +23,7 @@ def cache_bytes(model, *options):
 @pytest.mark.parametrize(
     ("keys", "values"), [("q8_0", "q8_0"), ("Q8_0", "f16"), ("f32", "q8_0"), ("bf16", "bf16")]
 )
-@pytest.mark.parametrize("name", ["glm4moe", "deepseek-v3", "glm-dsa", "gemma4", "qwen3next"])
+@pytest.mark.parametrize("name", ["glm4moe", "deepseek-v3", "glm-dsa", "gemma4", "qwen3next", "deepseek4"])
 def test_narrow_caches_match_transformers(model_file, name, keys, values):
     assert errors(name, model_file(name), "-ctk", keys, "-ctv", values, tokens=1).max() < Q8_CACHE_TOLERANCE
 

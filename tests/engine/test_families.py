@@ -28,7 +28,8 @@ def test_every_family_has_a_tiny_model(tmp_path):
     model = as_gguf("qwen2")
     model.family = "unknown"
     message = numoe.refusal("run", "-m", model.write(tmp_path / "m.gguf"), "-p", "a")
-    assert set(message.partition("one of: ")[2].split(", ")) == {tiny.family for tiny in MODELS.values()}
+    families = {tiny.family for tiny in MODELS.values()} | {"glm5next"}  # Another spelling.
+    assert set(message.partition("one of: ")[2].split(", ")) == families
 
 
 @pytest.mark.parametrize("name", MODELS)

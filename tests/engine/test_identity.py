@@ -74,6 +74,16 @@ def test_every_kind_of_attention(check, name, ranks, placement, step_tokens):
     check(name, "-ub", step_tokens, *PLACEMENTS[placement], mpirun=ranks)
 
 
+# Steps of 1 and of 7 cut the groups of positions that a compressor or an indexer pools.
+@pytest.mark.parametrize("name", ["deepseek4", "qwen4exp", "glm5-next", "kimi-k3", "minimax-m2", "gpt-oss"])
+@pytest.mark.parametrize(
+    ("ranks", "placement", "step_tokens"),
+    [(1, "sharded-sliced", 1), (3, "sharded-whole", 7), (2, "coordinator-sliced", 512)],
+)
+def test_pools_streams_and_sinks(check, name, ranks, placement, step_tokens):
+    check(name, "-ub", step_tokens, *PLACEMENTS[placement], mpirun=ranks)
+
+
 @pytest.mark.parametrize("name", ["glm-dsa", "qwen3next"])
 def test_divided_caches_with_many_threads_over_several_hosts(check, name):
     check(name, "-t", 20, "--ranks-per-host", 2, mpirun=5)
@@ -118,7 +128,9 @@ def test_unequal_shares(check, name, options, proportions):
     check(name, "-ts", proportions, *options, mpirun=4)
 
 
-@pytest.mark.parametrize("name", [WIDE, "llama-long", "glm-dsa-shared", "gemma4-dense", "qwen3next-yarn"])
+@pytest.mark.parametrize(
+    "name", [WIDE, "llama-long", "glm-dsa-shared", "gemma4-dense", "qwen3next-yarn", "kimi-k3"]
+)
 def test_portable_kernels_agree_on_a_cache_that_is_read_as_floats(model_file, name):
     run = (model_file(name, "Q8_0"), MODELS[name].prompt, "-ctk", "bf16", "-ctv", "bf16")
     numoe.assert_same_bits(numoe.logits(*run, "--kernels", "portable", "--ranks", 2), numoe.logits(*run))

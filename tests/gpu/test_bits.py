@@ -8,6 +8,17 @@ from support.gguf_files import as_gguf
 from support.tiny_models import MEDIUM_PROMPT, MODELS
 
 NOT_ON_GPU = ["glm-dsa", "glm-dsa-shared", "gemma4", "qwen3next", "qwen3next-yarn"]
+NOT_ON_GPU += [
+    "qwen35moe",
+    "qwen35",
+    "qwen4exp",
+    "deepseek4",
+    "glm5-next",
+    "kimi-linear",
+    "kimi-k3",
+    "minimax-m2",
+    "gpt-oss",
+]
 
 
 @pytest.fixture

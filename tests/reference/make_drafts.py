@@ -1,39 +1,25 @@
 """Writes data/drafts-*.npy: the logits behind each guess of transformers' MTP layer and Gemma assistant.
 
 Each guess is worked out afresh from the whole text, with no cache that could be out of step.
-Run from tests/, with reference/requirements.txt installed:  python -m reference.make_drafts
+Run from tests/, with reference/requirements.txt installed:  python -m reference.make_drafts [MODEL...]
 """
 
-import json
-import tempfile
-from pathlib import Path
+import sys
 
 import numpy as np
 import torch
-import transformers
-from safetensors.numpy import save_file
 from transformers.masking_utils import create_causal_mask, create_compression_mask
 from transformers.modeling_layers import MtpLayer
 
+from reference.networks import load_network
 from reference.tiny_tokenizers import make_tokenizers
-from support import drafters, tiny_models
+from support import checkpoints, drafters, tiny_models
 from support.tensor_values import conditioned
-
-
-def load(config, tensors):
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "config.json").write_text(json.dumps(config))
-        save_file(tensors, Path(folder) / "model.safetensors", metadata={"format": "pt"})
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-        )
-    assert not any(report.values()), report
-    return network
 
 
 def mtp_drafter(name, network):
     layers = drafters.layer_count(name)
-    longer = load(*drafters.checkpoint(name, **drafters.block_as_layer(name))).model
+    longer = load_network(*drafters.checkpoint(name, **drafters.block_as_layer(name))).model
     block = MtpLayer(longer.config, type(longer.layers[layers]), type(longer.norm), layers)
     block.mtp_block = longer.layers[layers]
     for part, tensor in drafters.mtp_tensors(name).items():
@@ -61,6 +47,79 @@ def mtp_drafter(name, network):
     return guesses
 
 
+def run_with_hooks(body, tokens, module, replacement=None):
+    """Returns what a module gives, and the arguments that it gets beside its input. That may be replaced."""
+    seen = {}
+
+    def before(_module, arguments, named):
+        seen["named"] = {key: value for key, value in named.items() if key != "hidden_states"}
+        return None if replacement is None else ((replacement, *arguments[1:]), named)
+
+    def after(_module, _arguments, output):
+        seen["output"] = output[0] if isinstance(output, tuple) else output
+
+    with module.register_forward_pre_hook(before, with_kwargs=True), module.register_forward_hook(after):
+        body(torch.tensor([tokens]), use_cache=False)
+    return seen["output"], seen["named"]
+
+
+def composed_drafter(name, network):
+    """transformers has no MTP for these, so the block is put together from its layers and norms."""
+    longer = load_network(*drafters.checkpoint(name, **drafters.block_as_layer(name))).model
+    layer, width = longer.layers[-1], network.config.hidden_size
+    own = {part: torch.tensor(tensor) for part, tensor in drafters.mtp_tensors(name).items()}
+    has_streams = name in ("deepseek4", "qwen4exp")
+
+    def norm(x, weight):
+        return torch.nn.functional.rms_norm(x, (width,), eps=network.config.rms_norm_eps) * weight.view(
+            -1, width
+        )
+
+    def block(tokens, states):
+        """States have an axis for their streams."""
+        embedded = norm(network.model.embed_tokens(torch.tensor([tokens]))[:, :, None], own["enorm"])
+        x = torch.cat([embedded.expand_as(states), norm(states, own["hnorm"])], dim=-1) @ own["eh_proj"].T
+        if name != "glm5-next":
+            return run_with_hooks(longer, tokens, layer, x if name == "deepseek4" else x.flatten(2))[
+                0
+            ].view_as(x)
+        # This block has a plain residual, unlike the layers.
+        x = x[:, :, 0]
+        x = (
+            x
+            + layer.self_attn(layer.input_layernorm(x), **run_with_hooks(longer, tokens, layer.self_attn)[1])[
+                0
+            ]
+        )
+        return (x + layer.mlp(layer.post_attention_layernorm(x)))[:, :, None]
+
+    def leave(streams):
+        if name != "qwen4exp":
+            return norm(
+                longer.hc_head(streams)[:, :, None] if has_streams else streams, own["shared_head_norm"]
+            )
+        mixer = longer.hyper_connection_mixer
+        mixer.hc_norm.weight.data = own["hc_head_norm"] - 1
+        mixer.input_mix_weight_down.weight.data = own["hc_head_down"]
+        mixer.input_mix_weight_up.weight.data = own["hc_head_up"]
+        return mixer(streams.flatten(2))
+
+    def guesses(text):
+        source = network.model.layers[-1] if has_streams else network.model.norm
+        tokens, states = (
+            text[1:],
+            run_with_hooks(network.model, text[:-1], source)[0].view(1, len(text) - 1, -1, width),
+        )
+        while True:
+            streams = block(tokens, states)[:, -1:]
+            logits = network.lm_head(leave(streams)).flatten()
+            yield logits
+            tokens = [*tokens, int(logits.argmax())]
+            states = torch.cat([states, streams if has_streams else leave(streams)], dim=1)
+
+    return guesses
+
+
 def assistant_drafter(name, network):
     text_config, tensors, projections = drafters.assistant_checkpoint(name)
     config = {
@@ -68,7 +127,9 @@ def assistant_drafter(name, network):
         "text_config": text_config,
         "backbone_hidden_size": network.config.hidden_size,
     }
-    assistant = load(config, tensors | {f"{part}.weight": tensor for part, tensor in projections.items()})
+    assistant = load_network(
+        config, tensors | {f"{part}.weight": tensor for part, tensor in projections.items()}
+    )
 
     def guesses(text):
         output = network.model(torch.tensor([text[:-1]]), return_shared_kv_states=True)
@@ -109,9 +170,11 @@ def speculate(network, guesses, prompt):
 @torch.no_grad()
 def main():
     encoders = make_tokenizers()
-    for name in [*drafters.WITH_MTP, *drafters.WITH_ASSISTANT]:
-        network = load(*drafters.checkpoint(name))
-        guesses = (mtp_drafter if name in drafters.WITH_MTP else assistant_drafter)(name, network)
+    for name in sys.argv[1:] or [*drafters.WITH_MTP, *drafters.WITH_ASSISTANT]:
+        network = load_network(*drafters.checkpoint(name))
+        is_composed = network.config.model_type in checkpoints.BY_MODEL_TYPE
+        with_mtp = composed_drafter if is_composed else mtp_drafter
+        guesses = (with_mtp if name in drafters.WITH_MTP else assistant_drafter)(name, network)
         prompt = encoders[tiny_models.MODELS[name].tokenizer](drafters.PROMPT)
         rows, accepted = speculate(network, guesses, prompt)
         np.save(tiny_models.REFERENCE / f"drafts-{name}.npy", rows)

@@ -3,15 +3,15 @@
 Run from tests/, with reference/requirements.txt installed:  python -m reference.make_reference [MODEL...]
 """
 
+import functools
 import json
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
-import transformers
 
+from reference import kimi_k3
+from reference.networks import load_network
 from reference.tiny_tokenizers import make_tokenizers
 from support import texts, tiny_models
 
@@ -20,30 +20,33 @@ PERPLEXITY_MODELS = ["llama-long", "qwen3next"]
 PERPLEXITY_CONTEXT = 128
 
 
-def load_network(model):
-    with tempfile.TemporaryDirectory() as folder:
-        tiny_models.save_checkpoint(model, Path(folder))
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-        )
-    assert not any(report.values()), report
-    return network
+def logits_function(model):
+    """Gives the logits at every position of some tokens."""
+    tensors = tiny_models.make_tensors(model.config)
+    in_numpy = functools.partial(kimi_k3.all_logits, model.config, tensors)
+    if model.family == "kimi-k3":
+        return in_numpy
+    network = load_network(model.config, tensors)
+
+    @torch.no_grad()
+    def in_transformers(tokens):
+        logits = network(torch.tensor([tokens])).logits[0].numpy()
+        if model.family == "kimi-linear":
+            assert tiny_models.relative_errors(in_numpy(tokens), logits).max() < 1e-4
+        return logits
+
+    return in_transformers
 
 
-@torch.no_grad()
-def all_logits(network, tokens):
-    return network(torch.tensor([tokens])).logits[0]
-
-
-def greedy_logits(network, tokens):
+def greedy_logits(all_logits, tokens):
     rows = []
     for _ in range(GENERATED_TOKENS):
-        rows.append(all_logits(network, tokens)[-1].numpy())
+        rows.append(all_logits(tokens)[-1])
         tokens = [*tokens, int(rows[-1].argmax())]
     return np.stack(rows)
 
 
-def perplexity(network, encode):
+def perplexity(all_logits, encode):
     """By llama-perplexity's method: whole chunks, each from an empty state, scored in their second half."""
     tokens, bos = encode(texts.LONG_PROMPT), encode("")
     size, half = PERPLEXITY_CONTEXT, PERPLEXITY_CONTEXT // 2
@@ -51,7 +54,7 @@ def perplexity(network, encode):
     losses = []
     for start in range(0, chunks * size, size):
         chunk = bos + tokens[start + len(bos) : start + size]
-        logits = all_logits(network, chunk)[half:-1].double()
+        logits = torch.tensor(all_logits(chunk))[half:-1].double()
         losses += torch.nn.functional.cross_entropy(
             logits, torch.tensor(chunk[half + 1 :]), reduction="none"
         ).tolist()
@@ -71,11 +74,11 @@ def main():
     perplexities = json.loads(perplexity_file.read_text())
     for name in sys.argv[1:] or tiny_models.MODELS:
         model = tiny_models.MODELS[name]
-        network, encode = load_network(model), encoders[model.tokenizer]
+        all_logits, encode = logits_function(model), encoders[model.tokenizer]
         tokens = encode(model.prompt)
-        np.save(tiny_models.REFERENCE / f"{name}.npy", greedy_logits(network, tokens))
+        np.save(tiny_models.REFERENCE / f"{name}.npy", greedy_logits(all_logits, tokens))
         if name in PERPLEXITY_MODELS:
-            perplexities[name] = perplexity(network, encode)
+            perplexities[name] = perplexity(all_logits, encode)
         print(f"{name}: {len(tokens)} prompt tokens")
     perplexity_file.write_text(json.dumps(perplexities, indent=1) + "\n")
 

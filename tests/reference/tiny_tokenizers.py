@@ -11,6 +11,7 @@ from tokenizers import pre_tokenizers, processors
 from transformers import GemmaTokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN35_PATTERN
 
 from support import texts, tiny_models, vocabularies
 
@@ -33,6 +34,13 @@ KIMI_PATTERN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*"
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
     r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+O200K_PATTERN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
 GEMMA_CONTROL = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "<|turn>", "<turn|>"]
@@ -95,13 +103,16 @@ def byte_pair_tokenizer(name, vocabulary, merges):
         "qwen2": split_by(PRETOKENIZE_REGEX),
         "deepseek-v3": split_by(*DEEPSEEK_PATTERNS),
         "kimi-k2": split_by(KIMI_PATTERN),
+        "qwen35": split_by(QWEN35_PATTERN),
+        "gpt-4o": split_by(O200K_PATTERN),
+        "minimax-m2": split_by(O200K_PATTERN),
     }
-    whole_pieces = name in ("llama-bpe", "glm4", "kimi-k2")
+    whole_pieces = name in ("llama-bpe", "glm4", "kimi-k2", "gpt-4o")
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges, ignore_merges=whole_pieces))
     tokenizer.pre_tokenizer = splitters[name]
     tokenizer.add_special_tokens(CONTROL)
     tokenizer.add_tokens(USER_DEFINED)
-    if name == "qwen2":
+    if name in ("qwen2", "qwen35", "minimax-m2"):
         tokenizer.normalizer = tokenizers.normalizers.NFC()
     if name == "llama-bpe":
         tokenizer.post_processor = processors.TemplateProcessing(

@@ -14,7 +14,7 @@ from support.tensor_values import random_tensor
 from support.vocabularies import tokenizer_keys
 
 FAVOURITES = range(300, 308)
-WITH_MTP = ["glm4moe", "glm-flash", "glm-dsa", "qwen3next"]
+WITH_MTP = ["glm4moe", "glm-flash", "glm-dsa", "qwen3next", "qwen35moe", "glm5-next", "deepseek4", "qwen4exp"]
 WITH_ASSISTANT = {"gemma4": 20, "gemma4-dense": 6}
 ASSISTANT_WIDTH = 96
 
@@ -57,8 +57,17 @@ def layer_count(name):
 
 def mtp_tensors(name):
     """Those of the block that an ordinary layer lacks."""
-    width = tiny_models.MODELS[name].config["hidden_size"]
+    config = tiny_models.MODELS[name].config
+    width = config["hidden_size"]
     shapes = {"eh_proj": (width, 2 * width)} | dict.fromkeys(["enorm", "hnorm", "shared_head_norm"], (width,))
+    if name == "qwen4exp":
+        streams = config["hc_count"] * width
+        del shapes["shared_head_norm"]
+        shapes |= {"hnorm": (streams,), "hc_head_norm": (streams,)}
+        shapes |= {
+            "hc_head_down": (config["hc_lowrank"], streams),
+            "hc_head_up": (streams, config["hc_lowrank"]),
+        }
     tensors = {part: random_tensor(f"{part}.weight", shape) for part, shape in shapes.items()}
     # The token's embedding then weighs as much in the block as in the model, and whole drafts come true.
     tensors["eh_proj"][:, :width] += 4 * np.eye(width, dtype=np.float32)
@@ -71,12 +80,22 @@ def block_as_layer(name):
     if name == "qwen3next":
         # The block attends, though the interval would give it DeltaNet.
         changes["layer_types"] = 3 * ["linear_attention"] + 2 * ["full_attention"]
+    config = tiny_models.MODELS[name].config
+    if "layer_types" in config:
+        changes["layer_types"] = [
+            *config["layer_types"],
+            "sliding_attention" if name == "deepseek4" else "full_attention",
+        ]
+    if "mlp_layer_types" in config:
+        changes["mlp_layer_types"] = [*config["mlp_layer_types"], config["mlp_layer_types"][-1]]
     return changes
 
 
 def with_mtp(name):
     model = target(name, **block_as_layer(name))
     model.keys["*.nextn_predict_layers"] = 1
+    if name == "glm5-next":
+        model.remove(rf"blk\.{layer_count(name)}\.hc_")
     for part, tensor in mtp_tensors(name).items():
         model.tensors[f"blk.{layer_count(name)}.nextn.{part}.weight"] = tensor
     return model

@@ -35,10 +35,15 @@ class GgufModel:
         for key, value in self.keys.items():
             is_count = type(value) is int and 0 <= value < 2**32
             value_type = gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value)
-            writer.add_key_value(key.replace("*", self.family), value, value_type)
+            is_wide = type(value) is list and any(type(item) is int and item >= 2**31 for item in value)
+            item_type = gguf.GGUFValueType.UINT64 if is_wide else None
+            writer.add_key_value(key.replace("*", self.family), value, value_type, item_type)
         for name, tensor in self.tensors.items():
             if isinstance(tensor, Encoded):
                 writer.add_tensor(name, tensor.rows.view(np.int8), tensor.shape, tensor.type_id)
+                continue
+            if tensor.dtype == np.int32:
+                writer.add_tensor(name, tensor)
                 continue
             is_matrix = tensor.ndim > 1 and tensor.shape[-1] % 32 == 0 and "ffn_gate_inp" not in name
             type_name = matrix_type if is_matrix else "F32"

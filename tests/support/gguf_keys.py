@@ -2,6 +2,8 @@
 
 import gguf
 
+from support import checkpoints
+from support.checkpoints.parts import rope_keys
 from support.tensor_shapes import expert_count
 
 CONFIG_NAMES = {
@@ -45,21 +47,6 @@ GATING = {
     "softmax": int(gguf.ExpertGatingFuncType.SOFTMAX),
     "sigmoid": int(gguf.ExpertGatingFuncType.SIGMOID),
 }
-
-
-def rope_keys(config):
-    rope = config["rope_parameters"]
-    keys = {
-        "rope.freq_base": rope["rope_theta"],
-        "rope.dimension_count": int(config["head_dim"] * rope.get("partial_rotary_factor", 1)),
-    }
-    if rope["rope_type"] in ("linear", "yarn"):
-        keys |= {"rope.scaling.type": rope["rope_type"], "rope.scaling.factor": rope["factor"]}
-    if rope["rope_type"] == "yarn":
-        keys["rope.scaling.original_context_length"] = rope["original_max_position_embeddings"]
-    if "mscale_all_dim" in rope:
-        keys["rope.scaling.yarn_log_multiplier"] = 0.1 * rope["mscale_all_dim"]
-    return keys
 
 
 def latent_keys(config):
@@ -115,7 +102,8 @@ FAMILY_KEYS = {
 def model_keys(family, config):
     """In the result, * stands for the family's name."""
     keys = {key: config[name] for key, name in CONFIG_NAMES.items() if config.get(name) is not None}
-    keys |= FAMILY_KEYS.get(family, rope_keys)(config)
+    spelt_out = checkpoints.BY_MODEL_TYPE.get(config["model_type"])
+    keys |= (spelt_out.keys if spelt_out else FAMILY_KEYS.get(family, rope_keys))(config)
     if expert_count(config):
         keys["expert_count"] = expert_count(config)
     return {f"*.{key}": value for key, value in keys.items()}

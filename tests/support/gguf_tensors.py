@@ -6,6 +6,9 @@ from collections import defaultdict
 import gguf
 import numpy as np
 
+from support import checkpoints
+from support.checkpoints.parts import with_latent_heads_apart
+
 ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 
 # Endings that the `gguf` package knows only in another spelling.
@@ -48,14 +51,6 @@ def for_llama(config, name, tensor):
     return {name: tensor}
 
 
-def for_latent_attention(config, name, tensor):
-    if "attn_kv_b" not in name:
-        return {name: tensor}
-    heads = tensor.reshape(config["num_attention_heads"], -1, config["kv_lora_rank"])
-    keys, values = np.split(heads, [config["qk_nope_head_dim"]], axis=1)
-    return {name.replace("kv_b", "k_b"): keys.swapaxes(1, 2), name.replace("kv_b", "v_b"): values}
-
-
 def for_qwen_next(config, name, tensor):
     if "ssm_in" in name:
         width, key = config["hidden_size"], config["linear_key_head_dim"]
@@ -78,8 +73,8 @@ def for_qwen_next(config, name, tensor):
 CONVERSIONS = {
     "llama": for_llama,
     "granitemoe": for_llama,
-    "deepseek2": for_latent_attention,
-    "glm-dsa": for_latent_attention,
+    "deepseek2": with_latent_heads_apart,
+    "glm-dsa": with_latent_heads_apart,
     "qwen3next": for_qwen_next,
 }
 
@@ -91,6 +86,8 @@ def gemma_divisors(config):
 
 
 def model_tensors(family, config, checkpoint):
+    if config["model_type"] in checkpoints.BY_MODEL_TYPE:
+        return checkpoints.converted(config, checkpoint)
     names = gguf.get_tensor_name_map(ARCHITECTURES[family], config["num_hidden_layers"])
     tensors = {}
     for name, tensor in with_experts_stacked(checkpoint).items():

@@ -6,10 +6,10 @@
 
 namespace numoe::testing {
 
-enum class State { kKeysAndValues, kSparseLatents, kWindow, kRecurrent };
+enum class State { kKeysAndValues, kSparseLatents, kWindow, kRecurrent, kCompressed };
 
 inline constexpr std::array kStates{State::kKeysAndValues, State::kSparseLatents, State::kWindow,
-                                    State::kRecurrent};
+                                    State::kRecurrent, State::kCompressed};
 inline constexpr size_t kVocabulary = 300;
 
 namespace small_models {
@@ -60,11 +60,7 @@ inline void sparse_latents(RandomModel& model, size_t top_k) {
                    {"attention.indexer.top_k", top_k}});
   add_layers(model, "ffn_norm", [](const LayerParts& layer, size_t) {
     layer.add_latent_attention({6, 64, 96, 32, 8, 24});
-    layer.add_matrix("indexer.attn_q_b.weight", {64, 60});
-    layer.add_matrix("indexer.attn_k.weight", {kWidth, 20});
-    layer.add_matrix("indexer.proj.weight", {kWidth, 3});
-    layer.add_constant("indexer.k_norm.weight", 20, 1);
-    layer.add_constant("indexer.k_norm.bias", 20, 0.1F);
+    layer.add_indexer(64, 3, 20);
   });
 }
 
@@ -106,6 +102,35 @@ inline void recurrent(RandomModel& model) {
   });
 }
 
+/// Its groups of 4 overlap and are chosen among, and those of 70 span pages.
+inline void compressed(RandomModel& model, size_t window_size) {
+  const ShapeKeys keys = start(model, "deepseek4");
+  keys.add_counts({{"attention.q_lora_rank", 64},
+                   {"attention.sliding_window", window_size},
+                   {"attention.output_group_count", 2},
+                   {"attention.output_lora_rank", 40},
+                   {"attention.indexer.head_count", 3},
+                   {"attention.indexer.key_length", 20},
+                   {"attention.indexer.top_k", 17},
+                   {"rope.dimension_count", 8}});
+  keys.add_floats({{"attention.compress_rope_freq_base", 1e5}});
+  keys.add_integers("attention.compress_ratios", {70, 4});
+  keys.add_hyper_connections(kSizes.layers);
+  LayerParts(model, kWidth).add_hyper_connection("output_hc", false);
+  add_layers(model, "ffn_norm", [](const LayerParts& layer, size_t index) {
+    layer.add_hyper_connection("hc_attn");
+    layer.add_hyper_connection("hc_ffn");
+    layer.add_compressed_attention({.heads = 6,
+                                    .head_size = 40,
+                                    .query_rank = 64,
+                                    .output_groups = 2,
+                                    .output_rank = 40,
+                                    .index_heads = 3,
+                                    .index_size = 20},
+                                   index == 0 ? 70 : 4);
+  });
+}
+
 }  // namespace small_models
 
 /// `reach` is how many positions a window or an indexer lets a token see.
@@ -115,6 +140,7 @@ inline void write_small_model(State state, size_t reach, const std::filesystem::
   if (state == State::kSparseLatents) small_models::sparse_latents(model, reach);
   if (state == State::kWindow) small_models::window(model, reach);
   if (state == State::kRecurrent) small_models::recurrent(model);
+  if (state == State::kCompressed) small_models::compressed(model, reach);
   model.writer().write(path);
 }
 

@@ -1,5 +1,7 @@
 """The names and shapes of the tensors in a transformers checkpoint."""
 
+from support import checkpoints
+
 
 def expert_count(config):
     return config.get("n_routed_experts") or config.get("num_experts") or config.get("num_local_experts", 0)
@@ -154,6 +156,8 @@ def layer_shapes(config, layer):
 
 
 def checkpoint_shapes(config):
+    if config["model_type"] in checkpoints.BY_MODEL_TYPE:
+        return {name: tuple(shape) for name, (_, shape) in checkpoints.all_tensors(config).items()}
     width, vocabulary = config["hidden_size"], config["vocab_size"]
     shapes = {"model.embed_tokens.weight": (vocabulary, width), "model.norm.weight": (width,)}
     if not config["tie_word_embeddings"]:

@@ -5,6 +5,11 @@ import zlib
 
 import numpy as np
 
+from support.checkpoints.qwen35 import NGRAM_NUMBERS
+from support.tensor_shapes import expert_count
+
+# DeltaNet normalises its output, which magnifies rounding unless the residual outweighs it.
+QWEN_FACTORS = {r"embed_tokens": 16, r"conv1d": 8, r"out_proj": 1 / 2, r"o_proj": 8}
 # Factors that keep a model in the range where its mistakes show. Those of matrices are powers of two, which
 # leave them exact in every type.
 FACTORS = {
@@ -17,8 +22,23 @@ FACTORS = {
     "granitemoe": {r"o_proj|output_linear": 2},
     # Nothing else scales Gemma's attention scores down, its router's input up, or its logits up to the cap.
     "gemma4_text": {r"[qk]_norm": 0.4, r"router\.scale": 12, r"model\.norm": 16},
-    # DeltaNet normalises its output, which magnifies rounding unless the residual outweighs it.
-    "qwen3_next": {r"embed_tokens": 16, r"conv1d": 8, r"out_proj": 1 / 2, r"o_proj": 8},
+    "qwen3_next": QWEN_FACTORS,
+    "qwen3_5_moe_text": QWEN_FACTORS,
+    "qwen3_5_text": QWEN_FACTORS,
+    "qwen4_exp_text": QWEN_FACTORS | {r"experts\.down_proj": 8},
+    # Sinks count only if they are about as large as a softmax's sum, and streams if they differ.
+    "deepseek_v4": {r"sinks": 16, r"hc\.base": 4},
+    "glm5_next_text": {r"embed_tokens": 2, r"conv1d": 8, r"hc\.base": 4, r"down_proj": 2},
+    # Its clamp is at 7, whatever the file says.
+    "gpt_oss": {
+        r"sinks": 24,
+        r"gate_up_proj_bias": 32,
+        r"gate_up_proj": 8,
+        r"down_proj$": 1 / 32,
+        r"down_proj_bias": 4,
+    },
+    "kimi_linear": {r"embed_tokens": 8, r"conv1d": 8},
+    "kimi_k3": {r"\.g_proj": 16},
 }
 
 
@@ -27,7 +47,7 @@ def random_tensor(name, shape):
     random = np.random.RandomState(zlib.crc32(name.encode()))
     if name.endswith("A_log"):
         # From heads that keep their state for hundreds of tokens to heads that drop it at once.
-        return random.permutation(np.linspace(-6, 1.5, shape[0])).astype(np.float32)
+        return random.permutation(np.linspace(-6, 1.5, np.prod(shape))).reshape(shape).astype(np.float32)
     if len(shape) == 1 or "conv1d" in name:
         is_factor = re.search(r"norm\w*\.weight|scale|scalar", name) is not None
         return (random.uniform(-0.25, 0.25, shape) + is_factor).astype(np.float32)
@@ -47,8 +67,27 @@ def exact_when_transposed(random, shape):
     return (codes * 2.0**-10).astype(np.float32)
 
 
+def checkpoint_tensor(config, name, shape):
+    ending = name.rpartition(".")[2]
+    if ending in NGRAM_NUMBERS:
+        return np.array(NGRAM_NUMBERS[ending])
+    if ending == "tid2eid":
+        merits = np.random.RandomState(zlib.crc32(name.encode())).rand(shape[0], expert_count(config))
+        return np.ascontiguousarray(merits.argsort()[:, : shape[1]], np.int32)
+    if config["model_type"] == "gpt_oss" and len(shape) == 3:
+        # Its blocks run down the columns.
+        tensor = np.ascontiguousarray(random_tensor(name, (shape[0], shape[2], shape[1])).swapaxes(1, 2))
+    else:
+        tensor = random_tensor(name, shape)
+    return conditioned(config["model_type"], name, tensor)
+
+
 def conditioned(model_type, name, tensor):
-    if model_type == "qwen3_next" and "norm" in name and "linear_attn" not in name:
+    if (
+        model_type.startswith(("qwen3_next", "qwen3_5", "qwen4"))
+        and "norm" in name
+        and "linear_attn" not in name
+    ):
         # These norms multiply by 1 + weight.
         return tensor - 1
     for pattern, factor in FACTORS.get(model_type, {}).items():

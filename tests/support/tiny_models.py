@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from support import texts
+from support import texts, tiny_hybrids
 from support.tensor_shapes import checkpoint_shapes
-from support.tensor_values import conditioned, random_tensor
+from support.tensor_values import checkpoint_tensor
 
 REFERENCE = Path(__file__).parent.parent / "reference" / "data"
 VOCABULARY = 1031
@@ -262,14 +262,39 @@ MODELS = {
             )
         },
     ),
+    "qwen35moe": tiny("qwen35moe", "qwen3_5_moe_text", "qwen35", MEDIUM_PROMPT, **tiny_hybrids.QWEN35_MOE),
+    "qwen35": tiny("qwen35", "qwen3_5_text", "qwen35", **tiny_hybrids.QWEN35, tie_word_embeddings=True),
+    "qwen4exp": tiny("qwen4exp", "qwen4_exp_text", "qwen35", MEDIUM_PROMPT, **tiny_hybrids.FLASH_NEXT),
+    "deepseek4": tiny("deepseek4", "deepseek_v4", "deepseek-v3", MEDIUM_PROMPT, **tiny_hybrids.DEEPSEEK4),
+    "glm5-next": tiny("glm5-next", "glm5_next_text", "glm4", MEDIUM_PROMPT, **tiny_hybrids.GLM5_NEXT),
+    "kimi-linear": tiny("kimi-linear", "kimi_linear", "kimi-k2", **tiny_hybrids.KIMI_LINEAR),
+    "kimi-k3": tiny("kimi-k3", "kimi_k3", "kimi-k2", MEDIUM_PROMPT, **tiny_hybrids.KIMI_K3),
+    "minimax-m2": tiny(
+        "minimax-m2",
+        "minimax_m2",
+        "minimax-m2",
+        intermediate_size=96,
+        num_local_experts=11,
+        num_experts_per_tok=3,
+        rope_parameters={"rope_type": "default", "rope_theta": 5e6, "partial_rotary_factor": 0.5},
+    ),
+    "gpt-oss": tiny(
+        "gpt-oss",
+        "gpt_oss",
+        "gpt-4o",
+        MEDIUM_PROMPT,
+        num_hidden_layers=3,
+        intermediate_size=96,
+        num_local_experts=9,
+        num_experts_per_tok=4,
+        sliding_window=45,
+        rope_parameters=scaled_rope("yarn", original_max_position_embeddings=1024, truncate=False),
+    ),
 }
 
 
 def make_tensors(config):
-    return {
-        name: conditioned(config["model_type"], name, random_tensor(name, shape))
-        for name, shape in checkpoint_shapes(config).items()
-    }
+    return {name: checkpoint_tensor(config, name, shape) for name, shape in checkpoint_shapes(config).items()}
 
 
 def save_checkpoint(model, folder):

@@ -13,6 +13,9 @@ FILES = {
     "qwen2": "byte_pairs",
     "deepseek-v3": "script_pairs",
     "kimi-k2": "script_pairs",
+    "qwen35": "script_pairs",
+    "gpt-4o": "script_pairs",
+    "minimax-m2": "script_pairs",
     "sentencepiece": "sentencepiece",
     "gemma4": "gemma4",
 }

@@ -12,7 +12,8 @@ from support import numoe, tiny_models
 from support.server import events_of, serving, wait_for
 
 FAMILIES = ["glm4moe", "glm-flash", "glm-dsa", "gemma4", "qwen3next", "qwen3moe", "granitemoe", "llama"]
-CANNOT_REWIND = ["gemma4", "qwen3next"]
+FAMILIES += ["qwen35moe", "qwen4exp", "deepseek4", "glm5-next", "kimi-k3", "minimax-m2", "gpt-oss"]
+CANNOT_REWIND = ["gemma4", "qwen3next", "deepseek4", "qwen4exp"]
 
 
 def tokens(seed, count):

@@ -72,7 +72,7 @@ def test_draft_logits_match_transformers(pair, run, kind, name, step_tokens):
 
 
 @pytest.mark.parametrize(("kind", "name"), HEADS)
-@pytest.mark.parametrize("part", ["attn_output", "ffn_down(_exps)?"])
+@pytest.mark.parametrize("part", ["attn_output(_b)?", "ffn_down(_exps)?"])
 def test_a_drafter_without_a_part_fails_that_comparison(pair, run, tmp_path, kind, name, part):
     if kind == "mtp":
         lacking = drafters.with_mtp(name).without(rf"blk\.{drafters.layer_count(name)}\.{part}\.")
