@@ -60,17 +60,20 @@ class AnswerGrammar {
             ? without_tags({dialect_.content.open, dialect_.reasoning.close, dialect_.next_message})
             : without_tags({dialect_.content.close, dialect_.section.open, dialect_.before_name});
     const bool may_speak = !rules_.schema && rules_.calls != Calls::kRequired;
-    // With headers, text before a call is a message of its own.
-    const Id preamble = !dialect_.has_headers() ? framed(may_speak ? free : text(""))
-                        : may_speak             ? grammar_.optional(grammar_.sequence(
-                                                      {marker("<|channel|>commentary<|message|>"), free,
-                                                       marker(dialect_.reasoning.close), marker(dialect_.next_message)}))
-                                                : text("");
-    std::vector answers{grammar_.sequence({preamble, any_calls})};
+    std::vector answers{dialect_.has_headers()
+                            ? any_calls
+                            : grammar_.sequence({framed(may_speak ? free : text("")), any_calls})};
     if (rules_.calls != Calls::kRequired)
       answers.push_back(framed(
           rules_.schema ? grammar_.sequence({gap(), add_schema(grammar_, *rules_.schema, effort_)}) : free));
-    return grammar_.sequence({reasoning(), grammar_.choice(answers), marker(dialect_.end)});
+    const Id before = dialect_.has_headers() && may_speak ? grammar_.optional(commentary(free)) : text("");
+    return grammar_.sequence({reasoning(), before, grammar_.choice(answers), marker(dialect_.end)});
+  }
+
+  /// A message that tells the user what comes next.
+  Id commentary(Id words) {
+    return grammar_.sequence({marker("<|channel|>commentary<|message|>"), words,
+                              marker(dialect_.reasoning.close), marker(dialect_.next_message)});
   }
 
   /// Any text without the first tag of any of these.

@@ -1,6 +1,7 @@
 #include "coordinator/chat/answer_parser.h"
 
 #include <functional>
+
 #include "coordinator/chat/deltas.h"
 #include "coordinator/chat/message_parser.h"
 

@@ -40,7 +40,8 @@ class CallParser {
     is_marked_ = true;
     const size_t start = reader_.position();
     const size_t cuts = reader_.cuts_met();
-    if (read_arguments(name)) return CallsFound::kUnclosed;
+    if (reader_.is_at_own_end() ? add_whole_call(name, "{}") : read_arguments(name))
+      return CallsFound::kUnclosed;
     if (has_begun_) return CallsFound::kBroken;
     const bool is_cut = reader_.cuts_met() != cuts;
     reader_.go_to(start);
@@ -73,6 +74,11 @@ class CallParser {
     if (!may_call(name) || !(reader_.skip_loosely(dialect_.after_name) || skip_to_arguments(name)))
       return false;
     if (dialect_.calls == Dialect::Calls::kNamed) return read_arguments(name);
+    if (const Block& block = dialect_.json_arguments;
+        !block.open.empty() && reader_.skip_loosely(block.open)) {
+      const std::optional<std::string> arguments = read_whole_value();
+      return arguments && reader_.skip_loosely(block.close) && add_whole_call(name, *arguments);
+    }
     return copy_tagged_arguments(reader_, shape_, name, [&](std::string_view json) {
       if (!has_begun_) begin(name);
       add(json);

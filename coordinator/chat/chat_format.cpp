@@ -59,7 +59,7 @@ AnswerShape::Start start_after(const Dialect& dialect, std::string_view prompt) 
 }
 
 /// Empty if the reasoning is over before the answer goes on.
-std::optional<ReasoningBudget> budget_of(const AnswerShape& shape, size_t tokens,
+std::optional<ReasoningBudget> budget_of(const AnswerShape& shape, size_t tokens, bool has_grammar,
                                          const Tokenizer& tokenizer) {
   const std::string open(trimmed(shape.dialect->reasoning.open));
   const std::string close(trimmed(shape.dialect->reasoning.close));
@@ -67,6 +67,12 @@ std::optional<ReasoningBudget> budget_of(const AnswerShape& shape, size_t tokens
   const bool may_begin = shape.start == AnswerShape::Start::kFresh && shape.begun.empty();
   if (!(is_inside || may_begin) || shape.begun.find(close) != std::string::npos) return std::nullopt;
   ReasoningBudget budget{tokens, is_inside ? "" : open, close, tokenizer.encode(close, {.add_bos = false})};
+  // A grammar allows no second reasoning.
+  if (const Dialect& dialect = *shape.dialect; dialect.has_headers() && !has_grammar) {
+    budget.reopen = open;
+    budget.last_closing = tokenizer.encode(
+        fmt::format("{}{}{}", close, dialect.next_message, dialect.content.open), {.add_bos = false});
+  }
   if (!shape.tools.empty())
     budget.is_calling = [shape](std::string_view text) { return may_end_in_calls(text, shape); };
   return budget;
@@ -106,6 +112,8 @@ ChatFormat::ChatFormat(const gguf::Metadata& metadata, const Tokenizer& tokenize
   // Some templates take a missing value for no, although their models are meant to reason.
   if (source().find("enable_thinking") != std::string::npos) variables_["enable_thinking"] = true;
   variables_.update(parse_json(settings.variables));
+  if (source().find("_effort") != std::string::npos)
+    efforts_ = Efforts([&](std::string_view effort) { return knows_effort(effort); });
   fitter_.learn([&](Json messages, Json tools) {
     return empty_if_refused(
         [&] { return apply_template(variables_, std::move(messages), std::move(tools)); });
@@ -131,6 +139,15 @@ std::string ChatFormat::render_sample(std::initializer_list<const char*> roles) 
   return empty_if_refused([&] { return render(std::move(conversation)).text(); });
 }
 
+bool ChatFormat::knows_effort(std::string_view effort) {
+  // gpt-oss's template prints any word.
+  if (dialect_.has_headers()) return effort == "low" || effort == "medium" || effort == "high";
+  Json variables = variables_;
+  variables["reasoning_effort"] = variables["thinking_effort"] = effort;
+  const Json question = Json::array({{{"role", "user"}, {"content", "question"}}});
+  return !empty_if_refused([&] { return apply_template(variables, question, {}); }).empty();
+}
+
 std::optional<size_t> ChatFormat::budget_for(const Conversation& conversation) const {
   const size_t budget =
       std::min(static_cast<size_t>(conversation.reasoning_budget), static_cast<size_t>(reasoning_budget_));
@@ -143,12 +160,14 @@ Json ChatFormat::variables_for(Conversation& conversation) const {
   if (budget_for(conversation) == 0) variables["enable_thinking"] = false;
   for (auto& [name, value] : conversation.variables.get_ref<Json::object_t&>())
     variables[name] = std::move(value);
-  // Some templates have other names for these. Kimi K3's refuses any effort but three.
+  // Some templates have other names for these.
   if (variables.contains("enable_thinking") && source().find("enable_thinking") == std::string::npos)
     variables.emplace("thinking", Json(variables["enable_thinking"]));
-  if (Json effort = member(variables, "reasoning_effort");
-      effort == "low" || effort == "high" || effort == "max")
-    variables.emplace("thinking_effort", std::move(effort));
+  if (const Json asked = member(variables, "reasoning_effort"); asked.is_string()) {
+    const std::string_view effort = efforts_.nearest(asked.get_ref<const std::string&>());
+    variables["reasoning_effort"] = effort;
+    variables.emplace("thinking_effort", effort);
+  }
   return variables;
 }
 
@@ -218,7 +237,7 @@ AnswerShape ChatFormat::prepare(Conversation conversation, size_t context, Task&
   shape.allows_several_calls = rules.allows_several_calls;
   shape.stop_texts = std::exchange(task.stop_texts, {});
   if (shape.schema) shape.stop_texts.clear();  // A stop text could only cut the value short.
-  if (budget) task.reasoning_budget = budget_of(shape, *budget, tokenizer_);
+  if (budget) task.reasoning_budget = budget_of(shape, *budget, task.grammar != nullptr, tokenizer_);
   return shape;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "coordinator/chat/answer_grammar.h"
+#include "coordinator/chat/efforts.h"
 #include "coordinator/chat/history_fitter.h"
 #include "coordinator/chat/jinja.h"
 #include "coordinator/chat/marker_guard.h"
@@ -56,6 +57,7 @@ class ChatFormat {
  private:
   /// Empty if the template refuses these roles. "call" is an assistant that calls a tool.
   [[nodiscard]] std::string render_sample(std::initializer_list<const char*> roles);
+  [[nodiscard]] bool knows_effort(std::string_view effort);
   [[nodiscard]] std::string apply_template(Json variables, Json messages, Json tools);
   [[nodiscard]] Json variables_for(Conversation& conversation) const;
   [[nodiscard]] std::optional<size_t> budget_for(const Conversation& conversation) const;
@@ -67,6 +69,7 @@ class ChatFormat {
   MarkerGuard marker_guard_;
   Json variables_;
   int64_t reasoning_budget_;
+  Efforts efforts_;
   HistoryFitter fitter_;
   MarkerTokens markers_;
 };

@@ -76,7 +76,8 @@ constexpr std::array kDialects{
             .after_name = R"(" index="{}"<|sep|>)",
             .arguments = attributes("<|open|>argument key=\"", R"(" type="{}"<|sep|>)",
                                     "<|close|>argument<|sep|>", "<|close|>call<|sep|>",
-                                    {"string", "number", "boolean", "null", "array", "object"})},
+                                    {"string", "number", "boolean", "null", "array", "object"}),
+            .json_arguments = {R"(<|open|>json type="object"<|sep|>)", "<|close|>json<|sep|>"}},
     // gpt-oss
     Dialect{.signs = {"<|channel|>", "<|message|>"},
             .reasoning = {"<|channel|>analysis<|message|>", "<|end|>"},

@@ -53,6 +53,7 @@ struct Dialect {
   std::string_view after_name = {};
   std::string_view arguments_key = "arguments";
   Notation arguments = kJsonNotation;
+  Block json_arguments = {};  ///< An object within these may stand for tagged arguments.
 
   /// Whether a token is part of one of its markers.
   [[nodiscard]] bool uses(std::string_view spelling) const;

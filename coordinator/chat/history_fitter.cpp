@@ -116,6 +116,18 @@ Json with_one_call_each(Json messages) {
   return result;
 }
 
+/// gpt-oss's template takes a tool's description, and some defaults, for strings.
+void fit_to_harmony(Json& function) {
+  if (function["description"].is_null()) function["description"] = "";
+  const Json::json_pointer properties("/parameters/properties");
+  if (!function.contains(properties)) return;
+  for (Json& property : function[properties]) {
+    const bool is_pasted = property.contains("enum") || property.contains("oneOf");
+    if (is_pasted && property.contains("default") && !property["default"].is_string())
+      property["default"] = to_text(property["default"]);
+  }
+}
+
 }  // namespace
 
 void HistoryFitter::learn(Render jinja) {
@@ -151,7 +163,7 @@ std::string HistoryFitter::render(Json messages, Json tools, Render jinja) const
   if (!takes_later_system_messages_) messages = with_one_system_message(std::move(messages));
   if (dialect_.has_headers()) {
     messages = with_one_call_each(std::move(messages));
-    for (Json& tool : tools) tool["function"].emplace("description", "");
+    for (Json& tool : tools) fit_to_harmony(tool["function"]);
   }
   if (!shows_results_) messages = with_results_as_the_users(std::move(messages));
   if (calls_ == Calls::kWithTextMoved)

@@ -60,8 +60,17 @@ Token Generator::choose(std::span<float> logits) {
 }
 
 void Generator::follow_reasoning(size_t new_bytes) {
-  if (is_past_reasoning_ || !task_.reasoning_budget) return;
+  if (!task_.reasoning_budget || !forced_.empty()) return;
   const ReasoningBudget& budget = *task_.reasoning_budget;
+  const auto has_just_written = [&](const std::string& marker) {
+    const size_t searched = text_.size() - std::min(text_.size(), new_bytes + marker.size() - 1);
+    return text_.find(marker, searched) != std::string::npos;
+  };
+  if (is_past_reasoning_) {
+    if (budget.reopen.empty() || !has_just_written(budget.reopen)) return;
+    has_reasoned_again_ = true;
+    reasoning_start_ = reasoning_start_.value_or(written());
+  }
   if (!reasoning_start_) {
     const std::string_view start =
         std::string_view(text_).substr(std::min(text_.find_first_not_of(" \n"), text_.size()));
@@ -69,11 +78,10 @@ void Generator::follow_reasoning(size_t new_bytes) {
     if (!start.starts_with(budget.open)) return;
     reasoning_start_ = written();
   }
-  const size_t searched = text_.size() - std::min(text_.size(), new_bytes + budget.close.size());
-  is_past_reasoning_ = text_.find(budget.close, searched) != std::string::npos;
+  is_past_reasoning_ = has_just_written(budget.close);
   if (is_past_reasoning_ || written() - *reasoning_start_ < budget.tokens) return;
   if (budget.is_calling && budget.is_calling(text_)) return;
-  forced_ = budget.closing;
+  forced_ = has_reasoned_again_ ? budget.last_closing : budget.closing;
   is_past_reasoning_ = true;
 }
 

@@ -44,6 +44,7 @@ class Generator {
   size_t released_bytes_ = 0;
   std::optional<size_t> reasoning_start_;  ///< In tokens written, while the model reasons.
   bool is_past_reasoning_ = false;
+  bool has_reasoned_again_ = false;
   std::span<const Token> forced_;
   std::optional<Ending> ending_;
   std::string stop_text_;

@@ -23,6 +23,8 @@ struct ReasoningBudget {
   std::vector<Token> closing = {};  ///< Forced tokens that end the reasoning.
   /// Whether the answer so far may be ending in calls, which must not be cut. Empty without tools.
   std::function<bool(std::string_view)> is_calling = {};
+  std::string reopen = {};               ///< If the model may start reasoning again, it writes this.
+  std::vector<Token> last_closing = {};  ///< These then end it, and start the content.
 };
 
 /// What to generate.

@@ -200,6 +200,7 @@ TEST_F(AnswerParser, GptOss) {
          "[r]Look.\n\nAgain.[c]4 m");
   // A tool that it was trained with, but was not given.
   expect("<|channel|>analysis to=python code<|message|>print(1)", "[r]print(1)");
+  expect("<|channel|>commentary to=functions.now<|message|>", "[call now]{}");
   expect("No header.", "[c]No header.");
   shape_.tools.clear();
   expect("<|channel|>commentary to=functions.tide<|message|>{}", "[c]{}");
@@ -240,6 +241,11 @@ TEST_F(AnswerParser, KimiK3) {
           R"(<|open|>argument key="note" type="string"<|sep|>null<|close|>argument<|sep|><|close|>call<|sep|><|close|>tools<|sep|>)" +
           end,
       R"([r]Look.[call tide]{"note":"null"})");
+  expect(
+      start + R"(<|close|>response<|sep|><|open|>tools<|sep|><|open|>call tool="tide" index="1"<|sep|>)" +
+          R"(<|open|>json type="object"<|sep|>{"days":2}<|close|>json<|sep|><|close|>call<|sep|><|close|>tools<|sep|>)" +
+          end,
+      R"([r]Look.[call tide]{"days":2})");
   shape_.start = Start::kAfterReasoning;
   shape_.schema = Json::object();
   expect(R"({"a": 1}<|close|>response<|sep|>)" + end, R"([c]{"a": 1})");

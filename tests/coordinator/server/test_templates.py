@@ -164,3 +164,14 @@ def test_thinking_is_on_unless_someone_turns_it_off(model):
         assert (prompt(server, QUESTION), prompt(server, QUESTION, reasoning_effort="none")) == ("on", "off")
     with serving(model, *template, "--chat-template-kwargs", '{"enable_thinking": false}', ranks=1) as server:
         assert (prompt(server, QUESTION), prompt(server, QUESTION, reasoning_effort="low")) == ("off", "on")
+
+
+@pytest.mark.parametrize("variable", ["reasoning_effort", "thinking_effort"])
+def test_an_effort_that_a_template_refuses_becomes_the_nearest(model, variable):
+    template = (
+        f"{{% set effort = {variable} | default('low') %}}"
+        "{{ effort if effort in ['low', 'medium', 'xhigh'] else raise_exception('no such effort') }}"
+    )
+    with serving(model, "--chat-template", template, ranks=1) as server:
+        for asked, given in {"minimal": "low", "medium": "medium", "high": "xhigh", "max": "xhigh"}.items():
+            assert prompt(server, QUESTION, reasoning_effort=asked) == given
