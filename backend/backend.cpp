@@ -38,7 +38,7 @@ void Backend::choose_positions(const IndexScores& /*index*/, size_t /*top_k*/, u
 }
 void Backend::scale_inputs(Rows /*in*/, const float* /*factors*/, Rows /*out*/) { lack(); }
 void Backend::gate_tokens(Rows /*in*/, const float* /*weights*/, float* /*gates*/) { lack(); }
-void Backend::pool(const Pooling& /*pooling*/) { lack(); }
+void Backend::pool_rows(const Pooling& /*pooling*/) { lack(); }
 void Backend::square_heads(Rows /*in*/, Rows /*out*/) { lack(); }
 void Backend::normalize_over_heads(const NormOverHeads& /*norm*/) { lack(); }
 void Backend::activate(kernels::Activation /*activation*/, Rows /*values*/) { lack(); }

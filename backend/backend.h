@@ -82,7 +82,7 @@ class Backend {
   virtual void scale_inputs(Rows in, const float* factors, Rows out);
   /// gates[t] = sigmoid(weights · in[t]).
   virtual void gate_tokens(Rows in, const float* weights, float* gates);
-  virtual void pool(const Pooling& pooling);
+  virtual void pool_rows(const Pooling& pooling);
   /// out[t][h] = the mean square of head h of in[t].
   virtual void square_heads(Rows in, Rows out);
   virtual void normalize_over_heads(const NormOverHeads& norm);

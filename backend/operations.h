@@ -3,11 +3,11 @@
 
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
-
-#include <array>
 #include <vector>
+
 #include "backend/kv_cache.h"
 #include "backend/tensors.h"
 #include "kernels/kernel_set.h"
@@ -85,25 +85,26 @@ struct Visibility {
   size_t window = SIZE_MAX;
   size_t top_k = SIZE_MAX;
   const uint32_t* chosen = nullptr;  ///< `top_k` choices for each token that has to choose.
-  /// A choice is of this many neighbouring rows. Those of the latest, unfinished pool are always visible.
-  size_t pool = 1;
+  /// A choice is of this many neighbouring rows. Those of the latest, unfinished group are always visible.
+  size_t group = 1;
   size_t ratio = 1;  ///< The cache's.
 
   [[nodiscard]] size_t rows(size_t position) const {
     return ratio == 1 ? position + 1 : (position + 1) / ratio;
   }
   [[nodiscard]] bool chooses(size_t position) const {
-    return top_k != SIZE_MAX && rows(position) >= (top_k + 1) * pool;
+    return top_k != SIZE_MAX && rows(position) >= (top_k + 1) * group;
   }
   [[nodiscard]] Range entries(size_t position) const {
     const size_t end = rows(position);
-    return chooses(position) ? Range{0, top_k * pool + end % pool} : Range{end - std::min(end, window), end};
+    return chooses(position) ? Range{0, top_k * group + end % group}
+                             : Range{end - std::min(end, window), end};
   }
   /// Requires a token that chooses.
   [[nodiscard]] size_t row_of(size_t token, size_t position, size_t entry) const {
-    if (pool == 1) return chosen[token * top_k + entry];
-    return (entry / pool < top_k ? chosen[token * top_k + entry / pool] : rows(position) / pool) * pool +
-           entry % pool;
+    if (group == 1) return chosen[token * top_k + entry];
+    return (entry / group < top_k ? chosen[token * top_k + entry / group] : rows(position) / group) * group +
+           entry % group;
   }
 };
 

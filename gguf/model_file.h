@@ -2,10 +2,10 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "base/error.h"
 #include "base/function_ref.h"
 #include "gguf/header.h"

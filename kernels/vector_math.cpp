@@ -1,8 +1,8 @@
 #include "kernels/vector_math.h"
 
 #include <algorithm>
-
 #include <cmath>
+
 #include "kernels/row_loops.h"
 
 namespace numoe::kernels {

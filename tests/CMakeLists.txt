@@ -71,6 +71,10 @@ add_library(emulated_gpu OBJECT ${emulated_sources})
 target_include_directories(emulated_gpu SYSTEM PRIVATE support/emulated_gpu)
 target_link_libraries(emulated_gpu PUBLIC numoe_backend Boost::context)
 target_compile_options(emulated_gpu PRIVATE -O2 -fno-strict-aliasing -Wno-unknown-pragmas)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # Else each fused multiply-add is a call into libm.
+  target_compile_options(emulated_gpu PRIVATE -mavx2 -mfma)
+endif()
 
 add_executable(numoe_emulated $<TARGET_OBJECTS:numoe_main>)
 target_link_libraries(numoe_emulated PRIVATE emulated_gpu numoe_launch)

@@ -31,7 +31,7 @@ class CpuBackend : public Backend {
   void choose_positions(const IndexScores& index, size_t top_k, uint32_t* chosen) override;
   void scale_inputs(Rows in, const float* factors, Rows out) override;
   void gate_tokens(Rows in, const float* weights, float* gates) override;
-  void pool(const Pooling& pooling) override;
+  void pool_rows(const Pooling& pooling) override;
   void square_heads(Rows in, Rows out) override;
   void normalize_over_heads(const NormOverHeads& norm) override;
   void activate(kernels::Activation activation, Rows values) override;

@@ -66,7 +66,7 @@ void CpuBackend::keep(std::initializer_list<const History*> histories) const {
   });
 }
 
-void CpuBackend::pool(const Pooling& pooling) {
+void CpuBackend::pool_rows(const Pooling& pooling) {
   constexpr size_t kPasses = 6;
   threads_.for_each(batch_->tokens.size(), kPasses * pooling.values.rows.width, [&](size_t token) {
     const Batch::Token& last = batch_->tokens[token];

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-
 #include <utility>
+
 #include "backend/cpu/cpu_backend.h"
 
 namespace numoe::backend {

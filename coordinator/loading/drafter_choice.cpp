@@ -22,10 +22,21 @@ std::string mtp_projection_of(const gguf::ModelFile& file) {
   return "";
 }
 
+/// Without an MTP block. Keys cannot tell, since some files count one that they lack.
+size_t layers_of(const gguf::ModelFile& file) {
+  for (size_t layer = 0;; ++layer) {
+    const std::string prefix = fmt::format("blk.{}.", layer);
+    const auto first = file.tensors().lower_bound(prefix);
+    if (first == file.tensors().end() || !first->first.starts_with(prefix) ||
+        file.tensors().contains(prefix + "nextn.eh_proj.weight"))
+      return layer;
+  }
+}
+
 control::Drafter kind_of(const gguf::ModelFile& draft) {
   if (engine::target_of_assistant(engine::Keys(draft.metadata()).architecture())) return control::ASSISTANT;
-  const bool has_trunk = draft.tensors().contains("blk.0.attn_norm.weight");
-  return !has_trunk && !mtp_projection_of(draft).empty() ? control::MTP_BLOCK : control::DRAFT_MODEL;
+  return layers_of(draft) == 0 && !mtp_projection_of(draft).empty() ? control::MTP_BLOCK
+                                                                    : control::DRAFT_MODEL;
 }
 
 /// Related models differ in their control tokens and their padding, which is harmless. Empty if they agree.
@@ -63,10 +74,7 @@ std::string drafter_mismatch(const gguf::ModelFile& model, const gguf::ModelFile
   const size_t width = theirs.size(width_key);
   if (width != ours.size("embedding_length"))
     return fmt::format("it is for a width of {}, and the model has {}", width, ours.size("embedding_length"));
-  // Some files count an MTP block that they lack.
-  const engine::TransformerConfig config = engine::TransformerConfig::read(ours);
-  const bool has_layer = mtp_projection_of(model).empty() && family == "deepseek4";
-  const size_t layers = config.layers + (has_layer ? config.draft_layers : 0);
+  const size_t layers = layers_of(model);
   if (kind == control::MTP_BLOCK && !mtp_projection_of(draft).starts_with(fmt::format("blk.{}.", layers)))
     return fmt::format("it has '{}', and the model has {} layers", mtp_projection_of(draft), layers);
   return draft.metadata().has("tokenizer.ggml.tokens") ? vocabulary_mismatch(model, draft) : "";

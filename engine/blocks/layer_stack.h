@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/blocks/residual/residual.h"
+#include "engine/blocks/residual.h"
 #include "engine/blocks/state_log.h"
 
 namespace numoe::engine {

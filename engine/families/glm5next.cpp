@@ -10,9 +10,6 @@
 namespace numoe::engine {
 namespace {
 
-/// Some files lack the key, and the model never runs without a bound.
-constexpr float kUsualLeastLogDecay = -5;
-
 IndexerConfig read_pooled_indexer(const Keys& keys, const Weights& layer) {
   if (!keys.flag("attention.indexer.kpool_select_tail", true))
     keys.reject("attention.indexer.kpool_select_tail",
@@ -34,7 +31,7 @@ Architecture glm5next(const Keys& keys, const Weights& /*weights*/) {
   const auto hyper = HyperConfig::read(keys);
   auto model = TransformerConfig::read(keys);
   model.streams = hyper.streams;
-  const auto delta = KimiDeltaConfig::read(keys, kUsualLeastLogDecay);
+  const auto delta = KimiDeltaConfig::read(keys, KimiDeltaConfig::kUsualLeastLogDecay);
   const auto latent = LatentConfig::read_without_rope(keys);
   const auto moe = MoeConfig::read(keys, Score::kSigmoid);
   const size_t dense_layers = keys.count("leading_dense_block_count");

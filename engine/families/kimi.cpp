@@ -12,10 +12,10 @@ namespace numoe::engine {
 namespace {
 
 struct KimiParts {
-  explicit KimiParts(const Keys& file_keys)
+  KimiParts(const Keys& file_keys, float usual_least_log_decay)
       : keys(file_keys),
         model(TransformerConfig::read(keys)),
-        delta(KimiDeltaConfig::read(keys, 0)),
+        delta(KimiDeltaConfig::read(keys, usual_least_log_decay)),
         latent(LatentConfig::read_without_rope(keys)),
         moe(MoeConfig::read(keys, Score::kSigmoid)) {
     moe.normalize = keys.flag("expert_weights_norm", true);
@@ -44,14 +44,14 @@ struct KimiParts {
 }  // namespace
 
 Architecture kimi_linear(const Keys& keys, const Weights& /*weights*/) {
-  const KimiParts parts(keys);
+  const KimiParts parts(keys, 0);
   return {parts.model, [=](const Weights& layer) {
             return plain_layer(parts.model, layer, parts.make_attention(layer), parts.make_ffn(layer));
           }};
 }
 
 Architecture kimi_k3(const Keys& keys, const Weights& /*weights*/) {
-  KimiParts parts(keys);
+  KimiParts parts(keys, KimiDeltaConfig::kUsualLeastLogDecay);
   parts.latent.is_gated = true;
   parts.moe.glu = {kernels::Glu::Kind::kSitu, keys.factor("activation.situ_beta"),
                    keys.factor("activation.situ_linear_beta")};

@@ -2,8 +2,8 @@
 
 #include <optional>
 #include <string>
-
 #include <vector>
+
 #include "gguf/metadata.h"
 
 namespace numoe::engine {

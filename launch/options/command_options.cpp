@@ -150,7 +150,8 @@ void describe(CLI::App& app, SynthOptions& synth) {
   add_number(app, "--vocab", synth.vocabulary, 0, 1 << 20,
              "Tokens; 0 is the real number, cut in proportion to --layers");
   add_number(app, "--expert-count", synth.experts, 0, 4096, "Experts in a layer; 0 is the real number");
-  app.add_flag("--mtp", synth.has_mtp_block, "Add the block for multi-token prediction of a GLM model");
+  app.add_flag("--mtp", synth.has_mtp_block,
+               "Add the block for multi-token prediction, if the model has one");
   add_number(app, "-s,--seed", synth.seed, 0, 0x1p53, "The same seed gives the same file");
   app.add_flag("--dry-run", synth.dry_run, "Print the number of parameters and the size, and write nothing");
   app.add_option("OUT", synth.path, "The GGUF file to write");

@@ -40,6 +40,10 @@ def other_glm(model):
     reshaped(model, "ssm_conv1d", lambda tensor: (len(tensor), -1))
 
 
+def other_kimi(model):
+    del model.keys["*.kda.gate_lower_bound"]
+
+
 def fused_flash_next(model):
     for parts, whole in [
         (["attn_qkv", "attn_gate"], "attn_qkv_gate"),
@@ -59,6 +63,7 @@ def fused_gpt_oss(model):
 EDITS = {
     "deepseek4": other_deepseek,
     "glm5-next": other_glm,
+    "kimi-k3": other_kimi,
     "qwen4exp": fused_flash_next,
     "gpt-oss": fused_gpt_oss,
 }

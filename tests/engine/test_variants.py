@@ -232,9 +232,9 @@ def test_a_draft_block_of_a_type_without_kernels_is_skipped(mainline_logits, tmp
     [
         "blk.0.attn_k.pre_quant_scale",
         "blk.0.attn_k.weight_scale",
-        "blk.0.attn_sinks.weight",
+        "blk.0.attn_sub_norm.weight",
         "blk.1.ffn_gate_inp.scale",
-        "blk.1.ffn_down_exps.bias",
+        "blk.1.ffn_norm_exps.weight",
         "output_norm.bias",
         "token_embd_norm.weight",
     ],

@@ -100,4 +100,6 @@ def test_synth_gives_weights_of_the_right_size(tmp_path, name):
     weights = quants.decode(name, tensors["blk.0.ffn_up_exps.weight"].data[0, :200])
     assert weights.std() * np.sqrt(2048) == pytest.approx(0.5, rel=0.5)
     assert abs(weights.mean()) < weights.std() / 20
-    assert tensors["blk.0.attn_output.weight"].tensor_type.name == ("Q8_0" if name.startswith("IQ") else name)
+    assert tensors["blk.0.attn_output.weight"].tensor_type.name == (
+        "Q8_0" if name.startswith(("IQ", "MX")) else name
+    )

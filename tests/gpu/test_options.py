@@ -124,7 +124,14 @@ def test_buffers_are_no_larger_than_the_context(model_file):
 
 
 @pytest.mark.parametrize(
-    ("name", "feature"), [("glm-dsa", "sparse attention"), ("qwen3next", "DeltaNet"), ("gemma4", "dense FFN")]
+    ("name", "feature"),
+    [
+        ("glm-dsa", "sparse attention"),
+        ("qwen35", "DeltaNet"),
+        ("deepseek4", "does not run yet"),
+        ("gpt-oss", "does not run yet"),
+        ("gemma4", "dense FFN"),
+    ],
 )
 def test_other_families_run_on_the_cpus(gpu_program, model_file, name, feature):
     log = run(gpu_program, model_file(name), "-ngl", "all", "--ranks", 2)

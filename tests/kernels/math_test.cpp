@@ -5,8 +5,8 @@
 #include <numbers>
 #include <numeric>
 #include <random>
-
 #include <tuple>
+
 #include "kernels/half.h"
 #include "tests/support/guarded_buffer.h"
 #include "tests/support/instruction_sets.h"

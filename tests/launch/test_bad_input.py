@@ -143,8 +143,8 @@ def test_missing_tensor(tmp_path):
 
 def test_a_tensor_that_would_be_ignored(tmp_path):
     model = as_gguf("qwen2")
-    model.tensors["blk.0.attn_sinks.weight"] = np.ones(5, np.float32)
-    assert "has a tensor 'blk.0.attn_sinks.weight'" in run_refusal(model.write(tmp_path / "m.gguf"))
+    model.tensors["blk.0.attn_sub_norm.weight"] = np.ones(5, np.float32)
+    assert "has a tensor 'blk.0.attn_sub_norm.weight'" in run_refusal(model.write(tmp_path / "m.gguf"))
 
 
 def test_tokenizer_of_another_size(tmp_path):

@@ -38,7 +38,7 @@ FACTORS = {
         r"down_proj_bias": 4,
     },
     "kimi_linear": {r"embed_tokens": 8, r"conv1d": 8},
-    "kimi_k3": {r"\.g_proj": 16},
+    "kimi_k3": {r"embed_tokens": 8, r"conv1d": 8, r"\.g_proj": 16},
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from support import numoe, tiny_models
+from support import numoe, tensor_values, tiny_models
 from support.gguf_files import as_gguf
 from support.mock_hub import MOST_REPLY_BYTES, REPOSITORY, MockHub
 
@@ -405,7 +405,7 @@ def test_rounds_inexact_weights_as_the_gguf_package_does(hub, tmp_path, monkeypa
     def inexact(_, shape):
         return np.random.RandomState(1).standard_normal(shape).astype(np.float16)
 
-    monkeypatch.setattr(tiny_models, "random_tensor", inexact)
+    monkeypatch.setattr(tensor_values, "random_tensor", inexact)
     add_checkpoint(hub, tmp_path / "upload", "qwen2")
     for type_name in ("Q8_0", "BF16", "F16"):
         tensors = gguf.GGUFReader(pull(hub, ":" + type_name)).tensors
@@ -449,6 +449,6 @@ def test_a_size_must_be_a_whole_number(hub, tmp_path, key, value):
 
 
 def test_weights_beyond_f16_do_not_become_infinite(hub, tmp_path, monkeypatch):
-    monkeypatch.setattr(tiny_models, "random_tensor", lambda _, shape: np.full(shape, 2**17, np.float32))
+    monkeypatch.setattr(tensor_values, "random_tensor", lambda _, shape: np.full(shape, 2**17, np.float32))
     add_checkpoint(hub, tmp_path / "upload", "granitemoe")
     assert "too large for F16" in refusal(hub, REPOSITORY + ":F16")

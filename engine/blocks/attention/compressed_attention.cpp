@@ -72,7 +72,7 @@ backend::Attention CompressedAttention::add_sources(const Weights& weights) {
     visibility = config_.indexer->visibility(weights);
   }
   // What is chosen here is a compressed row, and not its positions.
-  visibility.pool = 1;
+  visibility.group = 1;
   visibility.ratio = compressed.ratio;
   attention.all_sources[1] = {compressed, compressed, visibility};
   return attention;

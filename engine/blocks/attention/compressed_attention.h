@@ -29,8 +29,9 @@ struct CompressedAttentionConfig {
   [[nodiscard]] CompressedAttentionConfig with_rope(const RopeConfig& config) const;
 };
 
-/// DeepSeek-V4's attention. One row is the key and the value of all heads. A query sees those of a short
-/// window, and compressed ones for all positions. Groups of heads then each have a low-rank output matrix.
+/// Attention over a compressed cache. One row is the key and the value of all heads. A query sees those of a
+/// short window, and compressed ones for all positions. Groups of heads then each have a low-rank output
+/// matrix.
 ///
 /// Exchanges: the input, if the leads divide the tokens; the projections; those of QueryLatent, Indexer and
 /// FlashAttention; the heads' results, if ranks share a group; then those of HeadOutput.

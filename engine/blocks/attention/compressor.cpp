@@ -40,7 +40,7 @@ void Compressor::store(const Pass& pass) {
     return pass.backend.transform(
         {{.in = values, .norm = token_norm_, .rope = pooling_.rope, .cache = cache_}});
   if (token_norm_.size != 0) pass.normalize(token_norm_, values, values);
-  pass.backend.pool(pooling_);
+  pass.backend.pool_rows(pooling_);
 }
 
 }  // namespace numoe::engine

@@ -45,7 +45,7 @@ void IndexerConfig::pool_keys(const Keys& file_keys, const std::string& ratio_ke
 }
 
 backend::Visibility IndexerConfig::visibility(const Weights& weights) const {
-  return {.top_k = top_k, .chosen = chosen_positions(weights, top_k).data(), .pool = keys.ratio};
+  return {.top_k = top_k, .chosen = chosen_positions(weights, top_k).data(), .group = keys.ratio};
 }
 
 Indexer::Indexer(const Weights& weights, const IndexerConfig& config, size_t width, size_t query_rank,

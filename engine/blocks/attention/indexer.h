@@ -13,9 +13,9 @@ struct IndexerConfig {
   bool weighs_heads = true;
   std::shared_ptr<Rope> rope = nullptr;  ///< Of the queries.
 
-  /// With a key for each position, as in DeepSeek-V3.2. Its RoPE, if any, is at the start of a head.
+  /// With a key for each position. Its RoPE, if any, is at the start of a head.
   static IndexerConfig read(const Keys& keys, const std::shared_ptr<Rope>& rope);
-  /// Gives it a key for each pool of positions instead. The file's top-k counts positions.
+  /// Gives it a key for each group of positions instead. The file's top-k counts positions.
   void pool_keys(const Keys& file_keys, const std::string& ratio_key);
 
   /// What the indexer that ran last chose, as positions. All indexers of a model write to one buffer.

@@ -32,7 +32,7 @@ backend::DeltaRule load_kimi_rule(const Weights& weights, const KimiDeltaConfig&
 
 }  // namespace
 
-KimiDeltaConfig KimiDeltaConfig::read(const Keys& keys, std::optional<float> usual_least_log_decay) {
+KimiDeltaConfig KimiDeltaConfig::read(const Keys& keys, float usual_least_log_decay) {
   const size_t size = keys.size("kda.head_dim");
   const float bound = keys.number("kda.gate_lower_bound", usual_least_log_decay);
   if (bound > 0)

@@ -13,8 +13,11 @@ struct KimiDeltaConfig : backend::DeltaShape {
   float norm_epsilon;
   float least_log_decay;  ///< See backend::DeltaRule.
 
-  /// Without a `usual_least_log_decay`, the file must give it.
-  static KimiDeltaConfig read(const Keys& keys, std::optional<float> usual_least_log_decay);
+  /// That of all models that have one.
+  static constexpr float kUsualLeastLogDecay = -5;
+
+  /// The bound is for files that lack its key.
+  static KimiDeltaConfig read(const Keys& keys, float usual_least_log_decay);
   /// Whether a layer of a hybrid model has this kind of attention.
   static bool is_in(const Keys& keys, const Weights& layer) {
     return !layer.is_mtp_block() &&

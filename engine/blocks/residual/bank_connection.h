@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "engine/blocks/residual/connection.h"
+#include "engine/blocks/connection.h"
 
 namespace numoe::engine {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "engine/blocks/connection.h"
 #include "engine/blocks/replicated_matrix.h"
-#include "engine/blocks/residual/connection.h"
 #include "engine/load/keys.h"
 
 namespace numoe::engine {
@@ -17,7 +17,7 @@ struct GatedStreamsConfig {
   static GatedStreamsConfig read(const Keys& keys);
 };
 
-/// Qwen's hyper-connections. With Y the streams, each normalised, and S their number, the block reads the
+/// Gated hyper-connections. With Y the streams, each normalised, and S their number, the block reads the
 /// mean of σ(up · silu(down · Y / S)) ⊙ Y. Each stream gets its result times one of 2σ(inject · Y / S).
 ///
 /// Exchanges: those of two ReplicatedMatrix.

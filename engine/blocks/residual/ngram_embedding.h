@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "engine/blocks/connection.h"
 #include "engine/blocks/gathered_product.h"
-#include "engine/blocks/residual/connection.h"
 #include "engine/blocks/vocabulary.h"
 #include "engine/load/keys.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/blocks/residual/connection.h"
+#include "engine/blocks/connection.h"
 
 namespace numoe::engine {
 

@@ -1,4 +1,4 @@
-#include "engine/blocks/residual/residual.h"
+#include "engine/blocks/residual.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/blocks/residual/connection.h"
+#include "engine/blocks/connection.h"
 
 namespace numoe::engine {
 
