@@ -67,7 +67,7 @@ OTHER_PARTS = {
 
 
 def parts_of(name):
-    """Each with an edit that removes it. The blocks go by the matrices through which they add to the residual."""
+    """Each with an edit that removes it. Blocks go by the matrices that add to the residual."""
     config = MODELS[name].config
     matrices = ["attn_output(_b)?", "ffn_down_exps" if expert_count(config) else "ffn_down"]
     if "linear_num_value_heads" in config:

@@ -1,7 +1,7 @@
 """Kimi K3 in NumPy, since no public reference runs it. It follows llama.cpp's account of the maths.
 
-It works on a checkpoint, in f64, with no cache, and with its latent attention expanded. Without K3's additions
-it is Kimi-Linear, which make_reference.py compares with transformers.
+It works on a checkpoint, in f64, with no cache, and with its latent attention expanded. Without K3's
+additions it is Kimi-Linear, which make_reference.py compares with transformers.
 """
 
 import numpy as np

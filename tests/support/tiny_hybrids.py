@@ -2,7 +2,7 @@
 
 LINEAR, FULL = "linear_attention", "full_attention"
 
-# With several key heads and several value heads for each, or the order of a file's value heads would not show.
+# With several key heads and several value heads for each, or the order of value heads would not show.
 QWEN35 = {
     "num_hidden_layers": 3,
     "layer_types": [LINEAR, FULL, LINEAR],
