@@ -32,7 +32,7 @@ std::span<const float> Weights::keep(std::span<const float> values) const {
 std::vector<float> Weights::values(const std::string& name, const gguf::Shape& shape,
                                    const char* ending) const {
   const auto squeezed = [](gguf::Shape own) {
-    std::ranges::fill(std::ranges::remove(own.extents, 1U), 1U);
+    std::fill(std::remove(own.extents.begin(), own.extents.end(), 1U), own.extents.end(), 1U);
     return own;
   };
   const gguf::Shape stored = loader_.find(prefix_ + name + ending).shape;

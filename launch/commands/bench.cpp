@@ -253,7 +253,9 @@ void execute(const BenchOptions& options, engine::Rank& ranks) {
   BenchReport report(options);
   // Settings take their repetitions in turn, so that a busy minute does not fall on one of them alone.
   const bool takes_turns = options.part || settings > 1;
+  const auto log_level = spdlog::default_logger()->level();
   for (const std::string& model : models) {
+    spdlog::set_level(log_level);
     Benchmark benchmark(options, model, ranks, report);
     for (size_t round = 0; round < (takes_turns && !options.part ? options.repetitions : 1); ++round) {
       // Later rounds would only repeat the log.

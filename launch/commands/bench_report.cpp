@@ -30,11 +30,6 @@ std::string name_setting(const Record& record) {
                      link_of(record).is_on() ? ", " + coordinator::describe_link(link_of(record)) : "");
 }
 
-/// For a warning.
-std::string name_point(const Record& record) {
-  return fmt::format("{} ({})", record["test"].get<std::string>(), name_setting(record));
-}
-
 struct Cell {
   std::string_view heading;
   size_t width;
@@ -49,6 +44,15 @@ void add_listed(const BenchOptions& options, const Record& record, Row& row) {
   if (options.key_types.size() > 1) row.push_back({"-ctk", 4, false, record["type_k"]});
   if (options.value_types.size() > 1) row.push_back({"-ctv", 4, false, record["type_v"]});
   if (options.model_paths.size() > 1) row.push_back({"file", 20, false, record["model_filename"]});
+}
+
+/// For a warning.
+std::string name_point(const BenchOptions& options, const Record& record) {
+  Row listed;
+  add_listed(options, record, listed);
+  std::string setting = name_setting(record);
+  for (const Cell& cell : listed) setting += fmt::format(", {} {}", cell.heading, cell.text);
+  return fmt::format("{} ({})", record["test"].get<std::string>(), setting);
 }
 
 Row usual_row(const BenchOptions& options, const Record& record) {
@@ -136,7 +140,7 @@ void BenchReport::print(const Record& record) {
     spdlog::warn(
         "during {} a rank lost {:.0f}% of its CPU time to other programs or ranks, so this result is too "
         "low; measure on an idle host, with a core for each thread",
-        name_point(record), 100 * lost);
+        name_point(options_, record), 100 * lost);
   }
   const Output format = options_.output;
   if (options_.measures_scaling && format == Output::kText) return;
@@ -176,7 +180,7 @@ void BenchReport::finish() {
     spdlog::warn(
         "{} has only {} of {} repetitions; if auto chose another placement in some rounds, name the "
         "placements to compare",
-        name_point(point), point["samples_ts"].size(), options_.repetitions);
+        name_point(options_, point), point["samples_ts"].size(), options_.repetitions);
     print(point);
   }
   if (options_.output == Output::kJson && has_heading_) print_result("}\n]\n");

@@ -98,6 +98,10 @@ void sweep_ranks(const BenchOptions& given, const std::vector<std::string>& argu
     command.insert(command.end(), {"--report", options.report_file = "numoe-scaling.html"});
   BenchReport report(options);
   const node::Topology topology = node::Machine().topology().confined_to(options.engine.numa_nodes);
+  if (options.rank_counts.empty() && topology.usable_nodes().size() > 1 && options.threads.front() != 0)
+    throw Error(
+        "-t would give every point of the curve the same threads; leave it out, so that each uses its nodes' "
+        "cores");
   std::optional<tools::ScalingModel> synthetic;
   if (options.measures_scaling && options.model.path.empty() && options.model.hub_name.empty()) {
     if (list_hosts(options.hosts).size() > 1) {

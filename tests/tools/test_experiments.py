@@ -229,6 +229,11 @@ def test_placements_take_their_repetitions_in_turn(model_file, tmp_path, saved_p
     assert first - second in (0, 1)
 
 
+def test_scaling_over_nodes_refuses_a_fixed_number_of_threads():
+    two_nodes = {"HWLOC_SYNTHETIC": "numa:2 core:1 pu:1"}
+    assert "-t would give" in numoe.refusal("bench", "--scaling", "-t", 2, environment=two_nodes)
+
+
 def test_cpu_time_lost_to_another_program_is_reported(model_file):
     """A rival on the same CPU gets about half of it, and more only makes the loss larger."""
     on_one_cpu = ("taskset", "-c", str(min(os.sched_getaffinity(0))))

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/stopwatch.h"
 #include "coordinator/loading/loading.h"
 #include "engine/load/keys.h"
 
@@ -113,14 +114,17 @@ BenchResult BenchTimer::measure(const BenchTest& test, size_t repetitions) {
   std::map<uint32_t, double> bandwidths{{1, 0}, {2, 0}, {4, 0}, {8, 0}};
   for (size_t repetition = 0; repetition < repetitions; ++repetition) {
     const std::vector<coordinator::Token> tokens = random_tokens(test.tokens());
+    const Stopwatch clock;
     model_.on_own_thread([&](coordinator::Slots& slots) {
       rewind(slots);
+      result.counted_seconds -= clock.seconds();
       add_totals(ranks_, -1, result);
     });
     result.seconds.push_back(
         session_.force(tokens, test.sequences, test.prompt_tokens, test.verified_tokens));
     model_.on_own_thread([&](coordinator::Slots& /*slots*/) {
       add_totals(ranks_, 1, result);
+      result.counted_seconds += clock.seconds();
       // Bandwidth drifts on a shared machine, so it is measured beside every run.
       for (auto& [streams, sum] : bandwidths) {
         control::Measure request;
@@ -181,7 +185,7 @@ Record describe_result(const BenchTest& test, const BenchResult& result) {
   std::vector<int64_t> barriers;
   for (const BenchResult::OfRank& rank : result.ranks) {
     exchange_share += rank.exchange_seconds / seconds / static_cast<double>(result.ranks.size());
-    lost_share = std::max(lost_share, std::min(rank.lost_seconds / seconds, 1.0));
+    lost_share = std::max(lost_share, std::min(rank.lost_seconds / result.counted_seconds, 1.0));
     bytes_received.push_back(std::llround(rank.bytes_received / repetitions));
     barriers.push_back(std::llround(rank.barriers / repetitions));
   }

@@ -33,6 +33,7 @@ struct BenchResult {
 
   std::vector<double> seconds;
   std::vector<OfRank> ranks;
+  double counted_seconds = 0;   ///< In which the ranks counted, which is a little longer than the runs.
   double weight_bytes = 0;      ///< Read by all ranks in all repetitions.
   double bandwidth = 0;         ///< The bytes a second that they can read.
   double joules = 0;            ///< NaN if some host does not tell.

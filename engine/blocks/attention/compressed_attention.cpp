@@ -7,14 +7,14 @@
 namespace numoe::engine {
 
 CompressedAttentionConfig CompressedAttentionConfig::read(const Keys& keys) {
-  const CompressedAttentionConfig config{.width = keys.size("embedding_length"),
-                                         .heads = keys.size("attention.head_count"),
-                                         .head_size = keys.size("attention.key_length"),
-                                         .query_rank = keys.size("attention.q_lora_rank"),
-                                         .window = keys.size("attention.sliding_window"),
-                                         .output_groups = keys.size("attention.output_group_count"),
-                                         .output_rank = keys.size("attention.output_lora_rank"),
-                                         .norm_epsilon = keys.factor("attention.layer_norm_rms_epsilon")};
+  CompressedAttentionConfig config{.width = keys.size("embedding_length"),
+                                   .heads = keys.size("attention.head_count"),
+                                   .head_size = keys.size("attention.key_length"),
+                                   .query_rank = keys.size("attention.q_lora_rank"),
+                                   .window = keys.size("attention.sliding_window"),
+                                   .output_groups = keys.size("attention.output_group_count"),
+                                   .output_rank = keys.size("attention.output_lora_rank"),
+                                   .norm_epsilon = keys.factor("attention.layer_norm_rms_epsilon")};
   require_cacheable(keys, "attention.key_length", config.head_size);
   if (config.heads % config.output_groups != 0)
     keys.reject("attention.output_group_count",
