@@ -23,7 +23,7 @@ struct Glu {
   float gate_limit = std::numeric_limits<float>::infinity();
   float up_limit = gate_limit;
 
-  auto operator<=>(const Glu&) const = default;
+  auto operator<=>(const Glu&) const = default;  // NOLINT(modernize-use-nullptr): it sees one in any <=>
 };
 
 template <typename Exp, typename Value>

@@ -99,7 +99,8 @@ endforeach()
 add_executable(example EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/complete.cpp)
 target_link_libraries(example PRIVATE numoe::numoe)
 
-set_target_properties(unit_tests mpi_tests gpu_test_objects PROPERTIES UNITY_BUILD ${NUMOE_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+set_target_properties(unit_tests mpi_tests gpu_test_objects fuzz_targets PROPERTIES UNITY_BUILD ${NUMOE_UNITY}
+                      UNITY_BUILD_BATCH_SIZE 12)
 
 add_executable(decode_rows support/decode_rows.cpp)
 target_link_libraries(decode_rows PRIVATE numoe_engine)

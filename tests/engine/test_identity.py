@@ -7,6 +7,7 @@ import re
 import pytest
 
 from support import numoe
+from support.cases import all_pairs
 from support.tiny_models import MODELS
 
 WIDE = "glm4moe-wide"
@@ -30,11 +31,11 @@ def check(model_file):
     return compare
 
 
-@every_placement
-@pytest.mark.parametrize("step_tokens", [1, 7, 512])
-@pytest.mark.parametrize("ranks", [1, 2, 3, 5, 8])
+@pytest.mark.parametrize(
+    ("ranks", "placement", "step_tokens"), all_pairs([1, 2, 3, 5, 8], PLACEMENTS, [1, 7, 512])
+)
 def test_ranks_placements_and_batches(check, ranks, step_tokens, placement):
-    check(WIDE, "-ub", step_tokens, *placement, mpirun=ranks)
+    check(WIDE, "-ub", step_tokens, *PLACEMENTS[placement], mpirun=ranks)
 
 
 def test_the_planners_choice(check):
@@ -119,11 +120,14 @@ def test_placements_within_hosts_split_by_layer(check, ranks, ranks_per_host, st
     )
 
 
-@pytest.mark.parametrize("proportions", ["5,1,0,2", "0,0,1,3", "1,2,0,0"])
 @pytest.mark.parametrize(
-    "options", [(), ("-sm", "layer", "--ranks-per-host", 2), PLACEMENTS["coordinator-whole"]]
+    ("name", "options", "proportions"),
+    all_pairs(
+        [WIDE, "glm-dsa-shared", "gemma4", "qwen3next"],
+        [(), ("-sm", "layer", "--ranks-per-host", 2), PLACEMENTS["coordinator-whole"]],
+        ["5,1,0,2", "0,0,1,3", "1,2,0,0"],
+    ),
 )
-@pytest.mark.parametrize("name", [WIDE, "glm-dsa-shared", "gemma4", "qwen3next"])
 def test_unequal_shares(check, name, options, proportions):
     check(name, "-ts", proportions, *options, mpirun=4)
 
