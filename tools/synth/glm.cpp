@@ -13,7 +13,6 @@ struct GlmShape {
 };
 
 void add_common_keys(const ShapeKeys& keys, const GlmShape& glm, const ShapeSizes& sizes) {
-  constexpr size_t kSigmoid = 2;
   keys.add_counts({{"context_length", 202752},
                    {"embedding_length", glm.width},
                    {"feed_forward_length", glm.dense_width},
@@ -22,7 +21,7 @@ void add_common_keys(const ShapeKeys& keys, const GlmShape& glm, const ShapeSize
                    {"expert_shared_count", 1},
                    {"expert_group_count", 1},
                    {"expert_group_used_count", 1},
-                   {"expert_gating_func", kSigmoid}});
+                   {"expert_gating_func", kSigmoidGating}});
   keys.add_floats({{"attention.layer_norm_rms_epsilon", 1e-5},
                    {"rope.freq_base", 1e6},
                    {"expert_weights_scale", glm.expert_scale}});

@@ -25,7 +25,6 @@ struct KdaShape {
 };
 
 void add_kda_keys(const ShapeKeys& keys, const KdaShape& shape, const ShapeSizes& sizes) {
-  constexpr size_t kSigmoid = 2;
   keys.add_latent_attention(shape.latent, sizes);
   keys.add_counts({{"context_length", 1048576},
                    {"embedding_length", shape.width},
@@ -33,7 +32,7 @@ void add_kda_keys(const ShapeKeys& keys, const KdaShape& shape, const ShapeSizes
                    {"leading_dense_block_count", sizes.dense_layers},
                    {"expert_feed_forward_length", shape.expert_width},
                    {"expert_shared_count", shape.shared_experts},
-                   {"expert_gating_func", kSigmoid},
+                   {"expert_gating_func", kSigmoidGating},
                    {"kda.head_dim", kKdaSize},
                    {"ssm.conv_kernel", kKdaTaps}});
   keys.add_floats({{"attention.layer_norm_rms_epsilon", 1e-5}, {"expert_weights_scale", shape.expert_scale}});

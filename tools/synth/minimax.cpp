@@ -8,7 +8,6 @@ namespace {
 void describe_minimax(RandomModel& model, const ShapeSizes& sizes) {
   constexpr size_t kModelWidth = 3072;
   constexpr size_t kHidden = 1536;
-  constexpr size_t kSigmoid = 2;
   constexpr AttentionShape kHeads{.heads = 48, .kv_heads = 8, .head_size = 128, .has_head_norms = false};
   const ShapeKeys keys(model, "minimax-m2", "MiniMax-M2", sizes);
   keys.add_attention(kHeads);
@@ -16,7 +15,7 @@ void describe_minimax(RandomModel& model, const ShapeSizes& sizes) {
                    {"embedding_length", kModelWidth},
                    {"feed_forward_length", kHidden},
                    {"expert_feed_forward_length", kHidden},
-                   {"expert_gating_func", kSigmoid},
+                   {"expert_gating_func", kSigmoidGating},
                    {"rope.dimension_count", 64}});
   keys.add_floats({{"attention.layer_norm_rms_epsilon", 1e-6}, {"rope.freq_base", 5e6}});
   add_transformer(model, sizes, kModelWidth, [&](const LayerParts& layer, size_t /*index*/) {

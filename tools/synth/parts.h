@@ -10,6 +10,9 @@
 
 namespace numoe::tools {
 
+/// A value of the key "expert_gating_func".
+inline constexpr size_t kSigmoidGating = 2;
+
 /// Of every published model that has several.
 inline constexpr size_t kPublishedStreams = 4;
 

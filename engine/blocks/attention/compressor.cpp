@@ -35,7 +35,7 @@ Compressor::Compressor(const Weights& weights, const CompressorConfig& config, s
 void Compressor::store(const Pass& pass) {
   if (!pass.is_lead) return;
   const Rows values = values_.result(pass.batch.tokens.size());
-  pooling_.rope = rope_ ? rope_->rotary(pass, rope_first_) : backend::Rotary{};
+  pooling_.rope = rotary_of(rope_, pass, rope_first_);
   if (cache_.ratio == 1)
     return pass.backend.transform(
         {{.in = values, .norm = token_norm_, .rope = pooling_.rope, .cache = cache_}});

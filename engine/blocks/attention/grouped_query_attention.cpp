@@ -154,7 +154,7 @@ void GroupedQueryAttention::exchange_projections(const Pass& pass, size_t tokens
 
 void GroupedQueryAttention::rotate_and_cache(const Pass& pass, size_t tokens) const {
   const size_t size = config_.head_size;
-  const backend::Rotary rope = config_.rope ? config_.rope->rotary(pass) : backend::Rotary{};
+  const backend::Rotary rope = rotary_of(config_.rope, pass);
   const auto if_by_head = [&](Norm norm) { return config_.normalizes_over_heads ? Norm{} : norm; };
   const Norm value_norm{config_.normalizes_values ? size : 0, nullptr, config_.norm_epsilon};
   backend::HeadTransform values =

@@ -76,8 +76,7 @@ void Indexer::choose(const Pass& pass, Rows query_latent) {
   const Rows queries =
       query_latent.width != 0 ? query_.apply(pass, query_latent) : query_.result(pass.batch.tokens.size());
   if (pass.is_lead) {
-    const backend::Rotary rope =
-        config_.rope ? config_.rope->rotary(pass, config_.keys.rope_first) : backend::Rotary{};
+    const backend::Rotary rope = rotary_of(config_.rope, pass, config_.keys.rope_first);
     pass.backend.transform({each_head(queries, {0, config_.heads}, config_.keys.size, query_norm_, rope)});
   }
   for (const Batch::Run& run : pass.batch.runs) {

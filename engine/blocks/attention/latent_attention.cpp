@@ -123,7 +123,7 @@ const Activations& LatentAttention::apply(const Pass& pass, Activations& input) 
   if (pass.is_lead) {
     pass.backend.transform({{.in = latent_.result(tokens),
                              .norm = latent_norm_,
-                             .rope = rotary(pass, config_.latent_size),
+                             .rope = rotary_of(config_.rope, pass, config_.latent_size),
                              .cache = cache_}});
   }
   const Rows query_input = query_latent_ ? query_latent_->finish(pass, latent_readers_) : input.rows();
@@ -152,7 +152,7 @@ void LatentAttention::absorb_queries(const Pass& pass, size_t tokens) const {
   if (config_.rotary_size != 0) {
     pass.backend.transform({{.in = rotary_parts(queries_, config_.query_size()),
                              .out = rotary_parts(absorbed_, config_.cached_size()),
-                             .rope = rotary(pass, 0),
+                             .rope = rotary_of(config_.rope, pass),
                              .size = config_.rotary_size,
                              .heads = heads_.size(),
                              .in_period = config_.query_size(),

@@ -46,9 +46,6 @@ class LatentAttention final : public Block {
 
  private:
   void load_head_matrices(const Weights& weights);
-  [[nodiscard]] backend::Rotary rotary(const Pass& pass, size_t first) const {
-    return config_.rope ? config_.rope->rotary(pass, first) : backend::Rotary{};
-  }
   void project_down(const Pass& pass, Rows input);
   void absorb_queries(const Pass& pass, size_t tokens) const;
   void expand_values(const Pass& pass, size_t tokens);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <vector>
 
 #include "engine/blocks/block.h"
@@ -68,5 +69,10 @@ class Rope {
   RopeConfig config_;
   std::array<Table, backend::kDeviceCount> tables_;  ///< By Device.
 };
+
+/// Without a `rope`, it rotates nothing.
+inline backend::Rotary rotary_of(const std::shared_ptr<Rope>& rope, const Pass& pass, size_t first = 0) {
+  return rope ? rope->rotary(pass, first) : backend::Rotary{};
+}
 
 }  // namespace numoe::engine
