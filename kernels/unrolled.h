@@ -5,11 +5,13 @@
 
 namespace numoe::kernels {
 
-/// A loop that is unrolled for certain, so that arrays indexed by it stay in registers.
+/// The loop that follows is unrolled for certain, so that arrays indexed by it stay in registers.
+#define NUMOE_UNROLL _Pragma("GCC unroll 16")
+
+/// The same as a call, which is shorter but compiles slower.
 template <size_t Count, typename Body>
 [[gnu::always_inline]] inline void unrolled(const Body& body) {
-#pragma GCC unroll 16
-  for (size_t index = 0; index != Count; ++index) body(index);
+  NUMOE_UNROLL for (size_t index = 0; index != Count; ++index) body(index);
 }
 
 /// The same with each index as a constant. It is much slower to compile, as `body` is instantiated for each.

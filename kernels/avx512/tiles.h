@@ -33,7 +33,7 @@ void store(void* rows, size_t stride) {
 /// Sums[m][n] += the sum over k of Inputs[m][k] · Weights[k / 4][4n + k % 4]. The inputs are signed bytes.
 template <size_t Sums, size_t Inputs, size_t Weights, bool AreWeightsSigned>
 void multiply_add() {
-  if constexpr (AreWeightsSigned)
+  if constexpr (AreWeightsSigned)  // NOLINT(bugprone-branch-clone): it does not compare instructions.
     asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Inputs), "i"(Weights));
   else
     asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Inputs), "i"(Weights));

@@ -36,13 +36,13 @@ class PackedBlock {
   }
 
   void start_block() const { prefetch_after<kLayout.group_at(0)>(block_); }
-  void start_group(size_t group) const {
+  [[gnu::always_inline]] void start_group(size_t group) const {
     prefetch_after<kLayout.group_at(1) - kLayout.group_at(0)>(block_ + kLayout.group_at(group));
     unrolled<kParts<Isa>>([&](size_t part) { open_group(group, part); });
   }
 
   /// It or `start_group` must come before a group's `values`.
-  void open_group(size_t group, size_t part) const {
+  [[gnu::always_inline]] void open_group(size_t group, size_t part) const {
     if constexpr (!kBook.pairs.empty()) {
       look_up_pairs(group, part);
     } else if constexpr (kLayout.has_codebook()) {
@@ -59,7 +59,7 @@ class PackedBlock {
 
   /// The unsigned values of a quad's codes.
   template <size_t Quad>
-  [[nodiscard]] Ints values(size_t group, size_t part) const {
+  [[nodiscard, gnu::always_inline]] Ints values(size_t group, size_t part) const {
     const std::byte* words = block_ + kLayout.group_at(group) + part * sizeof(Ints);
     const Ints codes = unpack_quad<kLayout.bits, Quad>([&](size_t word) {
       if constexpr (kLayout.has_codebook())

@@ -9,6 +9,13 @@
 
 namespace numoe::kernels::simd {
 
+template <typename Dot, size_t Quad, size_t Parts, typename Weights>
+[[gnu::always_inline]] inline void prepare_quad(typename Dot::Weights (&values)[Parts],
+                                                const Weights& weights, size_t group) {
+  NUMOE_UNROLL for (size_t part = 0; part != Parts; ++part) values[part] =
+      Dot::prepare(weights.template values<Quad>(group, part));
+}
+
 /// The product of one block of a panel with some inputs. Weights come from a PackedBlock or an UnpackedBlock.
 template <typename Isa, typename Dot, Arithmetic Kind, InputForm Form, size_t Inputs>
 class BlockProduct {
@@ -20,7 +27,7 @@ class BlockProduct {
   }
 
   template <typename Weights>
-  void add_to(Totals<Isa, Inputs>& totals, const Weights& weights) const {
+  [[gnu::always_inline]] void add_to(Totals<Isa, Inputs>& totals, const Weights& weights) const {
     weights.start_block();
     if constexpr (Kind.is_long()) {
       add_long_span(totals, weights);
@@ -39,53 +46,66 @@ class BlockProduct {
   static constexpr size_t kPairs = kLongSpan / Kind.sub_block / 2;
   static constexpr size_t kRunQuads = Dot::quads_in_a_run(Kind);
   static constexpr bool kRunsAreShort = kRunQuads <= 2;
+  /// A short run is done input by input, so that its sums need no registers beside those that they are added
+  /// to.
+  static constexpr size_t kStepQuads = kRunsAreShort ? kRunQuads : 1;
+
+  /// As many quads as a Dot can sum, and the values of the quads that are added next.
+  struct Run {
+    Sums sums;
+    typename Dot::Weights values[kStepQuads][kParts<Isa>];
+  };
 
   template <typename Body>
   static void for_each_sum(const Body& body) {
-    unrolled<Inputs>([&](size_t input) { unrolled<kParts<Isa>>([&](size_t part) { body(input, part); }); });
+    NUMOE_UNROLL for (size_t input = 0; input != Inputs; ++input) {
+      NUMOE_UNROLL for (size_t part = 0; part != kParts<Isa>; ++part) body(input, part);
+    }
   }
 
-  /// Sums as many quads as a Dot can, from quad First of a group, and from weight `index` of the inputs'
-  /// span. Calls use(input, part, run) with each sum.
-  template <size_t First, typename Weights, typename Use>
-  void sum_run(const Weights& weights, size_t group, size_t span, size_t index, const Use& use) const {
-    // A short run is done input by input, so that its sums need no registers beside those that they are added
-    // to.
-    constexpr size_t kTogether = kRunsAreShort ? kRunQuads : 1;
-    Sums run;
-    with_each_index<kRunQuads / kTogether>([&](auto step) {
-      typename Dot::Weights values[kTogether][kParts<Isa>];
-      with_each_index<kTogether>([&](auto quad) {
-        unrolled<kParts<Isa>>([&](size_t part) {
-          values[quad][part] =
-              Dot::prepare(weights.template values<First + step * kTogether + quad>(group, part));
-        });
-      });
-      unrolled<Inputs>([&](size_t input) {
-        unrolled<kTogether>([&](size_t quad) {
-          const size_t done = step * kTogether + quad;
-          const auto codes = Dot::load(inputs_[input][span], index + done * kQuadCodes);
-          unrolled<kParts<Isa>>([&](size_t part) {
-            Ints& sum = run[input][part];
-            sum =
-                done == 0 ? Dot::start(values[quad][part], codes) : Dot::add(sum, values[quad][part], codes);
-            if (done + 1 == kRunQuads) use(input, part, sum);
-          });
-        });
-      });
+  /// Adds the run's values to its sums. They are quad `first` and on, counted from the start of a run, which
+  /// is weight `index` of the inputs' span. Calls use(input, part, sum) with each sum that this completes.
+  template <typename Use>
+  [[gnu::always_inline]] void add_step(Run& run, size_t span, size_t index, size_t first,
+                                       const Use& use) const {
+    NUMOE_UNROLL for (size_t input = 0; input != Inputs; ++input) {
+      NUMOE_UNROLL for (size_t quad = 0; quad != kStepQuads; ++quad) {
+        const size_t done = (first + quad) % kRunQuads;
+        const auto codes = Dot::load(inputs_[input][span], index + (first + quad) * kQuadCodes);
+        NUMOE_UNROLL for (size_t part = 0; part != kParts<Isa>; ++part) {
+          Ints& sum = run.sums[input][part];
+          sum = done == 0 ? Dot::start(run.values[quad][part], codes)
+                          : Dot::add(sum, run.values[quad][part], codes);
+          if (done + 1 == kRunQuads) use(input, part, sum);
+        }
+      }
+    }
+  }
+
+  [[gnu::always_inline]] void add_short_step(Sums& dots, Run& run, size_t span, size_t first) const {
+    add_step(run, span, 0, first, [&](size_t input, size_t part, Ints sum) {
+      const Ints start = Kind.zero != 0 ? Isa::broadcast(inputs_[input][span].start) : Ints{};
+      dots[input][part] =
+          Isa::in_register((first < kRunQuads ? start : dots[input][part]) + Dot::finish(sum));
+    });
+  }
+
+  template <size_t Which, typename Weights>
+  [[gnu::always_inline]] void add_long_step(Sums& dots, Run& run, const Weights& weights, size_t pair,
+                                            size_t first) const {
+    add_step(run, 0, 2 * pair * Kind.sub_block, first, [&](size_t input, size_t part, Ints sum) {
+      const Ints multiplier = weights.template multiplier<Dot, Which>(pair, part);
+      dots[input][part] = Isa::in_register(dots[input][part] + Dot::finish(sum, multiplier));
     });
   }
 
   template <size_t Span, typename Weights>
-  void add_short_span(Totals<Isa, Inputs>& totals, const Weights& weights) const {
+  [[gnu::always_inline]] void add_short_span(Totals<Isa, Inputs>& totals, const Weights& weights) const {
     Sums dots;
-    with_each_index<kSubBlockQuads / kRunQuads>([&](auto index) {
-      const auto add_run = [&](size_t input, size_t part, Ints run) {
-        const Ints start = Kind.zero != 0 ? Isa::broadcast(inputs_[input][Span].start) : Ints{};
-        dots[input][part] = Isa::in_register((index == 0 ? start : dots[input][part]) + Dot::finish(run));
-      };
-      sum_run<Span * kSubBlockQuads + index * kRunQuads>(weights, 0, Span, index * kRunQuads * kQuadCodes,
-                                                         add_run);
+    Run run;
+    with_each_index<kSubBlockQuads>([&](auto quad) {
+      prepare_quad<Dot, Span * kSubBlockQuads + quad>(run.values[quad % kStepQuads], weights, 0);
+      if constexpr ((quad + 1) % kStepQuads == 0) add_short_step(dots, run, Span, quad + 1 - kStepQuads);
     });
     for_each_sum([&](size_t input, size_t part) {
       const Input& block = inputs_[input][Span];
@@ -112,7 +132,7 @@ class BlockProduct {
   }
 
   template <typename Weights>
-  void add_long_span(Totals<Isa, Inputs>& totals, const Weights& weights) const {
+  [[gnu::always_inline]] void add_long_span(Totals<Isa, Inputs>& totals, const Weights& weights) const {
     Sums dots;
     if constexpr (Kind.has_corrections)
       weigh_input_sums(dots, [&](size_t pair, size_t part) { return weights.corrections(pair, part); });
@@ -120,18 +140,16 @@ class BlockProduct {
       for_each_sum([&](size_t input, size_t part) { dots[input][part] = Isa::in_register(Ints{}); });
 #pragma GCC unroll 1
     for (size_t pair = 0; pair < kPairs; ++pair) {
-      with_each_index<2 * kSubBlockQuads / kRunQuads>([&](auto index) {
+      Run run;
+      with_each_index<2 * kSubBlockQuads>([&](auto quad) {
         // With many inputs, long runs need all the registers.
-        if constexpr (!kRunsAreShort && sizeof(Sums) > Isa::kRegisterBytes / 3) asm volatile("" : "+m"(dots));
-        constexpr size_t kFirst = index * kRunQuads;
-        const size_t group = pair * (2 * kSubBlockQuads / kGroupQuads) + kFirst / kGroupQuads;
-        if constexpr (kFirst % kGroupQuads == 0) weights.start_group(group);
-        const auto add_run = [&](size_t input, size_t part, Ints run) {
-          const Ints multiplier = weights.template multiplier<Dot, kFirst / kSubBlockQuads>(pair, part);
-          dots[input][part] = Isa::in_register(dots[input][part] + Dot::finish(run, multiplier));
-        };
-        sum_run<kFirst % kGroupQuads>(weights, group, 0, 2 * pair * Kind.sub_block + kFirst * kQuadCodes,
-                                      add_run);
+        if constexpr (quad % kRunQuads == 0 && !kRunsAreShort && sizeof(Sums) > Isa::kRegisterBytes / 3)
+          asm volatile("" : "+m"(dots));
+        const size_t group = pair * (2 * kSubBlockQuads / kGroupQuads) + quad / kGroupQuads;
+        if constexpr (quad % kGroupQuads == 0) weights.start_group(group);
+        prepare_quad<Dot, quad % kGroupQuads>(run.values[quad % kStepQuads], weights, group);
+        if constexpr ((quad + 1) % kStepQuads == 0)
+          add_long_step<quad / kSubBlockQuads>(dots, run, weights, pair, quad + 1 - kStepQuads);
       });
     }
     add_scaled(totals, dots, [&](size_t part) { return weights.scales(0, part); });
