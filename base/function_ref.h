@@ -14,6 +14,7 @@ class FunctionRef<Result(Args...)> {
  public:
   template <typename Callable, typename = std::enable_if_t<std::is_invocable_v<const Callable&, Args...>>>
   FunctionRef(const Callable& callable)
+      // NOLINTNEXTLINE(performance-unnecessary-value-param): the callable decides.
       : callable_(&callable), call_([](const void* target, Args... args) -> Result {
           return (*static_cast<const Callable*>(target))(std::forward<Args>(args)...);
         }) {}

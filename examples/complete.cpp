@@ -23,7 +23,7 @@ int main(int argc, char** argv) {
 
     Session session(model);
     session.generate(task, [](const Piece& piece) { std::cout << piece.text << std::flush; });
-    std::cout << std::endl;
+    std::cout << '\n';
     return EXIT_SUCCESS;
   });
 }

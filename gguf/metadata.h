@@ -44,7 +44,7 @@ class Metadata {
   }
 
   template <typename Kind>
-  [[nodiscard]] Kind get_or(const std::string& key, Kind fallback) const {
+  [[nodiscard]] Kind get_or(const std::string& key, const Kind& fallback) const {
     const auto* value = find<Kind>(key);
     return value != nullptr ? *value : fallback;
   }

@@ -41,7 +41,7 @@ class Intersection {
 
   static const Json& or_anything(const Json& schema) {
     static const Json anything = true;
-    return schema.is_null() ? anything : schema;
+    return schema.is_null() ? anything : schema;  // NOLINT(bugprone-return-const-ref-from-parameter)
   }
 
   Json properties() {

@@ -49,7 +49,7 @@ guest    cpio                  cpio
 guest    e2fsprogs             e2fsprogs
 lint     git                   git-core
 lint     clang-format          clang-tools-extra
-lint     clang-tidy            clang-tools-extra
+lint     clang-tidy-22         clang-tools-extra
 lint     shellcheck            ShellCheck
 "
 

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -58,7 +59,7 @@ inline uint64_t whole_number(const Json& value) {
 /// Treats null as absent, as transformers does.
 template <typename Value>
 Value value_or(const Json& object, const std::string& key, Value fallback) {
-  return object.contains(key) && !object[key].is_null() ? object[key].get<Value>() : fallback;
+  return object.contains(key) && !object[key].is_null() ? object[key].get<Value>() : std::move(fallback);
 }
 
 /// What the tensors' conversion needs to know of config.json.
