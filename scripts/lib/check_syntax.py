@@ -1,9 +1,9 @@
-"""Has a compiler read each unit of a configured build, without generating code.
+"""Has a compiler read each source of a configured build by itself, without generating code.
 
 Usage: check_syntax.py BUILD_FOLDER
 
-Most of the time would go to a few large headers, so those are precompiled in their common combinations. A
-source gets only a combination that it includes anyway, so a missing #include is still an error.
+Most of the time would go to headers, so their common combinations are precompiled. A source gets only a
+combination that it includes anyway, so a missing #include is still an error.
 """
 
 import json
@@ -12,7 +12,6 @@ import re
 import shlex
 import subprocess
 import sys
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -20,90 +19,126 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parents[2]
-LARGE_HEADER = re.compile(r"filesystem|fmt/format\.h|(spdlog|nlohmann|gtest|gmock)/.*|.*\.pb\.h")
-OTHER_HEADER_TO_PRECOMPILE = re.compile(r"\w+|fmt/.*")
-# Fewer sources would not repay the time that precompiling takes.
-LEAST_SHARERS = 3
+LARGE_HEADER = re.compile(
+    r"filesystem|chrono|immintrin\.h|fmt/format\.h|.*\.pb\.h|(spdlog|nlohmann|gtest|gmock|CLI)/.*"
+)
+# Rough costs, only to choose what to precompile: of a large header in small ones, of precompiling in reads.
+LARGE_HEADER_COST = 10
+PRECOMPILING_COST = 2.5
+
+
+@dataclass(frozen=True)
+class Headers:
+    """What a source includes, directly or not, and the options that change their meaning."""
+
+    names: frozenset[str]
+    instruction_sets: frozenset[str]
+
+    def cost(self) -> int:
+        return sum(LARGE_HEADER_COST if LARGE_HEADER.fullmatch(name) else 1 for name in self.names)
+
+    def covers(self, other: "Headers") -> bool:
+        return other.names <= self.names and other.instruction_sets == self.instruction_sets
 
 
 @dataclass
-class Unit:
-    """A file to compile, and what it includes from outside the source tree."""
-
+class Source:
     file: Path
     command: list[str]
-    headers: frozenset[str]
-
-    def large_headers(self) -> frozenset[str]:
-        return frozenset(filter(LARGE_HEADER.fullmatch, self.headers))
-
-    def instruction_sets(self) -> frozenset[str]:
-        return frozenset(word for word in self.command if word.startswith("-m"))
+    headers: Headers
+    precompiled: Headers | None = None
 
 
 @cache
-def outside_headers(file: Path) -> frozenset[str]:
-    headers: set[str] = set()
-    for name in re.findall(r'^#include [<"](.*?)[>"]', file.read_text(encoding="utf-8"), re.MULTILINE):
-        if (ROOT / name).is_file():
-            headers |= outside_headers(ROOT / name)
-        elif LARGE_HEADER.fullmatch(name) or OTHER_HEADER_TO_PRECOMPILE.fullmatch(name):
-            headers.add(name)
-    return frozenset(headers)
+def included_by(file: Path) -> frozenset[str]:
+    text = file.read_text(encoding="utf-8")
+    names: set[str] = set()
+    # A macro or a condition may change what follows it.
+    for name in re.findall(
+        r'^#include [<"](.*?)[>"]', re.split(r"(?m)^#(?:if|define)", text)[0], re.MULTILINE
+    ):
+        if not name.endswith((".cpp", ".cu", ".inc")):
+            names |= {name, *(included_by(ROOT / name) if (ROOT / name).is_file() else ())}
+    return frozenset(names)
 
 
-def read_sources(build: Path) -> list[Unit]:
+def read_sources(build: Path) -> list[Source]:
     """Without the generated ones."""
-    sources = []
-    for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
-        file, words = Path(entry["file"]), shlex.split(entry["command"])
-        if not file.is_relative_to(build / "generated"):
-            # A precompiled header fits only sources that agree with it in these.
-            command = [*words[: words.index("-o")], "-O2", "-fPIC", "-pthread"]
-            sources.append(Unit(file, command, outside_headers(file)))
-    return sources
-
-
-def group_sources(sources: list[Unit]) -> list[list[Unit]]:
-    groups = defaultdict(list)
-    for source in sources:
-        groups[source.large_headers(), source.instruction_sets()].append(source)
-    return [group for group in groups.values() if len(group) >= LEAST_SHARERS]
-
-
-def precompile(group: list[Unit], file: Path) -> Unit:
-    common = frozenset.intersection(*(source.headers for source in group))
-    file.write_text("".join(f"#include <{name}>\n" for name in sorted(common)))
-    # The shortest command has the fewest macros that other targets lack.
-    command = min((source.command for source in group), key=len)
-    is_clang = "clang" in Path(command[0]).name
-    output = ["-fpch-instantiate-templates", f"-o{file}.pch"] if is_clang else [f"-o{file}.gch"]
-    subprocess.run([*command, "-c", "-xc++-header", file, *output], check=True)
-    return Unit(file, command, common)
-
-
-def is_clean(source: Unit, precompiled: list[Unit]) -> bool:
-    fitting = [
-        header
-        for header in precompiled
-        if header.headers <= source.headers and header.instruction_sets() == source.instruction_sets()
+    entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
+    commands = sorted((Path(entry["file"]), shlex.split(entry["command"])) for entry in entries)
+    # A precompiled header fits only sources that agree with it in these.
+    shared = sorted({word for _, words in commands for word in words if word.startswith("-D")})
+    shared += ["-O2", "-fPIC", "-pthread", "-Winvalid-pch"]
+    if "clang" not in Path(commands[0][1][0]).name:
+        shared.append(
+            "--param=ggc-min-heapsize=2000000"
+        )  # Collecting garbage would take a tenth of the time.
+    return [
+        Source(
+            file,
+            [*words[: words.index("-o")], *shared],
+            Headers(included_by(file), frozenset(word for word in words if word.startswith("-m"))),
+        )
+        for file, words in commands
+        if not file.is_relative_to(build / "generated")
     ]
-    best = max(fitting, key=lambda header: (len(header.large_headers()), len(header.headers)), default=None)
-    options = ["-fsyntax-only", *(["-include", str(best.file)] if best else [])]
-    result = subprocess.run([*source.command, *options, source.file], stderr=subprocess.PIPE, check=False)
+
+
+def choose_precompiled(sources: list[Source]) -> None:
+    """Of what neighbours have in common, takes the combination that saves most, until none saves anything."""
+    candidates = dict.fromkeys(
+        Headers(first.headers.names & second.headers.names, first.headers.instruction_sets)
+        for gap in (1, 2, 5, 20)
+        for first, second in zip(sources, sources[gap:], strict=False)
+    )
+    users = {
+        headers: [source for source in sources if source.headers.covers(headers)] for headers in candidates
+    }
+    costs = {None: 0} | {headers: headers.cost() for headers in candidates}
+
+    def saving(headers: Headers) -> float:
+        saved = sum(max(0, costs[headers] - costs[source.precompiled]) for source in users[headers])
+        return saved - PRECOMPILING_COST * costs[headers]
+
+    while saving(best := max(candidates, key=saving)) > 0:
+        for source in users[best]:
+            if costs[best] > costs[source.precompiled]:
+                source.precompiled = best
+
+
+def succeeds(command: list[str | Path]) -> bool:
+    result = subprocess.run(command, stderr=subprocess.PIPE, check=False)
     print(result.stderr.decode(errors="replace"), end="", flush=True)
     return result.returncode == 0
 
 
+def count_clean(sources: list[Source], build: Path) -> int:
+    """The sources share their precompiled headers, if they have any."""
+    first = sources[0]
+    with TemporaryDirectory(dir=build) as folder:
+        options = ["-fsyntax-only"]
+        if first.precompiled:
+            file = Path(folder, "precompiled.h")
+            file.write_text("".join(f"#include <{name}>\n" for name in sorted(first.precompiled.names)))
+            is_clang = "clang" in Path(first.command[0]).name
+            output = ["-fpch-instantiate-templates", f"-o{file}.pch"] if is_clang else [f"-o{file}.gch"]
+            if not succeeds([*first.command, "-c", "-xc++-header", file, *output]):
+                return 0
+            options += ["-include", str(file)]
+        return sum(succeeds([*source.command, *options, source.file]) for source in sources)
+
+
 def main(build: Path) -> int:
     sources = read_sources(build)
-    groups = group_sources(sources)
-    with TemporaryDirectory(dir=build) as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        files = [Path(folder, f"{number}.h") for number in range(len(groups))]
-        precompiled = list(pool.map(precompile, groups, files))
-        results = list(pool.map(lambda source: is_clean(source, precompiled), sources))
-    print(f"{results.count(True)} of {len(results)} sources compile without a warning")
-    return 0 if results and all(results) else 1
+    choose_precompiled(sources)
+    groups: dict[Headers | Path, list[Source]] = {}
+    for source in sources:
+        groups.setdefault(source.precompiled or source.file, []).append(source)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        largest_first = sorted(groups.values(), key=len, reverse=True)
+        clean = sum(pool.map(lambda group: count_clean(group, build), largest_first))
+    print(f"{clean} of {len(sources)} sources compile without a warning")
+    return 0 if 0 < clean == len(sources) else 1
 
 
 if __name__ == "__main__":
