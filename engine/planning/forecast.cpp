@@ -22,11 +22,24 @@ uint64_t buffer_bytes(const ShardMemory& memory, size_t boxes) {
          (memory.weights.allocated_bytes() + memory.cache.allocated_bytes()) / kBytesPerReserved;
 }
 
-backend::ModelledThreads threads_of(const control::Resources& rank) {
+/// Emulated hosts may share a node. Split by layer they take turns, and so each gets the others' bandwidth.
+double gain_from_turns(const Hardware& hardware, size_t rank, const control::Load& load) {
+  if (load.teams() <= 1 || !hardware.is_one_machine()) return 1;
+  const auto on_same_nodes = [&](Range ranks) {
+    return static_cast<double>(std::ranges::count_if(
+        std::span(hardware.ranks).subspan(ranks.begin, ranks.size()), [&](const control::Resources& other) {
+          return std::ranges::equal(other.nodes(), hardware.ranks[rank].nodes());
+        }));
+  };
+  return on_same_nodes({0, hardware.ranks.size()}) /
+         on_same_nodes(hardware.hosts[comm::host_index(hardware.hosts, rank)]);
+}
+
+backend::ModelledThreads threads_of(const control::Resources& rank, double reading_factor) {
   const control::Speeds& speeds = rank.speeds();
   const double float_cost = speeds.costs().float_product();
   return {rank.threads(),
-          {speeds.bytes(), speeds.core_bytes(), speeds.multiply_adds(),
+          {speeds.bytes() * reading_factor, speeds.core_bytes(), speeds.multiply_adds(),
            float_cost != 0 ? float_cost : kUsualFloatCost}};
 }
 
@@ -93,7 +106,8 @@ Forecast forecast(const ModelFiles& files, const control::Load& load, const Hard
   std::vector<Schedule> decode;
   for (size_t rank = 0; rank < hardware.ranks.size(); ++rank) {
     Shard shard(files, load, {.rank = rank, .hosts = hardware.hosts});
-    backend::ModelledThreads threads = threads_of(hardware.ranks[rank]);
+    backend::ModelledThreads threads =
+        threads_of(hardware.ranks[rank], gain_from_turns(hardware, rank, load));
     node::Arena inputs({});
     const backend::WeightCosts costs = weight_costs_of(hardware.ranks[rank].speeds().costs());
     backend::ModelledTransport transport(threads, costs, hardware.hosts, rank);

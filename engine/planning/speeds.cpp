@@ -49,6 +49,10 @@ std::vector<double> medians_of(std::span<const std::function<double()>> measurem
   return medians;
 }
 
+size_t depth_of(const control::Trials& trials) {
+  return round_up(std::min<size_t>(trials.depth(), kMostTrialDepth), kernels::kLongSpan);
+}
+
 }  // namespace
 
 control::Trials trials_for(const gguf::ModelFile& file) {
@@ -94,7 +98,7 @@ Speedometer::Speedometer(Executor& pool, const kernels::KernelSet& kernels,
 }
 
 control::Speeds Speedometer::measure(const control::Trials& trials) const {
-  const size_t depth = round_up(std::min<size_t>(trials.depth(), kMostTrialDepth), kernels::kLongSpan);
+  const size_t depth = depth_of(trials);
   const Trial reading{kernels::kQ8Format, depth, 1};
   const Trial multiplying{kernels::kQ8Format, depth, kCostedTokens.back()};
   std::vector<Trial> by_type;
@@ -126,6 +130,13 @@ control::Speeds Speedometer::measure(const control::Trials& trials) const {
         speeds.multiply_adds());
   }
   return speeds;
+}
+
+double Speedometer::core_bytes(const control::Trials& trials) const {
+  const Trial reading{kernels::kQ8Format, depth_of(trials), 1};
+  CallingThread alone;
+  const std::function<double()> measurement = [&] { return seconds_per_weight(alone, reading); };
+  return reading.bytes_per_weight() / medians_of({&measurement, 1})[0];
 }
 
 double Speedometer::bandwidth() const {

@@ -25,6 +25,8 @@ class Speedometer {
   /// By the kernels themselves, since decode reads slower than a bare stream where memory is nearly
   /// saturated, and what a weight type costs differs between CPUs.
   [[nodiscard]] control::Speeds measure(const control::Trials& trials) const;
+  /// Its `core_bytes` once more, for when no other rank is reading.
+  [[nodiscard]] double core_bytes(const control::Trials& trials) const;
   /// The bytes a second of plain reading, with no arithmetic.
   [[nodiscard]] double bandwidth() const;
 

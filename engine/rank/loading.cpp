@@ -56,6 +56,17 @@ bool file_fits_beside_weights(const StartupPhases& phases) {
   return 2 * bytes < own.host_free_bytes();
 }
 
+/// Ranks that share a socket slow each other's single threads down, too.
+void time_cores_in_turn(const Speedometer& meter, const control::Trials& trials, StartupPhases& phases) {
+  control::Speeds& speeds = *phases.own.mutable_resources()->mutable_speeds();
+  for (size_t rank = 0; rank < phases.world.size(); ++rank) {
+    phases.run([&] {
+      if (rank == phases.world.rank())
+        speeds.set_core_bytes(std::max(speeds.core_bytes(), meter.core_bytes(trials)));
+    });
+  }
+}
+
 /// `hash_of` is given a host's ranks.
 void require_on_every_host(const gguf::ModelFile& file, std::string_view kind_of_hash,
                            FunctionRef<uint64_t(Range)> hash_of, const StartupPhases& phases) {
@@ -227,6 +238,8 @@ std::vector<control::RankReport> Rank::survey_together(const control::Survey& su
     phases.run([&] { meter.emplace(*pool_, handshake.instruction_set.kernels, handshake.resources); });
     // The phase before lines the ranks up, so that they compete for memory as they do in a step.
     phases.run([&] { *phases.own.mutable_resources()->mutable_speeds() = meter->measure(survey.trials()); });
+    if (world_.hosts().size() == 1 && phases.reports[0].resources().sockets() < 1)
+      time_cores_in_turn(*meter, survey.trials(), phases);
   }
   if (survey.has_probe()) {
     const control::Probed probed = probe(survey.probe(), world_, control_, handshake, *pool_, *group_);

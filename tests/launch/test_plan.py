@@ -305,6 +305,12 @@ def test_hosts_are_split_by_layer_if_exchanges_would_cost_more():
     )
 
 
+def test_emulated_hosts_that_take_turns_each_read_with_the_whole_socket():
+    socket = (*FLASH, "--machine", "cpu=haswell,sockets=1,cores=32,memory=256G")
+    in_turn = plan(*socket, "--ranks", 2, "--ranks-per-host", 1, "-sm", "layer", "--link-latency", "1us")
+    assert in_turn["forecast"]["decode_ts"] == pytest.approx(plan(*socket)["forecast"]["decode_ts"], rel=0.1)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_on_any_topology_each_cpu_and_row_has_one_owner(model_file, topology, seed):
     """But for the router, which each lead has whole."""
