@@ -39,6 +39,10 @@ class ModelFile {
   [[nodiscard]] std::string name() const { return shards_.front().path; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] const std::map<std::string, TensorInfo>& tensors() const { return tensors_; }
+  [[nodiscard]] bool has_tensor_starting_with(const std::string& prefix) const {
+    const auto next = tensors_.lower_bound(prefix);
+    return next != tensors_.end() && next->first.starts_with(prefix);
+  }
   [[nodiscard]] uint64_t weight_bytes() const;
   /// The largest first.
   [[nodiscard]] std::vector<TypeShare> types_by_bytes() const;

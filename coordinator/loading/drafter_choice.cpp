@@ -26,9 +26,7 @@ std::string mtp_projection_of(const gguf::ModelFile& file) {
 size_t layers_of(const gguf::ModelFile& file) {
   for (size_t layer = 0;; ++layer) {
     const std::string prefix = fmt::format("blk.{}.", layer);
-    const auto first = file.tensors().lower_bound(prefix);
-    if (first == file.tensors().end() || !first->first.starts_with(prefix) ||
-        file.tensors().contains(prefix + "nextn.eh_proj.weight"))
+    if (!file.has_tensor_starting_with(prefix) || file.tensors().contains(prefix + "nextn.eh_proj.weight"))
       return layer;
   }
 }

@@ -33,8 +33,7 @@ class WeightLoader {
 
   [[nodiscard]] bool has(const std::string& name) const { return file_.tensors().contains(name); }
   [[nodiscard]] bool has_any(const std::string& prefix) const {
-    const auto next = file_.tensors().lower_bound(prefix);
-    return next != file_.tensors().end() && next->first.starts_with(prefix);
+    return file_.has_tensor_starting_with(prefix);
   }
 
   /// Throws an Error if it is missing.

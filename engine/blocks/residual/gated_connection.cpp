@@ -68,8 +68,8 @@ void GatedConnection::read(const Pass& pass, Rows streams, Rows out) {
 }
 
 void GatedConnection::write(const Pass& pass, const Activations& branch, Rows streams,
-                            const Matrix* /*upcoming*/) {
-  pass.exchanges.collect(branch);
+                            const Matrix* upcoming) {
+  pass.exchanges.collect(branch, upcoming);
   for_packed_tokens(pass, streams.count, [&](Range own, Range packed) {
     pass.backend.activate(kernels::Activation::kSigmoid, gains_.slice(packed));
     pass.backend.update_streams({streams.slice(own), branch.rows().slice(own), gains_.slice(packed), 2});
