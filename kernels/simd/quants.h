@@ -63,8 +63,8 @@ class BlockProduct {
     }
   }
 
-  /// Adds the run's values to its sums. They are quad `first` and on, counted from the start of a run, which
-  /// is weight `index` of the inputs' span. Calls use(input, part, sum) with each sum that this completes.
+  /// Adds the run's values to its sums. They are the quads from `first` on, counted from weight `index` of
+  /// the inputs' span. Calls use(input, part, sum) with each sum that this completes.
   template <typename Use>
   [[gnu::always_inline]] void add_step(Run& run, size_t span, size_t index, size_t first,
                                        const Use& use) const {

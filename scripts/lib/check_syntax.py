@@ -1,9 +1,10 @@
 """Has a compiler read each source of a configured build by itself, without generating code.
 
-Usage: check_syntax.py BUILD_FOLDER
+Usage: check_syntax.py BUILD_FOLDER [--headers]
 
-Most of the time would go to headers, so their common combinations are precompiled. A source gets only a
-combination that it includes anyway, so a missing #include is still an error.
+Most of the time would go to headers, so their common combinations are precompiled. A file gets only a
+combination that it includes anyway, so a missing #include is still an error. That changes their order, which
+can hide one that a header misses, so --headers has each of those read by itself too.
 """
 
 import json
@@ -68,7 +69,7 @@ def read_sources(build: Path) -> list[Source]:
     commands = sorted((Path(entry["file"]), shlex.split(entry["command"])) for entry in entries)
     # A precompiled header fits only sources that agree with it in these.
     shared = sorted({word for _, words in commands for word in words if word.startswith("-D")})
-    shared += ["-O2", "-fPIC", "-pthread", "-Winvalid-pch"]
+    shared += ["-O2", "-fPIC", "-pthread", "-Winvalid-pch", "-Wimplicit-fallthrough"]
     if "clang" not in Path(commands[0][1][0]).name:
         shared.append(
             "--param=ggc-min-heapsize=2000000"
@@ -82,6 +83,16 @@ def read_sources(build: Path) -> list[Source]:
         for file, words in commands
         if not file.is_relative_to(build / "generated")
     ]
+
+
+def headers_as_sources(sources: list[Source]) -> list[Source]:
+    """Each with the options of the least demanding source that includes it."""
+    headers = {}
+    for source in sorted(sources, key=lambda source: source.headers.cost(), reverse=True):
+        for file in (ROOT / name for name in source.headers.names if (ROOT / name).is_file()):
+            included = Headers(included_by(file), source.headers.instruction_sets)
+            headers[file] = Source(file, [*source.command, "-xc++-header"], included)
+    return list(headers.values())
 
 
 def choose_precompiled(sources: list[Source]) -> None:
@@ -128,8 +139,10 @@ def count_clean(sources: list[Source], build: Path) -> int:
         return sum(succeeds([*source.command, *options, source.file]) for source in sources)
 
 
-def main(build: Path) -> int:
+def main(build: Path, with_headers: bool) -> int:
     sources = read_sources(build)
+    if with_headers:
+        sources = sorted(sources + headers_as_sources(sources), key=lambda source: source.file)
     choose_precompiled(sources)
     groups: dict[Headers | Path, list[Source]] = {}
     for source in sources:
@@ -137,9 +150,9 @@ def main(build: Path) -> int:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         largest_first = sorted(groups.values(), key=len, reverse=True)
         clean = sum(pool.map(lambda group: count_clean(group, build), largest_first))
-    print(f"{clean} of {len(sources)} sources compile without a warning")
+    print(f"{clean} of {len(sources)} files compile without a warning")
     return 0 if 0 < clean == len(sources) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+    sys.exit(main(Path(sys.argv[1]).resolve(), "--headers" in sys.argv[2:]))

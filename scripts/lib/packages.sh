@@ -96,9 +96,11 @@ install_packages() {
 
   echo "Installing ${missing[*]}" >&2
   if has_command apt-get; then
-    install=(apt-get install -y -q --no-install-recommends "${missing[@]}")
     # One unreachable source fails the update, but need not stop the install.
     as_root apt-get update -q >&2 || true
+    # An older one finds less, and takes longer.
+    apt-cache show clang-tidy-22 >/dev/null 2>&1 || missing=("${missing[@]/clang-tidy-22/clang-tidy}")
+    install=(apt-get install -y -q --no-install-recommends "${missing[@]}")
   else
     install=(dnf install -y "${missing[@]}")
   fi
