@@ -78,6 +78,20 @@ std::optional<ReasoningBudget> budget_of(const AnswerShape& shape, size_t tokens
   return budget;
 }
 
+/// Kimi K3's template tells the model what its answer must be. It takes the fields in OpenAI's form.
+void offer_rules(std::string_view source, Conversation& conversation) {
+  const AnswerRules& rules = conversation.rules;
+  if (rules.calls != AnswerRules::Calls::kAuto)
+    conversation.variables.emplace("tool_choice",
+                                   rules.calls == AnswerRules::Calls::kNone ? "none" : "required");
+  if (!rules.schema || source.find("response_format") == std::string_view::npos) return;
+  const bool is_any_object = *rules.schema == Json{{"type", "object"}};
+  conversation.variables.emplace(
+      "response_format", is_any_object
+                             ? Json{{"type", "json_object"}}
+                             : Json{{"type", "json_schema"}, {"json_schema", {{"schema", *rules.schema}}}});
+}
+
 std::vector<Tool> tools_of(const Json& tools) {
   std::vector<Tool> result;
   for (const Json& tool : tools) {
@@ -184,6 +198,7 @@ std::string ChatFormat::apply_template(Json variables, Json messages, Json tools
 ChatPrompt ChatFormat::render(Conversation conversation) {
   using Start = AnswerShape::Start;
   ChatPrompt prompt{"", MarkerGuard::new_guard(), {&dialect_, Start::kFresh, tools_of(conversation.tools)}};
+  offer_rules(source(), conversation);
   Json& messages = conversation.messages;
   for (Json& message : messages) {
     if (message["role"] == "assistant")
@@ -217,6 +232,7 @@ ChatPrompt ChatFormat::render(Conversation conversation) {
 
 AnswerShape ChatFormat::prepare(Conversation conversation, size_t context, Task& task) {
   using Start = AnswerShape::Start;
+  offer_rules(source(), conversation);
   AnswerRules rules = std::exchange(conversation.rules, {});
   rules.grammar = task.grammar;
   const std::optional<size_t> budget = budget_for(conversation);

@@ -175,3 +175,14 @@ def test_an_effort_that_a_template_refuses_becomes_the_nearest(model, variable):
     with serving(model, "--chat-template", template, ranks=1) as server:
         for asked, given in {"minimal": "low", "medium": "medium", "high": "xhigh", "max": "xhigh"}.items():
             assert prompt(server, QUESTION, reasoning_effort=asked) == given
+
+
+def test_a_template_is_told_what_the_answer_must_be(model):
+    template = "{{ tool_choice | default('free') }} {{ response_format | default(none) | tojson }}"
+    described = {"type": "json_schema", "json_schema": {"schema": TIDE["parameters"]}}
+    with serving(model, "--chat-template", template, ranks=1) as server:
+        assert prompt(server, QUESTION, tools=TOOLS) == "free null"
+        for choice in ("none", "required"):
+            assert prompt(server, QUESTION, tools=TOOLS, tool_choice=choice) == f"{choice} null"
+        for asked in ({"type": "json_object"}, described):
+            assert prompt(server, QUESTION, response_format=asked) == f"free {json.dumps(asked)}"
