@@ -190,6 +190,12 @@ def test_a_mix_is_as_large_as_llama_quantize_makes_it(shape, mix, mebibytes):
     assert made["model_size"] / 2**20 == pytest.approx(mebibytes, rel=2e-4)
 
 
+@pytest.mark.parametrize("experts", ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"])
+def test_codebook_types_take_at_most_a_tenth_more_than_their_file(experts):
+    made = plan("--shape", "glm-4.7-flash", "--type", experts, *X3950, "--numa-nodes", 0, "-c", 512)
+    assert made["model_size"] <= made["ranks"][0]["weight_bytes"] <= 1.1 * made["model_size"]
+
+
 def test_the_text_has_ranks_rows_exchanges_and_assumptions():
     text = numoe.succeed("plan", *FLASH, *X3950, "--numa-nodes", "2-3,6").stdout.decode()
     assert re.match(r"It fits .* Forecast: [\d.]+ tokens/s in decode", text.splitlines()[1])
