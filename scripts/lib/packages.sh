@@ -90,6 +90,8 @@ install_packages() {
   while read -r job debian fedora; do
     [[ -n $job && " $* " == *" $job "* ]] || continue
     if has_command apt-get; then package=$debian; else package=$fedora; fi
+    # Whoever cannot install the newer one makes do with the usual one.
+    if [[ $package == clang-tidy-22 ]] && ((EUID != 0)) && has_command clang-tidy; then continue; fi
     is_installed "$package" || missing+=("$package")
   done <<<"$PACKAGES"
   ((${#missing[@]})) || return 0
