@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 SCRIPT = Path(__file__).parents[1] / "scripts/lib/check_syntax.py"
-CLEAN = {"byte.h": "#include <cstdint>\nusing Byte = std::uint8_t;\n"} | {
-    f"{name}.cpp": '#include "byte.h"\n#include <cstdint>\nByte byte;\n' for name in "abcd"
+# The name of the header sorts after cstdint, so precompiling puts it there.
+CLEAN = {"octet.h": "#include <cstdint>\nusing Byte = std::uint8_t;\n"} | {
+    f"{name}.cpp": '#include "octet.h"\n#include <cstdint>\nByte byte;\n' for name in "abcd"
 }
 
 
@@ -38,7 +39,7 @@ def test_clean_files_pass(tmp_path):
     [
         ("a.cpp", "std::uint8_t byte;\n"),
         ("a.cpp", CLEAN["a.cpp"] + "Byte narrow(int wide) { return wide; }\n"),
-        ("byte.h", "using Byte = std::uint8_t;\n"),
+        ("octet.h", "using Byte = std::uint8_t;\n"),
     ],
 )
 def test_a_missing_include_or_a_warning_fails(tmp_path, name, text):
