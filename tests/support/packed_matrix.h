@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "kernels/formats/random_rows.h"
+#include "kernels/kernel_set.h"
 #include "tests/support/guarded_buffer.h"
 #include "tests/support/random_floats.h"
 
