@@ -54,6 +54,8 @@ __device__ PackedGroup fetch_weights(const Layout& layout, const std::byte* pane
   if constexpr (Span < kGroupCodes) {
     packed.scale = load<uint8_t>(block + row);
     packed.second = load<uint8_t>(block + kPanelRows + row);
+  } else if (Span == kGroupCodes && layout.scale == kernels::ScaleType::kPowerOfTwo) {
+    packed.scale = load<uint8_t>(block + row);
   } else {
     const bool is_of_row = Span == kLongSpan && layout.scale == kernels::ScaleType::kRowF32;
     packed.scale = is_of_row ? load<uint32_t>(panel + 4 * row) : load<uint16_t>(block + 2 * row);
@@ -92,7 +94,8 @@ __device__ inline std::array<uint32_t, kQuads> unpack_codes(unsigned bits, const
 __device__ inline float unpack_scale(const Layout& layout, uint32_t bits) {
   using kernels::ScaleType;
   if (layout.scale == ScaleType::kRowF32) return std::bit_cast<float>(bits);
-  if (layout.scale == ScaleType::kBf16) return std::bit_cast<float>(bits << 16);
+  if (layout.scale == ScaleType::kPowerOfTwo)
+    return std::bit_cast<float>(kernels::power_of_two_bits<int32_t>(static_cast<int8_t>(bits)));
   return half_to_float(static_cast<uint16_t>(layout.scale == ScaleType::kHighF16 ? bits << 7 : bits)) *
          layout.scale_factor;
 }

@@ -51,9 +51,8 @@ struct Isa {
   static Floats floats(const Bf16* values) {
     return reinterpret_cast<Floats>(ints(_mm512_cvtepu16_epi32(load_half(values))) << 16);
   }
-  static Floats floats(const int8_t* values) {
-    return to_floats(ints(_mm512_cvtepi8_epi32(load_quarter(values))));
-  }
+  static Ints widen(const int8_t* values) { return ints(_mm512_cvtepi8_epi32(load_quarter(values))); }
+  static Floats floats(const int8_t* values) { return to_floats(widen(values)); }
   static Floats broadcast(F16 value) {
     return _mm512_cvtph_ps(_mm256_set1_epi16(static_cast<int16_t>(value.bits)));
   }

@@ -35,8 +35,8 @@ inline constexpr size_t kLongSpan = 256;
 
 enum class ScaleType {
   kF16,
-  kBf16,
-  kHighF16,  ///< Bits 7 to 14 of an f16, which is what an unsigned E4M3 float amounts to.
+  kPowerOfTwo,  ///< A signed byte: the exponent.
+  kHighF16,     ///< Bits 7 to 14 of an f16, which is what an unsigned E4M3 float amounts to.
   kRowF32,
 };
 
@@ -76,7 +76,7 @@ struct QuantLayout {
     return scale == ScaleType::kRowF32 ? kPanelRows * 4 : 0;
   }
   [[nodiscard]] constexpr size_t minimums_at() const {
-    return scale == ScaleType::kRowF32 ? 0 : kPanelRows * 2;
+    return scale == ScaleType::kRowF32 ? 0 : scale == ScaleType::kPowerOfTwo ? kPanelRows : kPanelRows * 2;
   }
   /// A pair has two bytes of each row, side by side, and with kTwoBytes as many again.
   [[nodiscard]] constexpr size_t pair_at(size_t pair) const {
@@ -95,6 +95,15 @@ struct QuantLayout {
     return first_block() + index / block_codes() * block_bytes();
   }
 };
+
+/// The bits of the float 2^exponent, for an integer from -128 to 127 or a vector of them. The lowest two are
+/// subnormal.
+template <typename Signed>
+constexpr Signed power_of_two_bits(Signed exponent) {
+  const Signed normal = (exponent + 127) << 23;
+  const Signed subnormal = (exponent + 129) << 21;
+  return normal > subnormal ? normal : subnormal;
+}
 
 /// Some bits of each code of a quad, and their place in each byte of a word.
 struct CodePiece {

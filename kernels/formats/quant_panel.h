@@ -23,7 +23,8 @@ class PackedRow {
 
   [[nodiscard]] float scale(size_t span) const {
     if constexpr (kLayout.scale == ScaleType::kRowF32) return load_unaligned<float>(panel_ + 4 * row_);
-    if constexpr (kLayout.scale == ScaleType::kBf16) return to_float(load_unaligned<Bf16>(block_ + 2 * row_));
+    if constexpr (kLayout.scale == ScaleType::kPowerOfTwo)
+      return std::bit_cast<float>(power_of_two_bits<int32_t>(load_unaligned<int8_t>(block_ + row_)));
     F16 half = load_unaligned<F16>(block_ + 2 * row_);
     if constexpr (kLayout.scale == ScaleType::kHighF16)
       half.bits = static_cast<uint16_t>(load_unaligned<uint8_t>(block_ + span * kPanelRows + row_) << 7);
@@ -94,7 +95,7 @@ template <typename Type, size_t First>
 void pack_scales(const Stored& stored, std::byte* block, size_t row) {
   constexpr const QuantLayout& kLayout = Type::kLayout;
   constexpr StoredLayout kStored = Type::kStored;
-  if constexpr (kLayout.scale == ScaleType::kHighF16) {
+  if constexpr (kLayout.scale == ScaleType::kHighF16 || kLayout.scale == ScaleType::kPowerOfTwo) {
     for (size_t span = 0; span < kLayout.sub_blocks(); ++span)
       store_four<uint8_t>(block + span * kPanelRows + row, Type::scale(stored, First / kLayout.span + span));
   } else if constexpr (requires { Type::scale(stored, 0); }) {

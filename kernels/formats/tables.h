@@ -44,14 +44,10 @@ struct IQ4_XS {
 struct MXFP4 {
   static constexpr uint32_t kId = 39;
   static constexpr QuantLayout kLayout{
-      .name = "MXFP4", .bits = 4, .span = 32, .scale = ScaleType::kBf16, .table = kTableFp4};
+      .name = "MXFP4", .bits = 4, .span = 32, .scale = ScaleType::kPowerOfTwo, .table = kTableFp4};
   static constexpr StoredLayout kStored{17, 32};
   static Four quad(const Stored& b, size_t i) { return b.striped_quad(1, 4, 16, i); }
-  /// 2^(byte - 128), of which the lowest two are subnormal.
-  static Four scale(const Stored& b, size_t /*span*/) {
-    const Four byte = b.bits(0, 0, 8);
-    return byte < 2 ? (byte + 1) << 5 : (byte - 1) << 7;
-  }
+  static Four scale(const Stored& b, size_t /*span*/) { return b.bits(0, 0, 8) - 128; }
   static void set_scale(std::byte* block, float value) {
     block[0] = static_cast<std::byte>(128 + std::lround(std::log2(std::abs(value))));
   }

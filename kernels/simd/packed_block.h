@@ -90,8 +90,11 @@ class PackedBlock {
     const size_t row = part * Isa::kLanes;
     if constexpr (kLayout.scale == ScaleType::kRowF32)
       return Isa::floats(reinterpret_cast<const float*>(panel_) + row);
-    if constexpr (kLayout.scale == ScaleType::kBf16)
-      return Isa::floats(reinterpret_cast<const Bf16*>(block_) + row);
+    if constexpr (kLayout.scale == ScaleType::kPowerOfTwo) {
+      const Ints exponents = Isa::widen(reinterpret_cast<const int8_t*>(block_) + row);
+      return reinterpret_cast<Floats>(
+          power_of_two_bits(reinterpret_cast<typename Isa::SignedInts>(exponents)));
+    }
     const Floats stored = kLayout.scale == ScaleType::kF16
                               ? Isa::floats(reinterpret_cast<const F16*>(block_) + row)
                               : Isa::floats_of_high_f16(block_ + span * kPanelRows + row);
