@@ -21,20 +21,40 @@ Json read_chat_message(const Field& field, bool is_new) {
   return message;
 }
 
-Conversation read_chat(const Field& body) {
-  if (!body["functions"].json().empty())
-    body["functions"].reject("is no longer part of the API; use 'tools'");
-  Conversation conversation;
-  const std::vector<Field> messages = body["messages"].items();
-  for (const Field& message : messages) {
-    const bool is_new = is_new_question(conversation.messages, &message == &messages.back());
-    conversation.messages.push_back(read_chat_message(message, is_new));
-  }
-  for (const Field& tool : body["tools"].items()) {
+void add_chat_tools(const Field& tools, Conversation& conversation) {
+  for (const Field& tool : tools.items()) {
     if (tool["type"].text_or("function") != "function") tool["type"].expected("function");
     // Only checked: templates print a tool as the client wrote it.
     make_tool(read_tool_name(tool["function"]["name"]), tool["function"], "parameters");
     conversation.tools.push_back(tool.json());
+  }
+}
+
+/// Kimi's clients declare tools as they go, in system messages. One replaces any earlier one of its name.
+/// Returns whether the message has nothing else.
+bool take_declared_tools(const Field& message, Conversation& conversation) {
+  if (message["tools"].json().empty() || read_role(message["role"]) != "system") return false;
+  for (const Field& tool : message["tools"].items()) {
+    const Json& name = tool["function"]["name"].json();
+    std::erase_if(conversation.tools.get_ref<Json::array_t&>(),
+                  [&](const Json& known) { return known["function"]["name"] == name; });
+  }
+  add_chat_tools(message["tools"], conversation);
+  return read_content(message["content"], "").empty();
+}
+
+Conversation read_chat(const Field& body) {
+  if (!body["functions"].json().empty())
+    body["functions"].reject("is no longer part of the API; use 'tools'");
+  Conversation conversation;
+  add_chat_tools(body["tools"], conversation);
+  std::vector<Field> messages;
+  for (const Field& message : body["messages"].items()) {
+    if (!take_declared_tools(message, conversation)) messages.push_back(message);
+  }
+  for (const Field& message : messages) {
+    const bool is_new = is_new_question(conversation.messages, &message == &messages.back());
+    conversation.messages.push_back(read_chat_message(message, is_new));
   }
   read_tool_choice(body, conversation.rules);
   conversation.rules.schema = read_schema(body);

@@ -186,3 +186,12 @@ def test_a_template_is_told_what_the_answer_must_be(model):
             assert prompt(server, QUESTION, tools=TOOLS, tool_choice=choice) == f"{choice} null"
         for asked in ({"type": "json_object"}, described):
             assert prompt(server, QUESTION, response_format=asked) == f"free {json.dumps(asked)}"
+
+
+def test_tools_that_a_message_declares_join_the_others(model):
+    template = "{{ tools | map(attribute='function.name') | join(' ') }} {{ messages | length }}"
+    later = {"role": "system", "tools": [{"type": "function", "function": {"name": "later"}}]}
+    names = " ".join(tool["function"]["name"] for tool in TOOLS)
+    with serving(model, "--chat-template", template, ranks=1) as server:
+        assert prompt(server, [later, *QUESTION, later], tools=TOOLS) == f"{names} later 1"
+        assert prompt(server, [later | {"content": "Be brief"}, *QUESTION]) == "later 2"
