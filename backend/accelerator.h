@@ -8,18 +8,26 @@
 
 #include "backend/backend.h"
 #include "backend/stream_balance.h"
+#include "base/error.h"
 #include "base/memory.h"
 #include "base/units.h"
 
 namespace numoe::backend {
+
+/// Says why a model cannot run on the GPU, though it may on the CPUs.
+class Unusable : public Error {
+  using Error::Error;
+};
 
 struct Card {
   std::string name;
   uint64_t free_bytes;
 };
 
-/// The GPU that `open_gpu` takes. Throws Unusable if there is none that we can use.
-Card find_card();
+/// Throws Unusable if there are none. They have the numbers from 0 on, as in "CUDA0".
+size_t count_cards();
+/// Throws Unusable if we cannot use it.
+Card find_card(size_t number);
 
 struct DeviceSizes {
   size_t model_bytes;  ///< Weights, caches and activations.
@@ -29,7 +37,9 @@ struct DeviceSizes {
 
   /// Holds rounded inputs during a product, and partial results during attention.
   [[nodiscard]] size_t work_bytes() const { return std::max<size_t>(128 * kMiB, largest_input_bytes / 2); }
-  [[nodiscard]] size_t table_bytes() const { return (4 * step_tokens + pages) * sizeof(uint32_t); }
+  [[nodiscard]] size_t table_bytes() const {
+    return step_tokens * (sizeof(Batch::Token) + sizeof(Batch::Run)) + pages * sizeof(uint32_t);
+  }
   [[nodiscard]] size_t total_bytes() const { return model_bytes + work_bytes() + table_bytes(); }
 };
 
@@ -45,7 +55,7 @@ class Accelerator : public Backend {
   [[nodiscard]] virtual std::span<std::byte> memory() const = 0;
   /// See Memory::copy. It is done at once, so the GPU must be idle.
   virtual void copy_now(const RowCopy& rows) const = 0;
-  /// Lets the GPU reach some of the host's memory, from the start of a page on, until the device is closed.
+  /// Lets all GPUs reach some of the host's memory, from the start of a page on, until this one is closed.
   /// Returns whether it could.
   [[nodiscard]] virtual bool pin(std::span<const std::byte> bytes) = 0;
 
@@ -61,7 +71,7 @@ class Accelerator : public Backend {
 };
 
 /// Throws an Error if there is no card, or if it lacks the memory.
-std::unique_ptr<Accelerator> open_gpu(const DeviceSizes& sizes);
+std::unique_ptr<Accelerator> open_gpu(size_t number, const DeviceSizes& sizes);
 
 /// Deals out a GPU's memory. Without a device it only counts, to tell beforehand what a model needs.
 class DeviceMemory final : public Memory {

@@ -4,38 +4,18 @@
 
 #include "backend/operations.h"
 #include "backend/stream_operations.h"
-#include "base/error.h"
 #include "base/function_ref.h"
 
 namespace numoe::backend {
 
-/// Where a run of layers computes.
-enum class Device { kCpu, kGpu };
-inline constexpr size_t kDeviceCount = 2;
+/// Where a run of layers computes: on the CPUs, or on one of a load's cards, which follow in their order.
+enum class Device : uint8_t { kCpu };
+inline constexpr size_t kMostCards = 16;
+inline constexpr size_t kDeviceCount = 1 + kMostCards;
 
-/// What some models need, and some back ends lack.
-enum class Feature {
-  kAttentionGate,
-  kDeltaRule,
-  kIndexer,
-  kScaledInputs,
-  kSharedExpertGate,
-  kManyExperts,
-  kSinks,
-  kExpertBiases,
-  kNormOverHeads,
-  kCompression,
-  kStreams,
-  kLatentExperts
-};
-
-/// Says why a model cannot run on the GPU, though it may on the CPUs.
-class Unusable : public Error {
-  using Error::Error;
-};
-
-/// Throws Unusable if the device's back end lacks the feature. A block asks while it is built.
-void require(Device device, Feature feature);
+constexpr Device device_of_card(size_t card) { return static_cast<Device>(1 + card); }
+/// Requires a card.
+constexpr size_t card_of(Device device) { return static_cast<size_t>(device) - 1; }
 
 /// The operations that blocks are made of. They take effect in the order of the calls, but perhaps only
 /// later: until a `wait`, the caller must leave alone the host's memory that they use.
@@ -71,28 +51,27 @@ class Backend {
     wait([] {});
   }
 
-  // Each of these requires its Feature.
   /// values ⊙= sigmoid(gates). Overwrites the gates.
-  virtual void gate_heads(Rows values, Rows gates);
-  virtual void apply_delta_rule(const DeltaRule& rule);
-  virtual void score_positions(const IndexScores& index);
+  virtual void gate_heads(Rows values, Rows gates) = 0;
+  virtual void apply_delta_rule(const DeltaRule& rule) = 0;
+  virtual void score_positions(const IndexScores& index) = 0;
   /// Top-k of the scores, for each token of the step into its `top_k` entries of `chosen`.
-  virtual void choose_positions(const IndexScores& index, size_t top_k, uint32_t* chosen);
+  virtual void choose_positions(const IndexScores& index, size_t top_k, uint32_t* chosen) = 0;
   /// out[t] = in[t] ⊙ factors.
-  virtual void scale_inputs(Rows in, const float* factors, Rows out);
+  virtual void scale_inputs(Rows in, const float* factors, Rows out) = 0;
   /// gates[t] = sigmoid(weights · in[t]).
-  virtual void gate_tokens(Rows in, const float* weights, float* gates);
-  virtual void pool_rows(const Pooling& pooling);
+  virtual void gate_tokens(Rows in, const float* weights, float* gates) = 0;
+  virtual void pool_rows(const Pooling& pooling) = 0;
   /// out[t][h] = the mean square of head h of in[t].
-  virtual void square_heads(Rows in, Rows out);
-  virtual void normalize_over_heads(const NormOverHeads& norm);
-  virtual void activate(kernels::Activation activation, Rows values);
-  virtual void mix_streams(const StreamMix& mix);
-  virtual void update_streams(const StreamUpdate& update);
-  virtual void weigh_by_sinkhorn(const SinkhornWeights& rule);
-  virtual void weigh_by_softmax(const SoftmaxWeights& rule);
-  virtual void gate_by_match(const MatchGate& gate);
-  virtual void convolve(const Convolution& convolution);
+  virtual void square_heads(Rows in, Rows out) = 0;
+  virtual void normalize_over_heads(const NormOverHeads& norm) = 0;
+  virtual void activate(kernels::Activation activation, Rows values) = 0;
+  virtual void mix_streams(const StreamMix& mix) = 0;
+  virtual void update_streams(const StreamUpdate& update) = 0;
+  virtual void weigh_by_sinkhorn(const SinkhornWeights& rule) = 0;
+  virtual void weigh_by_softmax(const SoftmaxWeights& rule) = 0;
+  virtual void gate_by_match(const MatchGate& gate) = 0;
+  virtual void convolve(const Convolution& convolution) = 0;
 
  private:
   virtual void add_product(const Product& product) = 0;

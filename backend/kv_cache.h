@@ -27,7 +27,9 @@ struct Batch {
     Range settling;  ///< The positions that this step settles. They may start before the run's own.
     size_t first_unsettled = 0;  ///< Its first entry in `unsettled`.
 
-    [[nodiscard]] size_t token_at(size_t position) const { return tokens.begin + position - positions.begin; }
+    [[nodiscard]] constexpr size_t token_at(size_t position) const {
+      return tokens.begin + position - positions.begin;
+    }
   };
   struct Token {
     uint32_t id;
@@ -58,8 +60,8 @@ struct CacheView {
   size_t ring_rows = 0;  ///< 0 for pages.
   size_t ratio = 1;
 
-  [[nodiscard]] bool is_ring() const { return ring_rows != 0; }
-  [[nodiscard]] size_t segment_rows() const {
+  [[nodiscard]] constexpr bool is_ring() const { return ring_rows != 0; }
+  [[nodiscard]] constexpr size_t segment_rows() const {
     return is_ring()    ? ring_rows
            : ratio == 1 ? kernels::kBlockPositions
                         : ceil_div(kernels::kBlockPositions, ratio);
@@ -68,7 +70,7 @@ struct CacheView {
   [[nodiscard]] size_t rows_in_line(size_t index) const {
     return ratio == 1 ? segment_rows() - index % segment_rows() : 1;
   }
-  [[nodiscard]] std::byte* row(const SequencePages& sequence, size_t head, size_t index) const {
+  [[nodiscard]] constexpr std::byte* row(const SequencePages& sequence, size_t head, size_t index) const {
     const size_t position = (index + 1) * ratio - 1;
     const size_t segment = is_ring() ? sequence.index : sequence.pages[position / kernels::kBlockPositions];
     size_t offset = is_ring() ? position % ring_rows : position % kernels::kBlockPositions;
@@ -88,15 +90,18 @@ struct History {
   CacheView earlier;  ///< In f32.
   size_t reach = 0;   ///< How many rows before its own a token reads.
 
-  [[nodiscard]] const float* at(const Batch::Run& run, size_t head, size_t position) const {
+  [[nodiscard]] constexpr const float* at(const Batch::Run& run, size_t head, size_t position) const {
     return position < run.positions.begin
                ? reinterpret_cast<const float*>(earlier.row(run.sequence, head, position))
-               : &rows[run.token_at(position)][head * earlier.width];
+               : rows.row(run.token_at(position)) + head * earlier.width;
   }
-  /// Caches a row of the step, if a later one may read it. Requires that this step reads no more.
+  /// Whether a later step may read this row.
+  [[nodiscard]] constexpr bool needs(const Batch::Run& run, size_t position) const {
+    return !earlier.is_ring() || position + reach >= run.settling.end;
+  }
+  /// Caches a row of the step, if it is needed. Requires the host's memory, and that this step reads no more.
   void keep(const Batch::Run& run, size_t head, size_t position) const {
-    if (!earlier.is_ring() || position + reach >= run.settling.end)
-      earlier.store(run.sequence, head, position, at(run, head, position));
+    if (needs(run, position)) earlier.store(run.sequence, head, position, at(run, head, position));
   }
 };
 

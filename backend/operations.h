@@ -6,7 +6,6 @@
 #include <array>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "backend/kv_cache.h"
 #include "backend/tensors.h"
@@ -33,7 +32,7 @@ struct Norm {
   size_t size = 0;
   const float* weight = nullptr;  ///< Null for all ones.
   float epsilon = 0;
-  const float* bias = nullptr;  ///< If set, it is a LayerNorm. Requires Feature::kIndexer.
+  const float* bias = nullptr;  ///< If set, it is a LayerNorm.
 };
 
 /// RoPE on the values from `first` on. With no pairs it does nothing.
@@ -57,18 +56,18 @@ struct HeadTransform {
   size_t out_period = size;
 };
 
-/// sum = (sum + factor · norm(addend)) · scale. The norm overwrites the addend.
+/// sum = (gate · sum + factor · norm(addend)) · scale. The norm overwrites the addend.
 struct Addition {
   Rows sum;
   Rows addend;
   Norm norm = {};
   float factor = 1;
   float scale = 1;
+  const float* gates = nullptr;  ///< One for each token. Null for all ones.
 };
 
 /// out[t] = the sum of weight · row over the token's `count` terms, in their order.
 struct WeightedSum {
-  static constexpr size_t kUsualMostTerms = 64;  ///< More require Feature::kManyExperts.
   struct Term {
     const float* row;
     float weight;
@@ -89,19 +88,19 @@ struct Visibility {
   size_t group = 1;
   size_t ratio = 1;  ///< The cache's.
 
-  [[nodiscard]] size_t rows(size_t position) const {
+  [[nodiscard]] constexpr size_t rows(size_t position) const {
     return ratio == 1 ? position + 1 : (position + 1) / ratio;
   }
-  [[nodiscard]] bool chooses(size_t position) const {
+  [[nodiscard]] constexpr bool chooses(size_t position) const {
     return top_k != SIZE_MAX && rows(position) >= (top_k + 1) * group;
   }
-  [[nodiscard]] Range entries(size_t position) const {
+  [[nodiscard]] constexpr Range entries(size_t position) const {
     const size_t end = rows(position);
     return chooses(position) ? Range{0, top_k * group + end % group}
                              : Range{end - std::min(end, window), end};
   }
   /// Requires a token that chooses.
-  [[nodiscard]] size_t row_of(size_t token, size_t position, size_t entry) const {
+  [[nodiscard]] constexpr size_t row_of(size_t token, size_t position, size_t entry) const {
     if (group == 1) return chosen[token * top_k + entry];
     return (entry / group < top_k ? chosen[token * top_k + entry / group] : rows(position) / group) * group +
            entry % group;
@@ -120,24 +119,23 @@ struct Attention {
   /// all.
   static constexpr size_t kMostSplitTokens = 16;
 
-  /// One softmax covers them all. Their rows are alike in type and width. A second one requires
-  /// Feature::kCompression.
+  /// One softmax covers them all. Their rows are alike in type and width.
   std::array<KeySource, 2> all_sources;
   size_t value_size;
   size_t group;  ///< The query heads that read each KV head.
   float scale;
-  /// For each head, a score that joins its softmax with a value of 0. They require Feature::kSinks.
+  /// For each head, a score that joins its softmax with a value of 0.
   const float* sinks = nullptr;
   Range heads = {};   ///< This rank's query heads.
   Rows queries = {};  ///< With room for all heads.
   Rows out = {};      ///< Likewise.
 
   [[nodiscard]] constexpr const KeySource& first() const { return all_sources[0]; }
-  [[nodiscard]] std::span<const KeySource> sources() const {
+  [[nodiscard]] constexpr std::span<const KeySource> sources() const {
     return {all_sources.data(), all_sources[1].keys.width != 0 ? 2U : 1U};
   }
   /// Of all sources.
-  [[nodiscard]] size_t entry_count(size_t position) const {
+  [[nodiscard]] constexpr size_t entry_count(size_t position) const {
     size_t count = 0;
     for (const KeySource& source : sources()) count += source.visibility.entries(position).size();
     return count;
@@ -171,6 +169,18 @@ struct Pooling {
   Norm norm;
   Rotary rope;  ///< The rotations are those of each group's last token.
   CacheView pooled;
+
+  /// The positions behind the row that this one completes.
+  [[nodiscard]] constexpr Range members(size_t last) const {
+    return {last + 1 - std::min(last + 1, (overlaps ? 2 : 1) * pooled.ratio), last + 1};
+  }
+  /// Where a member's values and gates for that row begin.
+  [[nodiscard]] constexpr size_t first_column(size_t last, size_t member) const {
+    return overlaps && member + pooled.ratio > last ? pooled.width : 0;
+  }
+  [[nodiscard]] constexpr const float* biases_of(size_t member) const {
+    return gate_biases + member % pooled.ratio * gates.rows.width;
+  }
 };
 
 /// RMSNorm over all of a token's heads at once, of which this rank has some.
@@ -183,6 +193,9 @@ struct NormOverHeads {
 
 /// The sizes of the delta rule. A *head* here is a key head with its `group` value heads.
 struct DeltaShape {
+  /// A card keeps a strip of the state in its shared memory.
+  static constexpr size_t kMostKeysOnCard = 256;
+
   size_t group;
   size_t key_size;
   size_t value_size;
@@ -190,14 +203,24 @@ struct DeltaShape {
   /// In DeltaNet each value head has a decay. In Kimi delta attention (KDA) each key channel has one.
   bool decays_by_key = false;
 
-  [[nodiscard]] size_t head_values() const { return group * value_size; }
+  [[nodiscard]] constexpr size_t head_values() const { return group * value_size; }
   /// A head's query, key and values, which are convolved side by side.
-  [[nodiscard]] size_t head_channels() const { return 2 * key_size + head_values(); }
-  [[nodiscard]] size_t head_decays() const { return decays_by_key ? key_size : group; }
+  [[nodiscard]] constexpr size_t head_channels() const { return 2 * key_size + head_values(); }
+  [[nodiscard]] constexpr size_t head_decays() const { return decays_by_key ? key_size : group; }
   /// For each value head a strength (β), then the decays (α).
-  [[nodiscard]] size_t head_rates() const { return group + head_decays(); }
-  [[nodiscard]] size_t strips() const { return ceil_div(value_size, kernels::kDeltaColumns); }
-  [[nodiscard]] size_t strip_size() const { return key_size * kernels::kDeltaColumns; }
+  [[nodiscard]] constexpr size_t head_rates() const { return group + head_decays(); }
+  [[nodiscard]] constexpr size_t strips() const { return ceil_div(value_size, kernels::kDeltaColumns); }
+  [[nodiscard]] constexpr size_t strip_size() const { return key_size * kernels::kDeltaColumns; }
+};
+
+/// Up to three, whose columns follow each other in each head.
+struct Histories {
+  std::array<History, 3> parts;
+  size_t count = 0;
+
+  [[nodiscard]] constexpr const History* begin() const { return parts.data(); }
+  [[nodiscard]] constexpr const History* end() const { return parts.data() + count; }
+  const History& operator[](size_t index) const { return parts[index]; }
 };
 
 /// The gated delta rule between its projections: the convolution, the recurrence, the norm and the gate.
@@ -205,10 +228,12 @@ struct DeltaShape {
 /// A state cannot be truncated, so the stored one covers only a sequence's settled positions. The projections
 /// of later ones are cached, and the next step replays those that still count.
 struct DeltaRule : DeltaShape {
+  static constexpr float kEpsilon =
+      1e-6F;  ///< Of the L2 norm of queries and keys. GGUF files have no key for it.
+
   Range heads;
-  // A head's channels, and its rates, are those of each list's parts in turn.
-  std::vector<History> channels;
-  std::vector<History> rates;
+  Histories channels;
+  Histories rates;
   CacheView states;
   const float* convolution;  ///< Head by head, then tap by tap.
   /// A decay is exp(scale · softplus(α + bias)). Both are for this rank's heads.
@@ -222,6 +247,19 @@ struct DeltaRule : DeltaShape {
   /// If set, the result has the first value head of every key head, then the second of each, and so on.
   bool tiles_values = false;
   Rows out = {};
+
+  /// A head's query, key, values, strengths and decays, for one of the step's unsettled positions.
+  [[nodiscard]] constexpr float* convolved_row(size_t head, size_t entry, size_t entries) const {
+    return convolved + ((head - heads.begin) * entries + entry) * (head_channels() + head_rates());
+  }
+  /// The weights of a head's channels for the position `age` before a token's own.
+  [[nodiscard]] constexpr const float* tap(size_t head, size_t age) const {
+    return convolution + ((head - heads.begin + 1) * taps - 1 - age) * head_channels();
+  }
+  [[nodiscard]] constexpr float* result(size_t token, size_t head, size_t member) const {
+    return out.row(token) + (tiles_values ? member * (out.width / group) + head * value_size
+                                          : (head * group + member) * value_size);
+  }
 };
 
 /// How a router chooses a token's experts from their scores.

@@ -1,7 +1,6 @@
 #pragma once
 
-// Operations on a residual of several *streams*, which lie side by side in each token's row. They require
-// Feature::kStreams.
+// Operations on a residual of several *streams*, which lie side by side in each token's row.
 
 #include "backend/kv_cache.h"
 
@@ -51,6 +50,8 @@ struct SoftmaxWeights {
 
 /// With a = key · query / √width, each stream's key becomes σ(±√|a|) · value.
 struct MatchGate {
+  static constexpr float kLeastMatch = 1e-6F;  ///< Of |a|.
+
   Rows keys;
   Rows queries;
   Rows value;
@@ -62,6 +63,15 @@ struct Convolution {
   const float* weights;  ///< Tap by tap, the earliest first.
   size_t dilation;
   Rows out;
+
+  /// How many taps have a position to read.
+  [[nodiscard]] constexpr size_t taps_at(size_t position) const {
+    return std::min(input.reach, position) / dilation + 1;
+  }
+  /// The weights for the position that is `age` taps before a token's own.
+  [[nodiscard]] constexpr const float* tap(size_t age) const {
+    return weights + (input.reach / dilation - age) * out.width;
+  }
 };
 
 /// The rows of a table of embeddings that each token's n-grams hash to.

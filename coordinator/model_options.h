@@ -16,8 +16,8 @@ using LogitsWatcher = std::function<void(std::span<const float>)>;
 
 enum class AttentionSplit { kAuto, kSharded, kCoordinator };
 enum class ExpertSplit { kAuto, kSliced, kWhole };
-enum class SplitMode { kAuto, kGraph, kLayer };
-enum class CacheType { kF16, kQ8, kBf16, kF32 };  // As control::CacheTypeId.
+enum class SplitMode { kAuto, kGraph, kLayer, kNone };  // kNone is kGraph, with only the main card.
+enum class CacheType { kF16, kQ8, kBf16, kF32 };        // As control::CacheTypeId.
 enum class RopeScaling { kAsInFile, kNone, kLinear, kYarn };
 enum class Speculation { kAuto, kMtp, kDraft, kNgram, kNone };
 enum class Streaming { kAuto, kAlways, kNever };
@@ -41,6 +41,7 @@ struct TensorOverride {
   std::string pattern;  ///< A regular expression for the names of tensors.
   TensorPlace device;
   std::string text = pattern;  ///< What messages call it.
+  uint32_t card = 0;           ///< Its number, if the device is a GPU.
 
   bool operator==(const TensorOverride&) const = default;
 };
@@ -50,8 +51,12 @@ struct GpuOptions {
   bool all_experts_on_cpus = false;
   int32_t expert_layers_on_cpus = -1;  ///< -1 leaves it open.
   std::vector<TensorOverride> overrides = {};
-  uint64_t most_mebibytes = 0;
+  uint64_t most_mebibytes = 0;  ///< Of each card.
   Streaming streaming = Streaming::kAuto;
+  std::optional<std::vector<uint32_t>> cards = {};  ///< Their numbers. By default, all that are usable.
+  uint32_t main_card = 0;                           ///< An index into those, for SplitMode::kNone.
+  std::vector<double> proportions =
+      {};  ///< Each card's share of the layers. By default, that of the free memory.
 
   bool operator==(const GpuOptions&) const = default;
 };

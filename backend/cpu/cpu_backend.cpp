@@ -80,6 +80,7 @@ void CpuBackend::accumulate(const Addition& addition) {
   threads_.for_each(addition.sum.count, addition.sum.width, [&](size_t token) {
     float* addend = addition.addend.row(token);
     apply_norm(kernels_, addition.norm, addend, addend);
+    if (addition.gates != nullptr) kernels::scale(addition.sum[token], addition.gates[token]);
     kernels_.rows.add_scaled(addition.sum[token], addend, addition.factor);
     if (addition.scale != 1) kernels::scale(addition.sum[token], addition.scale);
   });

@@ -9,8 +9,7 @@ namespace numoe::backend {
 namespace {
 
 void scale_to_length(std::span<float> values, float length) {
-  constexpr float kEpsilon = 1e-6F;  // Of the L2 norm. GGUF files have no key for it.
-  kernels::scale(values, length / std::sqrt(kernels::dot(values, values.data()) + kEpsilon));
+  kernels::scale(values, length / std::sqrt(kernels::dot(values, values.data()) + DeltaRule::kEpsilon));
 }
 
 /// The three stages of one DeltaRule. An `entry` is an index into the batch's unsettled positions.
@@ -19,10 +18,8 @@ struct DeltaStages {
   const Batch& batch;
   const kernels::KernelSet& kernels;
 
-  /// Query, key, values, strengths and decays.
   [[nodiscard]] float* convolved(size_t entry, size_t head) const {
-    return rule.convolved + ((head - rule.heads.begin) * batch.unsettled.size() + entry) *
-                                (rule.head_channels() + rule.head_rates());
+    return rule.convolved_row(head, entry, batch.unsettled.size());
   }
 
   void convolve(size_t entry, size_t head) const {
@@ -30,10 +27,8 @@ struct DeltaStages {
     const std::span<float> channels{convolved(entry, head), rule.head_channels()};
     std::ranges::fill(channels, 0.0F);
     for (size_t age = 0; age < std::min(rule.taps, position + 1); ++age) {
-      const float* tap =
-          &rule.convolution[((head - rule.heads.begin + 1) * rule.taps - 1 - age) * channels.size()];
       for (size_t first = 0; const History& part : rule.channels) {
-        kernels.rows.add_product(channels.subspan(first, part.earlier.width), tap + first,
+        kernels.rows.add_product(channels.subspan(first, part.earlier.width), rule.tap(head, age) + first,
                                  part.at(*run, head, position - age));
         first += part.earlier.width;
       }
@@ -95,10 +90,8 @@ struct DeltaStages {
     for (size_t member = 0; member < rule.group; ++member) {
       float* answers = convolved(entry, head) + 2 * rule.key_size + member * size;
       kernels.rows.rms_norm({answers, size}, {rule.norm.weight, size}, rule.norm.epsilon, answers);
-      const size_t grouped = (head * rule.group + member) * size;
-      float* out = &rule.out[token][rule.tiles_values ? member * (rule.out.width / rule.group) + head * size
-                                                      : grouped];
-      std::copy_n(&rule.gates[token][grouped], size, out);
+      float* out = rule.result(token, head, member);
+      std::copy_n(&rule.gates[token][(head * rule.group + member) * size], size, out);
       kernels.activate(rule.gate_activation, {out, size}, answers);
     }
     for (const History& part : rule.channels) part.keep(*run, head, position);

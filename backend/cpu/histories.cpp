@@ -15,20 +15,15 @@ using PooledRow = std::array<float, kernels::kMostCachedWidth>;
 /// The weighted mean of the group that ends with this token.
 void pool_group(const kernels::KernelSet& kernels, const Pooling& pooling, const Batch::Token& last,
                 std::span<float> out) {
-  const size_t ratio = pooling.pooled.ratio;
-  const size_t end = last.position + 1;
-  const Range members{end - std::min(end, pooling.overlaps ? 2 * ratio : ratio), end};
-  const auto half_of = [&](size_t position) {
-    return pooling.overlaps && position + ratio >= end ? out.size() : 0;
-  };
+  const Range members = pooling.members(last.position);
+  const auto half_of = [&](size_t position) { return pooling.first_column(last.position, position); };
   PooledRow room;
   const std::span<float> gates(room.data(), out.size());
   const auto find_gates = [&](size_t position) {
     std::ranges::fill(gates, 0.0F);
     if (pooling.gates.rows.width == 0) return;
     kernels.rows.add_scaled(gates, pooling.gates.at(*last.run, 0, position) + half_of(position), 1);
-    kernels.rows.add_scaled(
-        gates, pooling.gate_biases + position % ratio * pooling.gates.rows.width + half_of(position), 1);
+    kernels.rows.add_scaled(gates, pooling.biases_of(position) + half_of(position), 1);
   };
 
   PooledRow largest;
@@ -85,14 +80,13 @@ void CpuBackend::pool_rows(const Pooling& pooling) {
 }
 
 void CpuBackend::convolve(const Convolution& convolution) {
-  const size_t taps = convolution.input.reach / convolution.dilation + 1;
-  for_each_part(convolution.out, taps + 1, [&](size_t token, Range columns) {
+  for_each_part(convolution.out, convolution.taps_at(SIZE_MAX) + 1, [&](size_t token, Range columns) {
     const auto [id, position, run] = batch_->tokens[token];
     const std::span<float> out = convolution.out.columns(columns)[token];
     std::ranges::fill(out, 0.0F);
-    for (size_t age = 0; age < std::min(taps, position / convolution.dilation + 1); ++age) {
+    for (size_t age = 0; age < convolution.taps_at(position); ++age) {
       kernels_.rows.add_product(
-          out, &convolution.weights[(taps - 1 - age) * convolution.out.width + columns.begin],
+          out, convolution.tap(age) + columns.begin,
           convolution.input.at(*run, 0, position - age * convolution.dilation) + columns.begin);
     }
     kernels_.activate(kernels::Activation::kSilu, out, nullptr);

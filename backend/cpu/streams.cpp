@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/token_math.h"
 #include "kernels/vector_math.h"
 
 namespace numoe::backend {
@@ -13,32 +14,6 @@ namespace {
 float inverse_rms_of(std::span<const float> values, float epsilon) {
   return kernels::inverse_rms(kernels::dot(values, values.data()) / static_cast<float>(values.size()),
                               epsilon);
-}
-
-void take_softmax(std::span<float> values) {
-  const float largest = kernels::largest(values);
-  float total = 0;
-  for (float& value : values) total += value = kernels::exponential(value - largest);
-  for (float& value : values) value /= total;
-}
-
-/// Divides each of a square's rows by its sum, or each column if the steps are swapped.
-void divide_by_sums(float* square, size_t side, size_t line_step, size_t item_step, float epsilon) {
-  for (size_t line = 0; line < side; ++line, square += line_step) {
-    float total = 0;
-    for (size_t i = 0; i < side; ++i) total += square[i * item_step];
-    for (size_t i = 0; i < side; ++i) square[i * item_step] /= total + epsilon;
-  }
-}
-
-void balance_mixes(const SinkhornWeights& rule, float* mixes) {
-  const size_t side = rule.count;
-  for (size_t row = 0; row < side; ++row) take_softmax({mixes + row * side, side});
-  kernels::shift({mixes, side * side}, rule.epsilon);
-  for (size_t round = 0; round < rule.rounds; ++round) {
-    if (round != 0) divide_by_sums(mixes, side, side, 1, rule.epsilon);
-    divide_by_sums(mixes, side, 1, side, rule.epsilon);
-  }
 }
 
 }  // namespace
@@ -81,15 +56,11 @@ void CpuBackend::weigh_by_sinkhorn(const SinkhornWeights& rule) {
   threads_.for_each(rule.streams.count, rule.streams.width, [&](size_t token) {
     const float factor = inverse_rms_of(rule.streams[token], rule.norm_epsilon);
     const std::span<float> weights = rule.weights[token];
-    for (size_t i = 0; i < weights.size(); ++i) {
-      float total = 0;
-      for (size_t at = i; at < rule.projections.width; at += weights.size())
-        total += rule.projections[token][at];
-      const size_t kind = std::min<size_t>(i / rule.count, 2);
-      weights[i] = total * factor * rule.scales[kind] + rule.biases[i];
-      if (kind < 2) weights[i] = kernels::sigmoid(weights[i]) + (kind == 0 ? rule.epsilon : 0);
+    for (size_t i = 0; i < weights.size(); ++i) weights[i] = sinkhorn_weight(rule, token, i, factor);
+    for (size_t phase = 0; weights.size() > rule.count && phase < 2 * rule.rounds; ++phase) {
+      for (size_t line = 0; line < rule.count; ++line)
+        balance_line(rule, &weights[2 * rule.count], phase, line);
     }
-    if (weights.size() > rule.count) balance_mixes(rule, &weights[2 * rule.count]);
   });
 }
 
@@ -105,7 +76,6 @@ void CpuBackend::weigh_by_softmax(const SoftmaxWeights& rule) {
 }
 
 void CpuBackend::gate_by_match(const MatchGate& gate) {
-  constexpr float kLeastMatch = 1e-6F;
   const size_t width = gate.value.width;
   threads_.for_each(gate.keys.count, 2 * gate.keys.width, [&](size_t token) {
     for (size_t first = 0; first < gate.keys.width; first += width) {
@@ -113,8 +83,8 @@ void CpuBackend::gate_by_match(const MatchGate& gate) {
       const float match =
           kernels::dot(key, &gate.queries[token][first]) / std::sqrt(static_cast<float>(width));
       std::ranges::copy(gate.value[token], key.begin());
-      kernels::scale(
-          key, kernels::sigmoid(std::copysign(std::sqrt(std::max(std::abs(match), kLeastMatch)), match)));
+      kernels::scale(key, kernels::sigmoid(std::copysign(
+                              std::sqrt(std::max(std::abs(match), MatchGate::kLeastMatch)), match)));
     }
   });
 }

@@ -11,8 +11,10 @@ namespace {
 
 }  // namespace
 
-Card find_card() { refuse(); }
+size_t count_cards() { refuse(); }
 
-std::unique_ptr<Accelerator> open_gpu(const DeviceSizes& /*sizes*/) { refuse(); }
+Card find_card(size_t /*number*/) { refuse(); }
+
+std::unique_ptr<Accelerator> open_gpu(size_t /*number*/, const DeviceSizes& /*sizes*/) { refuse(); }
 
 }  // namespace numoe::backend

@@ -1,13 +1,13 @@
 // Attention, in the blocks and lanes of softmax_merge.h. One launch takes each tile of queries through each
 // *slot*, and another merges the slots. A slot is a lane, or with few tokens a single block, so that a long
-// context keeps the whole GPU busy.
-
-#include "backend/cuda/attention.h"
+// context keeps the whole GPU busy. That is only for the last source of keys: any before it go into the first
+// slot of each lane, which keeps the order of the merges.
 
 #include <stdexcept>
 #include <utility>
 
 #include "backend/cuda/attention_tile.h"
+#include "backend/cuda/sequence_kernels.h"
 
 namespace numoe::backend::cuda {
 namespace {
@@ -17,8 +17,6 @@ using kernels::SoftmaxPart;
 constexpr unsigned kLanes = kernels::kAttentionLanes;
 /// Up to here, tiles are small and stay within a token, so that there are enough of them.
 constexpr size_t kFewTokens = 16;
-constexpr unsigned kSmallTile = 4;
-constexpr unsigned kLargeTile = 32;
 constexpr unsigned kMergeThreads = 32;
 
 /// Tokens in *stretches* of equal length, each of one sequence. Within a stretch and a cached head, queries
@@ -55,57 +53,70 @@ __device__ QueryPlace find_query(const AttentionJob& job, unsigned query) {
 }
 
 template <unsigned Queries>
-__device__ void describe(const AttentionJob& job, unsigned query, AttentionTile<Queries>& tile) {
+__device__ void describe(const AttentionJob& job, const QueryPlace& own, AttentionTile<Queries>& tile) {
   const Attention& attention = job.attention;
-  const QueryPlace found = find_query<Queries>(job, query);
-  const unsigned end = found.place->position + 1;
-  tile.queries[query] = attention.queries.row(found.token) + found.head * attention.first().keys.width;
-  tile.visible[query] = {end > attention.first().visibility.window
-                             ? end - static_cast<unsigned>(attention.first().visibility.window)
-                             : 0,
-                         end};
-  tile.partials[query] = job.values + found.slot * job.fours;
-  tile.parts[query] = {0, 0};
-  if (query == 0)
+  tile.queries[threadIdx.x] = attention.queries.row(own.token) + own.head * attention.first().keys.width;
+  tile.partials[threadIdx.x] = job.values + own.slot * job.fours;
+  tile.parts[threadIdx.x] = {0, 0};
+  if (threadIdx.x == 0)
     tile.count = std::min(Queries, job.stretch_tokens * static_cast<unsigned>(attention.group) -
                                        blockIdx.x % job.stretch_tiles * Queries);
 }
 
 /// Rows that the tile does not see may never have been written, so others stand in for them.
 template <unsigned Queries>
-__device__ void find_rows(const Attention& attention, const Place& place, unsigned first,
+__device__ void find_rows(const KeySource& source, const QueryPlace& own, unsigned first,
                           AttentionTile<Queries>& tile) {
-  const unsigned position =
-      std::clamp(first + threadIdx.x / 4, tile.visible[0].x, tile.visible[Queries - 1].y - 1);
-  const std::byte* key = place.row(attention.first().keys, blockIdx.z, position);
-  const std::byte* value = place.row(attention.first().values, blockIdx.z, position);
-  prefetch_lines(key, attention.first().keys.row_bytes, threadIdx.x % 4, 4);
-  if (value != key) prefetch_lines(value, attention.first().values.row_bytes, threadIdx.x % 4, 4);
+  const Place& place = *own.place;
+  unsigned row = std::clamp(first + threadIdx.x / 4, tile.visible[0].x, tile.visible[Queries - 1].y - 1);
+  if (source.visibility.chooses(place.position))
+    row = static_cast<unsigned>(source.visibility.row_of(own.token, place.position, row));
+  const std::byte* key = place.row(source.keys, blockIdx.z, row);
+  const std::byte* value = place.row(source.values, blockIdx.z, row);
+  prefetch_lines(key, source.keys.row_bytes, threadIdx.x % 4, 4);
+  if (value != key) prefetch_lines(value, source.values.row_bytes, threadIdx.x % 4, 4);
   if (threadIdx.x % 4 != 0) return;
   tile.keys[threadIdx.x / 4] = key;
   tile.values[threadIdx.x / 4] = value;
+}
+
+/// The source's blocks are dealt among so many `slots`.
+template <unsigned Queries>
+__device__ void attend_source(const Attention& attention, const KeySource& source, unsigned slots,
+                              const QueryPlace& own, AttentionTile<Queries>& tile) {
+  if (threadIdx.x < Queries) {
+    const Range entries = source.visibility.entries(own.place->position);
+    tile.visible[threadIdx.x] = {static_cast<unsigned>(entries.begin), static_cast<unsigned>(entries.end)};
+  }
+  __syncthreads();
+  const unsigned begin = tile.visible[0].x;
+  const unsigned end = tile.visible[Queries - 1].y;
+  const unsigned period = slots * kPositions;
+  unsigned first = (begin / kPositions / kLanes * kLanes + blockIdx.y) * kPositions;
+  if (first + kPositions <= begin) first += period;
+  // Finding rows needs no inputs, unless an indexer has just chosen them.
+  if (source.visibility.chosen != nullptr) wait_for_inputs();
+  if (first < end) find_rows(source, own, first, tile);
+  wait_for_inputs();
+  while (first < end) {
+    tile.attend(attention, source, first,
+                {std::max(first, begin) - first, std::min(first + kPositions, end) - first});
+    first += period;
+    if (first < end) find_rows(source, own, first, tile);
+  }
 }
 
 template <unsigned Queries>
 __global__ void __launch_bounds__(kAttentionThreads, 2)
     attend_slots(const __grid_constant__ AttentionJob job) {
   __shared__ AttentionTile<Queries> tile;
-  if (threadIdx.x < Queries) describe(job, threadIdx.x, tile);
   const QueryPlace own = find_query<Queries>(job, threadIdx.x);
-  __syncthreads();
-
-  const unsigned begin = tile.visible[0].x;
-  const unsigned end = tile.visible[Queries - 1].y;
-  const unsigned period = std::max(job.slots, unsigned{kLanes}) * kPositions;
-  unsigned first = (begin / kPositions / kLanes * kLanes + blockIdx.y) * kPositions;
-  if (first + kPositions <= begin) first += period;
-  if (first < end) find_rows(job.attention, *own.place, first, tile);
-  wait_for_inputs();
-  while (first < end) {
-    tile.attend(job.attention, first,
-                {std::max(first, begin) - first, std::min(first + kPositions, end) - first});
-    first += period;
-    if (first < end) find_rows(job.attention, *own.place, first, tile);
+  if (threadIdx.x < Queries) describe(job, own, tile);
+  const size_t last = job.attention.sources().size() - 1;
+  for (size_t index = blockIdx.y < kLanes ? 0 : last; index <= last; ++index) {
+    const unsigned slots = index == last && job.slots > kLanes ? job.slots : kLanes;
+    attend_source(job.attention, job.attention.all_sources[index], slots, own, tile);
+    if (index != last) __syncthreads();
   }
   if (threadIdx.x < Queries && own.exists) job.parts[own.slot] = tile.parts[threadIdx.x];
 }
@@ -159,11 +170,14 @@ __global__ void __launch_bounds__(kLanes* kMergeThreads, 1)
     for (unsigned other = 1; other < kLanes; ++other)
       total.add({lane_parts[other], lane_values[other][threadIdx.x]});
   }
+  const float* sinks = job.attention.sinks;
+  const float kept =
+      sinks != nullptr ? kernels::merge_parts(total.part, {sinks[blockIdx.y], 1}).own_factor : 1;
   const size_t size = job.attention.value_size;
   float* out = job.attention.out.row(job.first_token + blockIdx.z) + blockIdx.y * size;
 #pragma unroll
   for (unsigned i = 0; i < 4; ++i) {
-    if (4 * four + i < size) out[4 * four + i] = total.values[i] * (1 / total.part.sum);
+    if (4 * four + i < size) out[4 * four + i] = total.values[i] * (kept / total.part.sum);
   }
 }
 
@@ -188,20 +202,42 @@ class Launcher {
 
   /// Tokens of any sequences, whose positions are below `end`.
   void attend_apart(Range tokens, size_t end) {
-    // A window's slots start at a multiple of the lanes, before its first block.
-    const size_t blocks = std::min(ceil_div(end, kPositions),
-                                   job_.attention.first().visibility.window / kPositions + 1 + kLanes);
+    const size_t blocks = blocks_below(end);
     in_parts(tokens, blocks <= most_slots_ ? blocks : kLanes,
              [&](Range part) { launch<kSmallTile>(part, 1); });
   }
 
-  /// Neighbouring tokens of one sequence.
-  void attend_together(Range tokens, size_t end) {
-    in_parts(tokens, std::min<size_t>(ceil_div(end, kPositions), kLanes),
-             [&](Range part) { launch<kLargeTile>(part, part.size()); });
+  /// Tokens that choose their rows have a tile each. They are the last of a run.
+  void attend_together(const Batch::Run& run) {
+    const auto chooses = [&](size_t position) {
+      return std::ranges::any_of(job_.attention.sources(), [&](const KeySource& source) {
+        return source.visibility.chooses(position);
+      });
+    };
+    size_t first_choosing = run.positions.end;
+    while (first_choosing > run.positions.begin && chooses(first_choosing - 1)) --first_choosing;
+    const size_t lanes = std::min<size_t>(blocks_below(run.positions.end), kLanes);
+    const size_t middle = run.token_at(first_choosing);
+    in_parts({run.tokens.begin, middle}, lanes, [&](Range part) { launch<kLargeTile>(part, part.size()); });
+    in_parts({middle, run.tokens.end}, lanes, [&](Range part) { launch<kLargeTile>(part, 1); });
   }
 
  private:
+  /// The slots that positions below `end` need, if a slot is a block.
+  [[nodiscard]] size_t blocks_below(size_t end) const {
+    size_t most = 1;
+    for (const KeySource& source : job_.attention.sources()) {
+      const Visibility& visibility = source.visibility;
+      const size_t entries = visibility.chooses(end - 1) ? (visibility.top_k + 1) * visibility.group - 1
+                                                         : visibility.rows(end - 1);
+      // A window's slots start at a multiple of the lanes, before its first block.
+      const size_t blocks =
+          std::min(ceil_div(entries, kPositions), visibility.window / kPositions + 1 + kLanes);
+      most = std::max(std::min<size_t>(most, kLanes), blocks);
+    }
+    return most;
+  }
+
   template <typename Use>
   void in_parts(Range tokens, size_t slots, const Use& use) {
     if (tokens.empty()) return;
@@ -237,20 +273,19 @@ class Launcher {
 
 }  // namespace
 
-void launch_attention(const Queue& queue, const Attention& attention, std::span<const Batch::Run> runs,
-                      const Place* places, std::span<std::byte> work) {
-  Launcher launcher(queue, attention, places, work);
+void launch_attention(const StepContext& step, const Attention& attention, std::span<std::byte> work) {
+  Launcher launcher(step.queue, attention, step.tables.places, work);
   // Neighbouring short runs share their launches.
   Range short_runs;
   size_t end = 0;
-  for (const Batch::Run& run : runs) {
+  for (const Batch::Run& run : step.batch.runs) {
     const Range tokens = Range{0, run.positions.size()}.shifted(short_runs.end);
     if (tokens.size() <= kFewTokens) {
       short_runs.end = tokens.end;
       end = std::max(end, run.positions.end);
     } else {
       launcher.attend_apart(std::exchange(short_runs, {tokens.end, tokens.end}), end);
-      launcher.attend_together(tokens, run.positions.end);
+      launcher.attend_together(run);
     }
   }
   launcher.attend_apart(short_runs, end);

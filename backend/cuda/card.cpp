@@ -25,10 +25,19 @@ void require_success(cudaError_t status) {
 
 }  // namespace
 
-Card find_card() {
+size_t count_cards() {
   require_driver();
+  int count = 0;
+  require_success(cudaGetDeviceCount(&count));
+  return static_cast<size_t>(count);
+}
+
+Card find_card(size_t number) {
+  if (const size_t count = count_cards(); number >= count)
+    throw Unusable("there is no CUDA{} among the {} visible cards; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+                   number, count);
   cudaDeviceProp card{};
-  require_success(cudaGetDeviceProperties(&card, 0));
+  require_success(cudaGetDeviceProperties(&card, static_cast<int>(number)));
   if (card.major < kOldestGeneration) {
     throw Unusable("the {} has compute capability {}.{}; use a card with {}.0 or later", card.name,
                    card.major, card.minor, kOldestGeneration);
@@ -36,7 +45,7 @@ Card find_card() {
   if (card.canUseHostPointerForRegisteredMem == 0)
     throw Unusable("the {} cannot share addresses with this host; run on Linux itself, not in WSL",
                    card.name);
-  require_success(cudaSetDevice(0));
+  require_success(cudaSetDevice(static_cast<int>(number)));
   if (cuda::compiled_generation() == 0) {
     throw Unusable(
         "numoe was built for other GPUs than the {}; build it with -DCMAKE_CUDA_ARCHITECTURES={}{}",

@@ -1,9 +1,11 @@
-#include <cstring>
+#include <algorithm>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "backend/accelerator.h"
-#include "backend/cuda/attention.h"
 #include "backend/cuda/product_launcher.h"
+#include "backend/cuda/sequence_kernels.h"
 #include "backend/cuda/token_steps.h"
 #include "base/stopwatch.h"
 #include "base/units.h"
@@ -20,24 +22,25 @@ struct Unpin {
 
 class CudaBackend final : public Accelerator {
  public:
-  explicit CudaBackend(const DeviceSizes& sizes)
+  CudaBackend(int card, const DeviceSizes& sizes)
       : sizes_(sizes),
         model_(allocate(sizes.model_bytes)),
         work_(allocate(sizes.work_bytes())),
         tables_(allocate(sizes.table_bytes())),
         host_tables_(sizes.table_bytes()),
-        queue_(compiled_generation() >= kOverlappingGeneration),
-        products_(queue_, work()) {
-    steps_.places = reinterpret_cast<const Place*>(tables_.get());
-  }
+        queue_(card, compiled_generation() >= kOverlappingGeneration),
+        products_(queue_, work()) {}
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
-  ~CudaBackend() override { cudaDeviceSynchronize(); }
+  ~CudaBackend() override {
+    if (queue_.select_card() == cudaSuccess) cudaDeviceSynchronize();
+  }
 
   [[nodiscard]] std::span<std::byte> memory() const override { return {model_.get(), sizes_.model_bytes}; }
 
   void copy_now(const RowCopy& rows) const override {
     if (rows.bytes == 0) return;
+    check(queue_.select_card());
     start_copy(rows, cudaStreamPerThread);
     check(cudaStreamSynchronize(cudaStreamPerThread));
   }
@@ -45,7 +48,9 @@ class CudaBackend final : public Accelerator {
   bool pin(std::span<const std::byte> bytes) override {
     if (bytes.empty()) return true;
     auto* start = const_cast<std::byte*>(bytes.data());
-    if (cudaHostRegister(start, bytes.size(), cudaHostRegisterMapped) != cudaSuccess) {
+    check(queue_.select_card());
+    if (cudaHostRegister(start, bytes.size(), cudaHostRegisterMapped | cudaHostRegisterPortable) !=
+        cudaSuccess) {
       cudaGetLastError();
       return false;
     }
@@ -53,21 +58,32 @@ class CudaBackend final : public Accelerator {
     return true;
   }
 
-  /// The tables are a Place for each token, then the pages of each run.
   void begin_step(const Batch& batch) override {
-    runs_ = batch.runs;
+    static_assert(sizeof(Place) <= sizeof(Batch::Token), "DeviceSizes counts on it");
+    batch_ = &batch;
     size_t end = 0;
-    for (const Batch::Run& run : runs_) end += run.positions.size() * sizeof(Place);
-    auto* place = reinterpret_cast<Place*>(host_tables_.data());
-    for (const Batch::Run& run : runs_) {
+    // Returns the room for a table in the host's memory, and its address on the GPU.
+    const auto add_table = [&]<typename Entry>(std::type_identity<Entry>, size_t count) {
+      const size_t first = std::exchange(end, end + count * sizeof(Entry));
+      return std::pair(reinterpret_cast<Entry*>(host_tables_.data() + first),
+                       reinterpret_cast<const Entry*>(tables_.get() + first));
+    };
+    const auto [places, places_on_gpu] = add_table(std::type_identity<Place>(), batch.tokens.size());
+    const auto [runs, runs_on_gpu] = add_table(std::type_identity<Batch::Run>(), batch.runs.size());
+    for (size_t index = 0; index < batch.runs.size(); ++index) {
+      Batch::Run& run = runs[index] = batch.runs[index];
+      const auto [pages, pages_on_gpu] = add_table(std::type_identity<uint32_t>(), run.sequence.pages.size());
+      std::ranges::copy(run.sequence.pages, pages);
+      run.sequence.pages = {pages_on_gpu, run.sequence.pages.size()};
       for (size_t position = run.positions.begin; position < run.positions.end; ++position) {
-        *place++ = {static_cast<uint32_t>(position), static_cast<uint32_t>(run.sequence.index),
-                    reinterpret_cast<const uint32_t*>(tables_.get() + end)};
+        places[run.token_at(position)] = {static_cast<uint32_t>(position),
+                                          static_cast<uint32_t>(run.sequence.index), pages_on_gpu,
+                                          runs_on_gpu + index};
       }
-      std::memcpy(&host_tables_[end], run.sequence.pages.data(), run.sequence.pages.size_bytes());
-      end += run.sequence.pages.size_bytes();
     }
     upload(tables_.get(), {host_tables_.data(), end});
+    step_tables_ = {places_on_gpu, runs_on_gpu};
+    steps_.places = places_on_gpu;
   }
 
   void upload(void* to, std::span<const std::byte> from) override {
@@ -75,10 +91,14 @@ class CudaBackend final : public Accelerator {
     start_copy({static_cast<std::byte*>(to), from.data(), from.size()}, queue_.stream());
   }
 
-  void attend(const Attention& attention) override {
-    launch_steps();
-    launch_attention(queue_, attention, runs_, steps_.places, work());
+  void attend(const Attention& attention) override { launch_attention(after_steps(), attention, work()); }
+  void apply_delta_rule(const DeltaRule& rule) override { launch_delta_rule(after_steps(), rule); }
+  void score_positions(const IndexScores& index) override { launch_index_scores(after_steps(), index); }
+  void choose_positions(const IndexScores& index, size_t top_k, uint32_t* chosen) override {
+    launch_top_k(after_steps(), index, top_k, chosen);
   }
+  void pool_rows(const Pooling& pooling) override { launch_pooling(after_steps(), pooling); }
+  void convolve(const Convolution& convolution) override { launch_convolution(after_steps(), convolution); }
 
   void transform(std::initializer_list<HeadTransform> transforms) override {
     for (const HeadTransform& step : transforms) {
@@ -92,6 +112,26 @@ class CudaBackend final : public Accelerator {
   }
 
   void sum(const WeightedSum& sum) override { add_step(sum, sum.out.count); }
+  void gate_heads(Rows values, Rows gates) override {
+    add_step(Elementwise{gates, values, kernels::Activation::kSigmoid, values.data, values.stride},
+             values.count);
+  }
+  void scale_inputs(Rows in, const float* factors, Rows out) override {
+    add_step(Elementwise{in, out, std::nullopt, factors}, in.count);
+  }
+  void activate(kernels::Activation activation, Rows values) override {
+    add_step(Elementwise{values, values, activation}, values.count);
+  }
+  void gate_tokens(Rows in, const float* weights, float* gates) override {
+    add_step(TokenGates{in, weights, gates}, in.count);
+  }
+  void square_heads(Rows in, Rows out) override { add_step(HeadSquares{in, out}, in.count); }
+  void normalize_over_heads(const NormOverHeads& norm) override { add_step(norm, norm.values.count); }
+  void mix_streams(const StreamMix& mix) override { add_step(mix, mix.out.count); }
+  void update_streams(const StreamUpdate& update) override { add_step(update, update.branch.count); }
+  void weigh_by_sinkhorn(const SinkhornWeights& rule) override { add_step(rule, rule.streams.count); }
+  void weigh_by_softmax(const SoftmaxWeights& rule) override { add_step(rule, rule.streams.count); }
+  void gate_by_match(const MatchGate& gate) override { add_step(gate, gate.keys.count); }
 
   void wait(FunctionRef<void()> meanwhile) override {
     record(waited_for_);
@@ -158,6 +198,12 @@ class CudaBackend final : public Accelerator {
     steps_.count = 0;
   }
 
+  /// For a kernel that reads the rows of other tokens, and so cannot join the steps.
+  StepContext after_steps() {
+    launch_steps();
+    return {queue_, *batch_, step_tables_};
+  }
+
   void record(const Event& event) {
     launch_steps();
     check(cudaEventRecord(event.get(), queue_.stream()));
@@ -175,13 +221,15 @@ class CudaBackend final : public Accelerator {
   std::array<StreamBuffer, kStreamBuffers> buffers_;
   ProductLauncher products_;
   TokenSteps steps_{};
-  std::span<const Batch::Run> runs_;
+  const Batch* batch_ = nullptr;
+  StepTables step_tables_{};
 };
 
 }  // namespace
 }  // namespace numoe::backend::cuda
 
-std::unique_ptr<numoe::backend::Accelerator> numoe::backend::open_gpu(const DeviceSizes& sizes) {
-  find_card();
-  return std::make_unique<cuda::CudaBackend>(sizes);
+std::unique_ptr<numoe::backend::Accelerator> numoe::backend::open_gpu(size_t number,
+                                                                      const DeviceSizes& sizes) {
+  find_card(number);  // It also selects the card.
+  return std::make_unique<cuda::CudaBackend>(static_cast<int>(number), sizes);
 }

@@ -9,9 +9,11 @@ struct Place {
   uint32_t position;
   uint32_t sequence;
   const uint32_t* pages;
+  const Batch::Run* run;
 
-  /// Of any position of the token's sequence.
+  /// Any row of the token's sequence, as CacheView::row. Usual caches need only 32-bit divisions.
   [[nodiscard]] constexpr std::byte* row(const CacheView& cache, size_t head, uint32_t at) const {
+    if (cache.ratio != 1) return cache.row(run->sequence, head, at);
     constexpr uint32_t kPageRows = kernels::kBlockPositions;
     const auto ring_rows = static_cast<uint32_t>(cache.ring_rows);
     const size_t index = ring_rows != 0
@@ -19,6 +21,12 @@ struct Place {
                              : (pages[at / kPageRows] * cache.heads + head) * kPageRows + at % kPageRows;
     return cache.data + index * cache.row_bytes;
   }
+};
+
+/// A step's Batch, in the GPU's memory.
+struct StepTables {
+  const Place* places;  ///< By token.
+  const Batch::Run* runs;
 };
 
 }  // namespace numoe::backend::cuda

@@ -110,7 +110,7 @@ Item& ProductLauncher::add_item(const Part& product) {
                                      .input = product.input.data,
                                      .picks = product.picks,
                                      .rounded = nullptr,
-                                     .out = product.output.data,
+                                     .out = product.output.data + product.weights.rows.begin,
                                      .panel_bytes = narrow(format_->panel_bytes(product.weights.depth)),
                                      .rows = narrow(product.weights.rows.size()),
                                      .depth = narrow(product.weights.depth),
@@ -126,7 +126,7 @@ void ProductLauncher::add_vectors(const Part& product) {
     Item& item = add_item(product);
     item.input = product.input.row(product.picks != nullptr ? product.picks[token] : token);
     item.picks = nullptr;
-    item.out = product.output.row(token);
+    item.out += token * product.output.stride;
     item.tokens = 1;
   }
 }

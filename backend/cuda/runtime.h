@@ -60,10 +60,13 @@ struct Grid {
 /// The stream in which kernels run.
 class Queue {
  public:
-  /// If kernels `overlap`, one starts while the last is still running, and waits in `wait_for_inputs`.
-  explicit Queue(bool overlap) : overlap_(overlap) {}
+  /// The calling thread must have selected the `card`. If kernels `overlap`, one starts while the last is
+  /// still running, and waits in `wait_for_inputs`.
+  Queue(int card, bool overlap) : card_(card), overlap_(overlap) {}
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+  /// CUDA gives each thread one current card, and a thread may drive several.
+  [[nodiscard]] cudaError_t select_card() const { return cudaSetDevice(card_); }
 
   template <typename Job>
   void launch(void (*kernel)(Job), Grid grid, const Job& job) const {
@@ -77,11 +80,13 @@ class Queue {
     config.stream = stream();
     config.attrs = &early_start;
     config.numAttrs = overlap_ ? 1 : 0;
+    check(select_card());
     check(cudaLaunchKernelEx(&config, kernel, job));
   }
 
  private:
   Stream stream_ = make_stream();
+  int card_;
   bool overlap_;
 };
 

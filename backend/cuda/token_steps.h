@@ -1,15 +1,39 @@
 #pragma once
 
+#include <optional>
 #include <variant>
 
 #include "backend/cuda/places.h"
 #include "backend/cuda/runtime.h"
+#include "backend/stream_operations.h"
 
 namespace numoe::backend::cuda {
 
+/// out = activation(in) ⊙ factors, either of which may be absent.
+struct Elementwise {
+  Rows in;
+  Rows out;
+  std::optional<kernels::Activation> activation;
+  const float* factors = nullptr;
+  size_t factor_stride = 0;  ///< From one token to the next.
+};
+
+// The arguments of Backend::gate_tokens and of Backend::square_heads.
+struct TokenGates {
+  Rows in;
+  const float* weights;
+  float* gates;
+};
+struct HeadSquares {
+  Rows in;
+  Rows out;
+};
+
 /// Operations that stay within a token. Each is far shorter than a launch, so a series shares one.
 struct TokenSteps {
-  using Step = std::variant<Addition, HeadTransform, WeightedSum>;
+  using Step =
+      std::variant<HeadTransform, Addition, WeightedSum, Elementwise, TokenGates, HeadSquares, NormOverHeads,
+                   StreamMix, StreamUpdate, SinkhornWeights, SoftmaxWeights, MatchGate>;
 
   const Place* places;
   size_t tokens;

@@ -1,201 +1,234 @@
+// Which layers and experts go to which card.
+
 #include <spdlog/spdlog.h>
 
-#include <map>
-#include <regex>
+#include <algorithm>
+#include <numeric>
+#include <utility>
 
-#include "base/error.h"
+#include "coordinator/loading/card_rooms.h"
+#include "coordinator/loading/expert_places.h"
 #include "coordinator/loading/loading.h"
-#include "engine/model/gpu_needs.h"
+#include "engine/sharding/plan.h"
 
 namespace numoe::coordinator {
 namespace {
 
-using engine::GpuNeeds;
-using Measure = FunctionRef<GpuNeeds(const control::Load&)>;
-
-/// CUDA loads kernels, and gives them their stacks, only when they first run.
-constexpr uint64_t kSpareGpuBytes = 256 * kMiB;
 /// An expert is streamed once for each step, however many tokens it has.
 constexpr uint32_t kGpuStepTokens = 2048;
 
-std::optional<size_t> layer_of(const std::string& tensor) {
-  size_t layer = 0;
-  return std::sscanf(tensor.c_str(), "blk.%zu.", &layer) == 1 ? std::optional(layer) : std::nullopt;
-}
-
-bool is_routed_expert(const std::string& tensor) { return tensor.find("_exps.") != std::string::npos; }
-
-std::regex pattern_of(const TensorOverride& rule) {
-  try {
-    return std::regex(rule.pattern);
-  } catch (const std::regex_error& error) {
-    throw Error("-ot '{}' has no valid pattern ({}); write a regular expression, as in exps=CPU", rule.text,
-                error.what());
-  }
-}
-
-/// Where -ot, --cpu-moe and --n-cpu-moe put each layer's routed experts, in that order of precedence.
-class ExpertDevices {
+/// Changes a load until it fits its cards. A *card* is an index into the rooms.
+class CardFitter {
  public:
-  ExpertDevices(const gguf::ModelFile& file, const GpuOptions& options) : options_(options) {
-    for (const TensorOverride& rule : options.overrides) {
-      const std::regex pattern = pattern_of(rule);
-      bool has_matched = false;
-      for (const auto& [name, tensor] : file.tensors()) {
-        if (!std::regex_search(name, pattern)) continue;
-        has_matched = true;
-        by_tensor_.emplace(name, rule.device);
-      }
-      if (!has_matched) spdlog::warn("-ot '{}' matches no tensor of this model", rule.text);
-    }
-    // A layer's experts stay together, and the CPUs are the safer place.
-    for (const auto& [name, device] : by_tensor_) {
-      const std::optional<size_t> layer = layer_of(name);
-      if (layer && is_routed_expert(name) && by_layer_[*layer] != TensorPlace::kCpu)
-        by_layer_[*layer] = device;
-    }
-  }
+  CardFitter(const engine::ModelFiles& files, const ModelOptions& options, size_t ranks, control::Load load)
+      : files_(files),
+        options_(options),
+        ranks_(ranks),
+        rooms_(find_card_rooms(options)),
+        load_(std::move(load)) {}
 
-  [[nodiscard]] TensorPlace of_layer(size_t layer) const {
-    if (const auto found = by_layer_.find(layer); found != by_layer_.end()) return found->second;
-    if (options_.all_experts_on_cpus) return TensorPlace::kCpu;
-    if (options_.expert_layers_on_cpus < 0) return TensorPlace::kAny;
-    return std::cmp_less(layer, options_.expert_layers_on_cpus) ? TensorPlace::kCpu : TensorPlace::kGpu;
-  }
-
-  /// Warns of what -ot asks for in vain, given where the GPU's layers begin.
-  void warn_of_unmet(size_t first_gpu_layer) const {
-    std::vector<std::string_view> unmet;
-    for (const auto& [name, device] : by_tensor_) {
-      const std::optional<size_t> layer = layer_of(name);
-      bool is_on_gpu = layer ? *layer >= first_gpu_layer : name != "token_embd.weight";
-      if (layer && is_routed_expert(name)) is_on_gpu = is_on_gpu && of_layer(*layer) == TensorPlace::kGpu;
-      if (is_on_gpu != (device == TensorPlace::kGpu)) unmet.push_back(name);
-    }
-    if (unmet.empty()) return;
-    spdlog::warn(
-        "-ot cannot place {} tensors, such as {}: it moves only all routed experts of a layer, within those "
-        "that -ngl gives the GPU",
-        unmet.size(), unmet[0]);
+  control::Load fit(const ExpertPlaces& places) {
+    deal_layers();
+    make_room();
+    places.warn_of_unmet(load_, needs_);
+    fill_with_experts(places);
+    warn_of_ungranted(places);
+    report();
+    return load_;
   }
 
  private:
-  const GpuOptions& options_;
-  std::map<std::string, TensorPlace> by_tensor_;
-  std::map<size_t, TensorPlace> by_layer_;
-};
+  void measure() { needs_ = engine::measure_gpu_needs(files_, load_, ranks_); }
 
-struct GpuRoom {
-  std::string card;
-  uint64_t bytes;
-  bool is_capped;
-};
+  [[nodiscard]] int64_t spare_bytes(size_t card) const {
+    return static_cast<int64_t>(rooms_[card].bytes) - static_cast<int64_t>(needs_.cards[card].bytes());
+  }
 
-GpuRoom find_room(const GpuOptions& options) {
-  const backend::Card card = backend::find_card();
-  const uint64_t free_bytes = card.free_bytes - std::min(card.free_bytes, kSpareGpuBytes);
-  const bool is_capped = options.most_mebibytes != 0 && options.most_mebibytes * kMiB < free_bytes;
-  return {card.name, is_capped ? options.most_mebibytes * kMiB : free_bytes, is_capped};
-}
+  /// From the one with the least to spare.
+  [[nodiscard]] std::vector<size_t> cards_by_spare() const {
+    std::vector<size_t> cards(rooms_.size());
+    std::iota(cards.begin(), cards.end(), 0);
+    std::ranges::stable_sort(cards, {}, [&](size_t card) { return spare_bytes(card); });
+    return cards;
+  }
+  [[nodiscard]] size_t fullest() const { return cards_by_spare().front(); }
+  [[nodiscard]] bool fits() const { return spare_bytes(fullest()) >= 0; }
 
-std::string describe(const GpuRoom& room) {
-  return room.is_capped ? fmt::format("--gpu-memory allows {}", format_bytes(room.bytes))
-                        : fmt::format("the {} has {} free", room.card, format_bytes(room.bytes));
-}
+  [[nodiscard]] size_t layers_of(size_t card) const {
+    return load_.gpu().cards(static_cast<int>(card)).layers();
+  }
+  void set_layers(size_t card, size_t layers) {
+    load_.mutable_gpu()->mutable_cards(static_cast<int>(card))->set_layers(static_cast<uint32_t>(layers));
+  }
 
-/// Layers whose experts were asked for go first.
-void fill_with_experts(const GpuNeeds& needs, const ExpertDevices& devices, const GpuRoom& room,
-                       Measure measure, control::Load& load) {
-  auto& resident = *load.mutable_gpu()->mutable_resident_layers();
-  uint64_t used = needs.sizes.total_bytes();
-  size_t asked = 0;
-  uint64_t asked_bytes = 0;
-  for (const TensorPlace device : {TensorPlace::kGpu, TensorPlace::kAny}) {
-    for (const auto& [layer, bytes] : needs.expert_bytes) {
-      if (devices.of_layer(layer) != device) continue;
-      asked += device == TensorPlace::kGpu ? 1 : 0;
-      asked_bytes += device == TensorPlace::kGpu ? bytes : 0;
-      if (used + bytes > room.bytes) continue;
-      used += bytes;
-      resident.Add(static_cast<uint32_t>(layer));
+  void deal_layers() {
+    for (const CardRoom& room : rooms_) load_.mutable_gpu()->add_cards()->set_number(room.number);
+    const size_t asked = options_.gpu.layers < 0 ? INT32_MAX : static_cast<size_t>(options_.gpu.layers);
+    set_layers(0, asked);
+    measure();
+    const size_t layers = needs_.cards[0].layers.size();
+    if (layers < std::min(asked, needs_.model_layers))
+      spdlog::warn("-ngl {} gives the GPU only {} layers, since those that share an indexer stay together",
+                   asked, layers);
+    if (layers == needs_.model_layers && options_.attention == AttentionSplit::kSharded)
+      spdlog::warn("--attention sharded does nothing, since every layer's attention is on the GPU");
+
+    std::vector<uint64_t> shares(rooms_.size());
+    std::ranges::transform(rooms_, shares.begin(), &CardRoom::share);
+    for (size_t card = 0; const Range own : engine::apportion(layers, shares)) set_layers(card++, own.size());
+  }
+
+  /// Layers differ in size, and one card also has the output matrix. So layers move from a card that is too
+  /// full to the emptiest, for as long as that has room.
+  bool even_out() {
+    measure();
+    // The output matrix may follow a layer, so two cards could pass one back and forth for ever.
+    for (size_t moves = 0; moves < needs_.model_layers && !fits() && options_.gpu.proportions.empty();
+         ++moves) {
+      const size_t from = fullest();
+      const size_t to = cards_by_spare().back();
+      if (spare_bytes(to) <= 0 || layers_of(from) == 0) break;
+      const control::Load before = load_;
+      set_layers(from, layers_of(from) - 1);
+      set_layers(to, layers_of(to) + 1);
+      measure();
+      if (spare_bytes(to) >= 0) continue;
+      load_ = before;
+      measure();
+      break;
+    }
+    return fits();
+  }
+
+  /// Gives up some context, and then streaming, as far as the options left them open and the room demands.
+  void shrink() {
+    while (!even_out() && load_.context() > load_.least_context())
+      load_.set_context(std::max<uint64_t>(load_.context() / 4 * 3, load_.least_context()));
+    if (!fits() && load_.gpu().streaming() == control::GpuLoad::WHEN_FASTER) {
+      const size_t card = fullest();
+      const uint64_t with_streaming = needs_.cards[card].bytes();
+      load_.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
+      if (even_out()) {
+        spdlog::warn(
+            "prefill leaves the experts to the CPUs, since streaming them needs {} in all, but {}; lower -ub "
+            "or -c",
+            format_bytes(with_streaming), rooms_[card].describe());
+      }
     }
   }
-  // Padding, and buffers for the first resident experts, may have come on top.
-  while (!resident.empty() && measure(load).sizes.total_bytes() > room.bytes) resident.RemoveLast();
 
-  const auto was_asked_for = [&](size_t layer) { return devices.of_layer(layer) == TensorPlace::kGpu; };
-  if (const auto granted = static_cast<size_t>(std::ranges::count_if(resident, was_asked_for));
-      granted < asked) {
-    spdlog::warn(
-        "the experts of {} layers were asked onto the GPU, which takes {} beside {} for the rest, but {}; "
-        "those of {} stay with the CPUs",
-        asked, format_bytes(asked_bytes), format_bytes(needs.sizes.total_bytes()), describe(room),
-        asked - granted);
+  void make_room() {
+    const control::Load wanted = load_;
+    shrink();
+    if (!fits() && load_.drafter() == control::MTP_BLOCK && options_.speculation.is_automatic()) {
+      load_ = wanted;
+      load_.clear_drafter();
+      shrink();
+      if (fits()) spdlog::warn("drafting without the MTP block, for lack of memory on the GPU");
+    }
+    const size_t card = fullest();
+    if (!fits()) {
+      throw backend::Unusable(
+          "the layers of CUDA{} need {} without their experts, {} of it for the cache, but {}; lower -ngl, "
+          "-c or -ub",
+          rooms_[card].number, format_bytes(needs_.cards[card].bytes()),
+          format_bytes(needs_.cards[card].cache_bytes), rooms_[card].describe());
+    }
+    if (load_.context() < wanted.context())
+      spdlog::warn("the context is {} tokens, not {}, since {}; for more, lower -ngl", load_.context(),
+                   wanted.context(), rooms_[card].describe());
   }
-}
 
-/// Gives up some context, and then streaming, as far as the options left them open and the room demands.
-GpuNeeds make_room(const GpuRoom& room, Measure measure, control::Load& load) {
-  const size_t wanted_context = load.context();
-  GpuNeeds needs = measure(load);
-  const auto fits = [&] { return needs.sizes.total_bytes() <= room.bytes; };
-  while (!fits() && load.context() > load.least_context()) {
-    load.set_context(std::max<uint64_t>(load.context() / 4 * 3, load.least_context()));
-    needs = measure(load);
+  [[nodiscard]] size_t wished_card(const ExpertPlaces::Wish& wish, size_t layer_card) const {
+    const auto named =
+        std::ranges::find_if(rooms_, [&](const CardRoom& room) { return room.number == wish.card; });
+    return named == rooms_.end() || rooms_[layer_card].number == wish.card
+               ? layer_card
+               : static_cast<size_t>(named - rooms_.begin());
   }
-  if (const uint64_t with_streaming = needs.sizes.total_bytes();
-      !fits() && load.gpu().streaming() == control::GpuLoad::WHEN_FASTER) {
-    load.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
-    needs = measure(load);
-    if (fits()) {
+
+  /// Those that were asked for go first. The rest go to their layers' cards, and then to any with room.
+  void fill_with_experts(const ExpertPlaces& places) {
+    auto& placed = *load_.mutable_gpu()->mutable_card_of_experts();
+    std::vector<std::vector<uint32_t>> added(rooms_.size());
+    const auto add = [&](size_t layer, size_t card) {
+      const auto key = static_cast<uint32_t>(layer);
+      const uint64_t bytes = needs_.experts[layer].bytes;
+      if (placed.contains(key) || std::cmp_less(spare_bytes(card), bytes)) return;
+      needs_.cards[card].sizes.model_bytes += bytes;
+      placed[key] = static_cast<uint32_t>(card);
+      added[card].push_back(key);
+    };
+    for (const TensorPlace device : {TensorPlace::kGpu, TensorPlace::kAny}) {
+      for (const auto& [layer, experts] : needs_.experts) {
+        if (const ExpertPlaces::Wish wish = places.of_layer(layer); wish.device == device)
+          add(layer, wished_card(wish, experts.layer_card));
+      }
+    }
+    for (const auto& [layer, experts] : needs_.experts) {
+      if (places.of_layer(layer).device == TensorPlace::kAny) add(layer, cards_by_spare().back());
+    }
+    // Padding, and buffers for a card's first experts, may have come on top.
+    for (measure(); !fits() && !added[fullest()].empty(); measure()) {
+      placed.erase(added[fullest()].back());
+      added[fullest()].pop_back();
+    }
+  }
+
+  void warn_of_ungranted(const ExpertPlaces& places) const {
+    for (size_t card = 0; card < rooms_.size(); ++card) {
+      size_t layers = 0;
+      uint64_t bytes = 0;
+      for (const auto& [layer, experts] : needs_.experts) {
+        const ExpertPlaces::Wish wish = places.of_layer(layer);
+        if (wish.device != TensorPlace::kGpu || wished_card(wish, experts.layer_card) != card ||
+            load_.gpu().card_of_experts().contains(static_cast<uint32_t>(layer)))
+          continue;
+        ++layers;
+        bytes += experts.bytes;
+      }
+      if (layers == 0) continue;
       spdlog::warn(
-          "prefill leaves the experts to the CPUs, since streaming them needs {} in all, but {}; lower -ub "
-          "or -c",
-          format_bytes(with_streaming), describe(room));
+          "the experts of {} of the layers asked onto CUDA{} stay with the CPUs: they take {} beside {} for "
+          "the rest, but {}",
+          layers, rooms_[card].number, format_bytes(bytes), format_bytes(needs_.cards[card].bytes()),
+          rooms_[card].describe());
     }
   }
-  if (!fits()) {
-    throw backend::Unusable(
-        "the GPU's layers need {} without their experts, {} of it for the cache, but {}; lower -ngl, -c or "
-        "-ub",
-        format_bytes(needs.sizes.total_bytes()), format_bytes(needs.cache_bytes), describe(room));
+
+  void report() const {
+    if (options_.gpu.streaming == Streaming::kAlways && !needs_.streams())
+      spdlog::warn(
+          "--stream-experts always does nothing, since the GPU has all its experts or a step has too few "
+          "tokens");
+    for (size_t card = 0; card < rooms_.size(); ++card) {
+      const engine::CardNeeds& own = needs_.cards[card];
+      const auto expert_layers = std::ranges::count_if(
+          load_.gpu().card_of_experts(), [&](const auto& entry) { return entry.second == card; });
+      spdlog::info("CUDA{}, {}: {}{} of {} layers and the experts of {}, in {} of {}", rooms_[card].number,
+                   rooms_[card].name, own.has_output ? "the output, " : "", own.layers.size(),
+                   needs_.model_layers, expert_layers, format_bytes(own.bytes()),
+                   format_bytes(rooms_[card].bytes));
+    }
   }
-  if (load.context() < wanted_context)
-    spdlog::warn("the context is {} tokens, not {}, since {}; for more, lower -ngl", load.context(),
-                 wanted_context, describe(room));
-  return needs;
-}
 
-control::Load fit_to_gpu(const ExpertDevices& devices, const ModelOptions& options, Measure measure,
-                         control::Load load) {
-  const GpuRoom room = find_room(options.gpu);
-  const GpuNeeds needs = make_room(room, measure, load);
-  const size_t layers = std::min<size_t>(load.gpu().layers(), needs.model_layers);
-  load.mutable_gpu()->set_layers(static_cast<uint32_t>(layers));
-  devices.warn_of_unmet(needs.model_layers - layers);
-  if (layers == needs.model_layers && options.attention == AttentionSplit::kSharded)
-    spdlog::warn("--attention sharded does nothing, since every layer's attention is on the GPU");
-  fill_with_experts(needs, devices, room, measure, load);
-
-  const GpuNeeds settled = measure(load);
-  if (options.gpu.streaming == Streaming::kAlways && !settled.streams)
-    spdlog::warn(
-        "--stream-experts always does nothing, since the GPU has all its experts or a step has too few "
-        "tokens");
-  spdlog::info("GPU {}: the output and {} of {} layers, {} with their experts, in {} of {}", room.card,
-               layers, needs.model_layers, load.gpu().resident_layers_size(),
-               format_bytes(settled.sizes.total_bytes()), format_bytes(room.bytes));
-  return load;
-}
+  const engine::ModelFiles& files_;
+  const ModelOptions& options_;
+  size_t ranks_;
+  std::vector<CardRoom> rooms_;
+  control::Load load_;
+  engine::GpuNeeds needs_{};  ///< Of the load, when it was last measured.
+};
 
 }  // namespace
 
 void add_gpu(const engine::ModelFiles& files, const ModelOptions& options, size_t ranks,
              control::Load& load) {
   const GpuOptions& asked = options.gpu;
-  const ExpertDevices devices(files.model, asked);
+  const ExpertPlaces places(files, load, asked);
+  if (asked.cards && asked.cards->empty()) return;
   if (asked.layers == 0) {
-    if (asked != GpuOptions{})
+    if (asked != GpuOptions{} || options.split_mode == SplitMode::kNone)
       spdlog::warn("options for the GPU do nothing without -ngl; to use one, add -ngl all");
     return;
   }
@@ -205,14 +238,10 @@ void add_gpu(const engine::ModelFiles& files, const ModelOptions& options, size_
       static_cast<uint32_t>(std::min<size_t>({options.step_tokens != 0 ? options.step_tokens : kGpuStepTokens,
                                               options.batch_tokens, load.context()})));
   control::GpuLoad& gpu = *wanted.mutable_gpu();
-  gpu.set_layers(asked.layers < 0 ? UINT32_MAX : static_cast<uint32_t>(asked.layers));
   if (asked.streaming == Streaming::kAlways) gpu.set_streaming(control::GpuLoad::ALWAYS);
   if (asked.streaming == Streaming::kNever) gpu.set_streaming(control::GpuLoad::NEVER);
   try {
-    const auto measure = [&](const control::Load& trial) {
-      return engine::measure_gpu_needs(files, trial, ranks);
-    };
-    load = fit_to_gpu(devices, options, measure, wanted);
+    load = CardFitter(files, options, ranks, wanted).fit(places);
   } catch (const backend::Unusable& error) {
     spdlog::warn("running on the CPUs alone: {}", error.what());
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <initializer_list>
 #include <memory>
+#include <span>
 
 #include "backend/cpu/cpu_backend.h"
 #include "engine/blocks/observer.h"
@@ -19,7 +19,7 @@ struct Pass {
   size_t rank;
   backend::CpuBackend& host;
   /// By Device. A rank has the host in place of a device that it lacks, whose layers give it nothing to do.
-  std::array<backend::Backend*, backend::kDeviceCount> backends;
+  std::span<backend::Backend* const> backends;
   Observer* observer = nullptr;
 
   // Of the layers at hand.

@@ -7,11 +7,11 @@ namespace numoe::engine {
 
 void LayerStack::add_stage(const Weights& placed) {
   const Plan& plan = placed.plan();
-  if (!stages_.empty()) require_hand_over(stages_.back().plan, plan);
   stages_.push_back({{plan, {layers_.size(), layers_.size()}},
                      plan.rows_over_leads(streams_ * width_),
                      plan.whole_on_leads(streams_ * width_),
-                     Residual(placed, width_, streams_)});
+                     Residual(placed, width_, streams_),
+                     Residual::rows_of(placed.on_host(), streams_ * width_)});
 }
 
 void LayerStack::add_layer(Layer layer) {
@@ -22,6 +22,14 @@ void LayerStack::add_layer(Layer layer) {
 Weights LayerStack::beside(size_t layer, const Weights& weights) const {
   return weights.placed(
       std::ranges::find_if(stages_, [&](const Stage& stage) { return stage.layers.contains(layer); })->plan);
+}
+
+Range LayerStack::layers_on(Device device) const {
+  Range layers;
+  for (const Stage& stage : stages_) {
+    if (stage.plan.device == device) layers = layers.hull(stage.layers);
+  }
+  return layers;
 }
 
 Range LayerStack::layers_of(size_t rank) const {
@@ -43,9 +51,18 @@ Rows LayerStack::apply(const Pass& pass, StreamReader& exit) {
 }
 
 void LayerStack::hand_over(const Pass& pass, PlacedStage& from, PlacedStage& to) {
-  const Rows given = from.residual.gather(pass.on(from.plan));
+  Rows given = from.residual.gather(pass.on(from.plan));
   const Rows taken = to.residual.reset(given.count);
-  if (from.plan.team != to.plan.team) pass.exchange({given.by_columns(from.sent_columns, to.needed_columns)});
+  const bool leaves_card = from.plan.device != Device::kCpu && from.plan.device != to.plan.device;
+  if (leaves_card) {
+    const Pass leaving = pass.on(from.plan);
+    const Rows staged = from.on_host.first(given.count);
+    if (leaving.is_lead) leaving.backend.copy(given, staged);
+    leaving.backend.wait();
+    given = staged;
+  }
+  if (leaves_card || from.plan.team != to.plan.team)
+    pass.exchange({given.by_columns(from.sent_columns, to.needed_columns)});
   if (given.data != taken.data) pass.on(to.plan).backend.copy(given, taken);
 }
 

@@ -35,6 +35,7 @@ class LayerStack {
   [[nodiscard]] std::span<const Layer> layers() const { return layers_; }
   /// The same weights, placed as a layer is.
   [[nodiscard]] Weights beside(size_t layer, const Weights& weights) const;
+  [[nodiscard]] Range layers_on(Device device) const;
   /// The layers of which a rank has a share on its CPUs.
   [[nodiscard]] Range layers_of(size_t rank) const;
 
@@ -52,6 +53,7 @@ class LayerStack {
     Shares sent_columns;
     Shares needed_columns;
     Residual residual;
+    Rows on_host;  ///< Through which the residual leaves a card.
   };
 
   static void hand_over(const Pass& pass, PlacedStage& from, PlacedStage& to);

@@ -5,7 +5,7 @@
 namespace numoe::engine {
 
 Residual::Residual(const Weights& placed, size_t width, size_t streams)
-    : rows_(placed.workspace().rows("residual", streams * width)),
+    : rows_(rows_of(placed, streams * width)),
       normalized_(placed.by_token("normalized", placed.workspace().rows("normalized", width))),
       held_rows_(placed.plan().ranks),
       all_rows_(placed.plan().whole_on_leads(rows_.count)) {}

@@ -10,6 +10,11 @@ class Residual {
  public:
   Residual(const Weights& placed, size_t width, size_t streams);
 
+  /// The buffer that all stages on one device share.
+  static Rows rows_of(const Weights& placed, size_t columns) {
+    return placed.workspace().rows("residual", columns);
+  }
+
   /// Begins a step. The caller fills the result on all leads.
   Rows reset(size_t tokens);
   [[nodiscard]] size_t tokens() const { return tokens_; }

@@ -89,20 +89,22 @@ DraftHead mtp_block(const DraftParts& parts) {
       parts.weights.ignore(repeated);
   }
 
-  // A head of its own would take memory on a GPU that the model may need.
+  // The embedding and the model's states are on the host, so their projection is too.
+  const Weights layer = parts.model_end.is_on_host() ? block : block.at_output();
   const bool has_head = block.has("nextn.shared_head_head");
-  const Weights end = has_head ? block : block.at_output();
-  const Weights model_end = has_head ? parts.model_end.on_host() : parts.model_end.at_output();
+  const Weights end = block.at_output();
   LayerStack stack(config.width, streams);
   stack.add_stage(block);
-  stack.add_layer(architecture.make_layer(block));
+  stack.add_stage(layer);
+  stack.add_layer(architecture.make_layer(layer));
   stack.add_stage(end);
-  const StateLog own_states = parts.own_state_log(streams > 1 ? block : end);
+  const StateLog own_states = parts.own_state_log(streams > 1 ? layer : end);
   if (streams > 1) stack.log_states(own_states);
   const auto make_exit = [&]() -> std::unique_ptr<StreamReader> {
     if (architecture.make_mtp_exit) return architecture.make_mtp_exit(end);
-    return block.has("nextn.shared_head_norm") ? config.connection(end, "nextn.shared_head_norm")
-                                               : config.connection(model_end, "output_norm");
+    return block.has("nextn.shared_head_norm")
+               ? config.connection(end, "nextn.shared_head_norm")
+               : config.connection(parts.model_end.at_output(), "output_norm");
   };
   return {.embedding = block.has("nextn.embed_tokens")
                            ? Embedding(block, by_token("nextn.embed_tokens"), config.embedding_scale)

@@ -48,17 +48,15 @@ Architecture glm5next(const Keys& keys, const Weights& /*weights*/) {
                ? make_block<GatedFfn>(layer, model.width, "", own.shared_glu.value_or(own.glu))
                : make_block<MixtureOfExperts>(layer, own);
   };
-  return {.config = model,
-          .make_layer =
-              [=](const Weights& layer) {
-                return layer.is_mtp_block()
-                           ? plain_layer(model, layer, make_attention(layer), make_ffn(layer))
-                           : hyper_layer(hyper, layer, make_attention(layer), make_ffn(layer));
-              },
-          .make_exit =
-              [=](const Weights& end) {
-                return std::make_unique<StreamMean>(end, model.norm(end, "output_norm"));
-              }};
+  return {
+      .config = model,
+      .make_layer =
+          [=](const Weights& layer) {
+            return layer.is_mtp_block() ? plain_layer(model, layer, make_attention(layer), make_ffn(layer))
+                                        : hyper_layer(hyper, layer, make_attention(layer), make_ffn(layer));
+          },
+      .make_exit =
+          [=](const Weights& end) { return std::make_unique<StreamMean>(model.norm(end, "output_norm")); }};
 }
 
 }  // namespace numoe::engine

@@ -18,7 +18,9 @@ Weights Weights::placed(Plan plan) const {
 }
 
 Weights Weights::at_experts() const {
-  return std::ranges::count(load_.gpu().resident_layers(), layer_) != 0 ? *this : on_host();
+  const auto& cards = load_.gpu().card_of_experts();
+  const auto found = cards.find(static_cast<uint32_t>(layer_));
+  return found != cards.end() ? placed(plan_.on(backend::device_of_card(found->second))) : on_host();
 }
 
 std::span<const float> Weights::keep(std::span<const float> values) const {
@@ -91,21 +93,39 @@ std::vector<Matrix> Weights::pieces(const std::string& name, size_t depth, size_
   for (size_t first = 0; first < depth; first += piece) {
     Matrix& matrix = matrices.emplace_back(
         Matrix{&kernels::kF32Format, nullptr, std::min(piece, depth - first), own_rows, {}});
-    std::byte* panels = memory_.weights.allocate<std::byte>(matrix.bytes()).data();
+    std::byte* panels = in_place_of(memory_.weights).allocate<std::byte>(matrix.bytes()).data();
     matrix.panels = panels;
+    if (stored.empty()) continue;
     std::vector<float> values;
     for (size_t at = first; at < stored.size(); at += depth)
       values.insert(values.end(), &stored[at], &stored[at] + matrix.depth);
-    pack_floats(values, matrix.depth, panels);
+    std::vector<std::byte> packed(matrix.bytes());
+    pack_floats(values, matrix.depth, packed.data());
+    in_place_of(memory_.weights).copy({panels, packed.data(), packed.size()});
+  }
+  return matrices;
+}
+
+std::vector<float> Weights::stacked_biases(const MatrixSource& source, size_t count) const {
+  return has(source.name, ".bias") ? values(source.name, {source.tensor_rows, count}, ".bias")
+                                   : std::vector<float>();
+}
+
+std::vector<Matrix> Weights::outlines(const MatrixSource& source, size_t count, size_t rows) const {
+  const std::vector<float> biases = rank_ == 0 ? stacked_biases(source, count) : std::vector<float>();
+  const std::vector<float> factors = scales(source, count);
+  std::vector<Matrix> matrices;
+  for (size_t index = 0; index < count; ++index) {
+    matrices.push_back({format(source.name), nullptr, source.depth, {0, rows}, {}, factors[index]});
+    add_bias(matrices.back(), biases,
+             [&](size_t row) { return index * source.tensor_rows + source.rows(row); });
   }
   return matrices;
 }
 
 std::vector<Matrix> Weights::stack(const MatrixSource& source, size_t count, const Shares& matrices,
                                    const Shares& rows) const {
-  const std::vector<float> biases = has(source.name, ".bias")
-                                        ? values(source.name, {source.tensor_rows, count}, ".bias")
-                                        : std::vector<float>();
+  const std::vector<float> biases = stacked_biases(source, count);
   return reserve_stack(source, count, own(matrices), [&](const gguf::TensorInfo& tensor, const RowMap& map) {
     Matrix matrix = loader_.reserve_matrix(in_place_of(memory_.weights), tensor, map, own(rows));
     add_bias(matrix, biases, map);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/accelerator.h"
@@ -13,29 +15,34 @@
 namespace numoe::engine {
 
 using backend::Activations;
-using backend::Feature;
 using backend::Norm;
 using backend::Readers;
 using backend::Rows;
 using backend::Workspace;
 
+struct CardMemory {
+  /// Without the `card`, it is only counted.
+  CardMemory(backend::Accelerator* card, size_t step_tokens) : all(card), workspace(all, step_tokens) {}
+
+  backend::DeviceMemory all;
+  Workspace workspace;
+};
+
 /// The memory that one rank's part of a model lives in.
 struct ShardMemory {
-  /// Without a `gpu`, that memory is only counted.
-  ShardMemory(const std::vector<unsigned>& nodes, backend::Accelerator* gpu, size_t step_tokens)
-      : weights(nodes),
-        cache(nodes),
-        scratch(nodes),
-        on_gpu(gpu),
-        workspace(scratch, step_tokens),
-        gpu_workspace(on_gpu, step_tokens) {}
+  /// `opened` has the load's cards, or is empty.
+  ShardMemory(const std::vector<unsigned>& nodes, std::span<backend::Accelerator* const> opened,
+              const control::Load& load)
+      : weights(nodes), cache(nodes), scratch(nodes), workspace(scratch, load.max_step_tokens()) {
+    while (std::cmp_less(cards.size(), load.gpu().cards_size()))
+      cards.emplace_back(opened.empty() ? nullptr : opened[cards.size()], load.max_step_tokens());
+  }
 
   node::Arena weights;
   node::Arena cache;
   node::Arena scratch;
-  backend::DeviceMemory on_gpu;
   Workspace workspace;
-  Workspace gpu_workspace;
+  std::deque<CardMemory> cards;
 };
 
 /// Where a matrix is in a file: a whole tensor, or some rows of one that fuses several matrices.
@@ -78,19 +85,17 @@ class Weights {
   [[nodiscard]] Weights on_host() const { return placed(plan_.on(Device::kCpu)); }
   /// With the output matrix.
   [[nodiscard]] Weights at_output() const { return placed(plan_.at_output(load_)); }
-  /// With the layer's routed experts, which a device may leave to the host.
+  /// With the layer's routed experts, which a device may leave to the host or to another.
   [[nodiscard]] Weights at_experts() const;
 
   [[nodiscard]] bool is_on_host() const { return plan_.device == Device::kCpu; }
-  /// Null on the other ranks, and while a model is only being measured.
-  [[nodiscard]] backend::Accelerator* accelerator() const { return memory_.on_gpu.device(); }
+  /// Requires a card. Null on the other ranks, and while a model is only being measured.
+  [[nodiscard]] backend::Accelerator* accelerator() const { return on_card().all.device(); }
   /// Whether large steps may send a device the experts that it left to the host; see ExpertStream.
   [[nodiscard]] bool may_stream_experts() const { return can_stream_experts(load_); }
   [[nodiscard]] bool must_stream_experts() const {
     return load_.gpu().streaming() == control::GpuLoad::ALWAYS;
   }
-  /// See backend::require.
-  void require(Feature feature) const { backend::require(plan_.device, feature); }
 
   [[nodiscard]] const control::Load& load() const { return load_; }
   [[nodiscard]] const Plan& plan() const { return plan_; }
@@ -99,7 +104,7 @@ class Weights {
   /// Whether to log warnings. Only one rank does, and not while it only measures the model.
   [[nodiscard]] bool warns() const { return loader_.reads() && rank_ == 0; }
   [[nodiscard]] Workspace& workspace() const {
-    return is_in_gpu_memory() ? memory_.gpu_workspace : memory_.workspace;
+    return is_in_gpu_memory() ? on_card().workspace : memory_.workspace;
   }
   // Tables that travel between ranks, in buffers of the workspace.
   [[nodiscard]] Activations by_column(const std::string& name, size_t width, Shares columns,
@@ -189,18 +194,23 @@ class Weights {
   /// This rank's matrices out of a stack of `count`, which are experts or heads.
   [[nodiscard]] std::vector<Matrix> stack(const MatrixSource& source, size_t count, const Shares& matrices,
                                           const Shares& rows) const;
-  /// The same for the transposes of the matrices' first `columns` rows, each whole.
+  /// All matrices of a stack with all their rows, but no weights. Only the coordinator has their biases.
+  [[nodiscard]] std::vector<Matrix> outlines(const MatrixSource& source, size_t count, size_t rows) const;
+  /// As `stack`, for the transposes of the matrices' first `columns` rows, each whole.
   [[nodiscard]] std::vector<Matrix> transposed_stack(const MatrixSource& source, size_t count,
                                                      const Shares& matrices, size_t columns) const;
 
  private:
   using Reserve = FunctionRef<Matrix(const gguf::TensorInfo&, const RowMap&)>;
 
+  [[nodiscard]] CardMemory& on_card() const { return memory_.cards.at(backend::card_of(plan_.device)); }
   [[nodiscard]] bool is_in_gpu_memory() const { return !is_on_host() && rank_ == 0; }
   [[nodiscard]] Memory& in_place_of(Memory& on_host) const {
-    return is_in_gpu_memory() ? memory_.on_gpu : on_host;
+    return is_in_gpu_memory() ? on_card().all : on_host;
   }
 
+  /// Empty if the stack has none.
+  [[nodiscard]] std::vector<float> stacked_biases(const MatrixSource& source, size_t count) const;
   /// Gives a matrix the entries of a tensor's biases, if it has any, that belong to its rows.
   void add_bias(Matrix& matrix, std::span<const float> biases, const RowMap& rows) const;
   /// The factor of each matrix in a stack, which some tensors, such as NVFP4's, have beside them.

@@ -19,23 +19,46 @@ uint64_t routed_expert_bytes(const gguf::ModelFile& file, size_t layer) {
   return bytes;
 }
 
+CardNeeds measure_card(const Shard& shard, const control::Load& load, size_t card) {
+  const CardMemory& memory = shard.memory.cards[card];
+  const size_t key_size = memory.workspace.limits().delta_strip_size / kernels::kDeltaColumns;
+  if (key_size > backend::DeltaShape::kMostKeysOnCard) {
+    throw backend::Unusable(
+        "this model's recurrent layers have keys of {} values, and a GPU takes up to {}; leave -ngl out",
+        key_size, backend::DeltaShape::kMostKeysOnCard);
+  }
+  const Device device = backend::device_of_card(card);
+  CardNeeds needs{.sizes = {.model_bytes = memory.all.allocated_bytes(),
+                            .step_tokens = load.max_step_tokens(),
+                            .pages = shard.most_pages(),
+                            .largest_input_bytes = memory.workspace.largest_rows_bytes()},
+                  .layers = shard.model->stack.layers_on(device),
+                  .has_output = Plan().at_output(load).device == device};
+  for (const Cache& cache : shard.caches.all())
+    needs.cache_bytes += &cache.memory == &memory.all ? cache.bytes : 0;
+  return needs;
+}
+
 }  // namespace
 
 GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, size_t ranks) {
   const Shard shard(files, load, {.rank = 0, .hosts = {{0, ranks}}});
-  const size_t layers = shard.model->stack.layers().size();
-  GpuNeeds needs{.sizes = {.model_bytes = shard.memory.on_gpu.allocated_bytes(),
-                           .step_tokens = load.max_step_tokens(),
-                           .pages = shard.pages.page_count(),
-                           .largest_input_bytes = shard.memory.gpu_workspace.largest_rows_bytes()},
-                 .model_layers = layers};
-  for (const Cache& cache : shard.caches.all())
-    needs.cache_bytes += cache.memory.is_addressable() ? 0 : cache.bytes;
-  for (size_t layer = layers - std::min<size_t>(layers, load.gpu().layers()); layer < layers; ++layer) {
-    const uint64_t bytes = routed_expert_bytes(files.model, layer);
-    if (bytes == 0) continue;
-    needs.expert_bytes[layer] = bytes;
-    needs.streams |= can_stream_experts(load) && std::ranges::count(load.gpu().resident_layers(), layer) == 0;
+  GpuNeeds needs{shard.model->stack.layers().size()};
+  const auto add_experts = [&](size_t card, const gguf::ModelFile& file, size_t layer) {
+    const uint64_t bytes = routed_expert_bytes(file, layer);
+    if (bytes == 0) return;
+    needs.experts[layer] = {card, bytes};
+    needs.cards[card].streams |=
+        can_stream_experts(load) && !load.gpu().card_of_experts().contains(static_cast<uint32_t>(layer));
+  };
+  const bool has_layers = shard.model->stack.layers_on(Device::kCpu).size() < needs.model_layers;
+  for (size_t card = 0; card < shard.memory.cards.size(); ++card) {
+    const CardNeeds& own = needs.cards.emplace_back(measure_card(shard, load, card));
+    for (size_t layer = own.layers.begin; layer < own.layers.end; ++layer)
+      add_experts(card, files.model, layer);
+    // An MTP block is the layer after the last. It is with the output, unless all layers are on the CPUs.
+    if (load.drafter() == control::MTP_BLOCK && own.has_output && has_layers)
+      add_experts(card, files.draft ? *files.draft : files.model, needs.model_layers);
   }
   return needs;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <vector>
 
 #include "backend/accelerator.h"
 #include "engine/model/model_files.h"
@@ -8,17 +10,34 @@
 
 namespace numoe::engine {
 
-struct GpuNeeds {
+struct CardNeeds {
   backend::DeviceSizes sizes;
-  size_t model_layers;
-  bool streams = false;      ///< Some experts may be streamed.
+  Range
+      layers;  ///< They may differ from those asked for, so that none is parted from one that it must follow.
+  bool has_output = false;
   uint64_t cache_bytes = 0;  ///< Part of the sizes.
-  std::map<size_t, uint64_t> expert_bytes =
-      {};  ///< Of each of the GPU's layers that has experts, resident or not.
+  bool streams = false;      ///< Some experts may be streamed to it.
+
+  /// Then it is not opened.
+  [[nodiscard]] bool is_idle() const { return sizes.model_bytes == 0; }
+  [[nodiscard]] uint64_t bytes() const { return is_idle() ? 0 : sizes.total_bytes(); }
 };
 
-/// What a load would take of a GPU, from the model's header alone. Throws backend::Unusable if the GPU cannot
-/// run the model.
+struct GpuNeeds {
+  struct Experts {
+    size_t layer_card;  ///< Where the rest of their layer is.
+    uint64_t bytes;
+  };
+
+  size_t model_layers;
+  std::vector<CardNeeds> cards = {};
+  std::map<size_t, Experts> experts = {};  ///< Of each layer on a card that has any, wherever they are.
+
+  [[nodiscard]] bool streams() const { return std::ranges::any_of(cards, &CardNeeds::streams); }
+};
+
+/// What a load would take of its cards, from the model's header alone. Throws backend::Unusable if they
+/// cannot run the model.
 GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, size_t ranks);
 
 }  // namespace numoe::engine

@@ -9,12 +9,12 @@
 namespace numoe::engine {
 
 Shard::Shard(const ModelFiles& files, const control::Load& load, const Owner& owner)
-    : memory(owner.nodes, owner.gpu, load.max_step_tokens()),
+    : memory(owner.nodes, owner.cards, load),
       pages(load.context(), load.max_sequences()),
       caches(owner.rank, pages),
       loader(std::in_place, files.model, owner.loads),
       rank_(owner.rank),
-      gpu_(owner.gpu) {
+      cards_(owner.cards) {
   const size_t ranks = owner.hosts.back().end;
   const comm::Hosts teams = load.teams() > 1 ? owner.hosts : comm::Hosts{{0, ranks}};
   const Weights weights(load, rank_, Plan::of(load, owner.hosts, teams[0]), memory, *loader, caches);
@@ -88,13 +88,24 @@ void Shard::check(const control::Step& step) const {
   }
 }
 
-Pass Shard::begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool gpu_reads_cache,
-                       Observer* observer) const {
+Pass Shard::begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool uses_cards, Observer* observer) {
   cpus.begin_step(batch);
   cpus.exchanges().watcher = observer;
-  if (gpu_ != nullptr && gpu_reads_cache) gpu_->begin_step(batch);
-  return {
-      batch, rank_, cpus, {&cpus, gpu_ != nullptr ? static_cast<backend::Backend*>(gpu_) : &cpus}, observer};
+  backends_.fill(&cpus);
+  for (size_t card = 0; uses_cards && card < cards_.size(); ++card) {
+    if (cards_[card] == nullptr) continue;
+    cards_[card]->begin_step(batch);
+    backends_[static_cast<size_t>(backend::device_of_card(card))] = cards_[card];
+  }
+  return {batch, rank_, cpus, backends_, observer};
+}
+
+Rows Shard::finish_pass(Rows logits) const {
+  // With logits, they have finished already.
+  for (backend::Accelerator* card : cards_) {
+    if (card != nullptr && logits.count == 0) card->wait();
+  }
+  return logits;
 }
 
 Rows Shard::run(const control::Step& step, backend::CpuBackend& cpus, Observer* observer) {
@@ -104,9 +115,7 @@ Rows Shard::run(const control::Step& step, backend::CpuBackend& cpus, Observer* 
   if (batch.tokens.empty()) return {};
   const Pass pass = begin_pass(batch, cpus, true, observer);
   if (observer != nullptr) observer->begin_step(batch.tokens.size(), batch.outputs.size());
-  const Rows logits = model->forward(pass);
-  // With logits, it has finished already.
-  if (gpu_ != nullptr && logits.count == 0) gpu_->wait();
+  const Rows logits = finish_pass(model->forward(pass));
   pass.mark(Phase::kIdle);
   return logits;
 }
@@ -115,9 +124,9 @@ Rows Shard::run_drafter(const control::Step& step, backend::CpuBackend& cpus) {
   const bool is_assistant = drafter_->kind == control::ASSISTANT;
   const Batch& batch = is_assistant ? drafter_->batches->revisit(step) : drafter_->batches->assign(step);
   if (batch.tokens.empty()) return {};
-  const Pass pass = begin_pass(batch, cpus, is_assistant, nullptr);
-  return drafter_->head ? drafter_->head->forward(pass, step.kind() == control::Step::DRAFT_ON)
-                        : drafter_->model->forward(pass);
+  const Pass pass = begin_pass(batch, cpus, drafter_->head.has_value(), nullptr);
+  if (!drafter_->head) return drafter_->model->forward(pass);
+  return finish_pass(drafter_->head->forward(pass, step.kind() == control::Step::DRAFT_ON));
 }
 
 }  // namespace numoe::engine

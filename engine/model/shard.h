@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -18,8 +19,9 @@ class Shard {
     size_t rank;
     comm::Hosts hosts;
     std::vector<unsigned> nodes = {};
-    backend::Accelerator* gpu =
-        nullptr;         ///< Only the coordinator's. It must be closed before the shard goes.
+    /// Only the coordinator has the load's cards, with null for idle ones. They must be closed before the
+    /// shard goes.
+    std::vector<backend::Accelerator*> cards = {};
     bool loads = false;  ///< Else the model is only being measured, and nothing but its header is read.
   };
 
@@ -35,6 +37,8 @@ class Shard {
 
   /// Requires a drafter.
   [[nodiscard]] DrafterTraits drafter_traits() const;
+  /// Of the model's page table, or of the drafter's, which is larger.
+  [[nodiscard]] size_t most_pages() const { return (drafter_ ? drafter_->pages : pages).page_count(); }
   /// Throws an Error if the step cannot run. Changes nothing.
   void check(const control::Step& step) const;
   /// Collective. See Transformer::forward.
@@ -67,12 +71,14 @@ class Shard {
 
   void add_drafter(const ModelFiles& files, const Weights& model_weights, const Architecture& architecture,
                    const Owner& owner);
-  [[nodiscard]] Pass begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool gpu_reads_cache,
-                                Observer* observer) const;
+  [[nodiscard]] Pass begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool uses_cards,
+                                Observer* observer);
+  [[nodiscard]] Rows finish_pass(Rows logits) const;
   Rows run_drafter(const control::Step& step, backend::CpuBackend& cpus);
 
   size_t rank_;
-  backend::Accelerator* gpu_;
+  std::vector<backend::Accelerator*> cards_;
+  std::array<backend::Backend*, backend::kDeviceCount> backends_{};  ///< See Pass.
   std::optional<BatchBuilder> batches_;
   std::optional<Drafter> drafter_;
 };

@@ -13,6 +13,7 @@
 #include "engine/model/shard.h"
 #include "engine/planning/speeds.h"
 #include "engine/protocol/messages.h"
+#include "engine/rank/cards.h"
 #include "engine/rank/handshake.h"
 #include "engine/rank/rank.h"
 
@@ -132,24 +133,6 @@ void require_one_version(const gguf::ModelFile& file, uint64_t coordinators_vers
   if (phases.world.hosts().size() > 1) require_equal_copies(file, phases, pool);
 }
 
-bool pin_for(backend::Accelerator& gpu, const node::Arena& memory) {
-  return std::ranges::all_of(memory.used_spans(),
-                             [&](std::span<const std::byte> bytes) { return gpu.pin(bytes); });
-}
-
-void prepare_streaming(backend::Accelerator& gpu, const node::Arena& weights) {
-  double bytes_per_second = 1;  // At which streaming is never the faster way.
-  if (pin_for(gpu, weights)) {
-    bytes_per_second =
-        gpu.measure_stream(std::ranges::max(weights.used_spans(), {}, &std::span<const std::byte>::size));
-  } else {
-    spdlog::warn(
-        "cannot pin {} of weights for the GPU, so prefill leaves their experts to the CPUs; free some memory",
-        format_bytes(weights.allocated_bytes()));
-  }
-  gpu.balance.link_bytes = backend::StreamBalance::Rate(bytes_per_second);
-}
-
 }  // namespace
 
 Handshake Rank::start_threads(const control::Load& load, StartupPhases& phases) {
@@ -169,20 +152,17 @@ Handshake Rank::start_threads(const control::Load& load, StartupPhases& phases) 
 
 void Rank::load_shard(const control::Load& load, const Handshake& handshake, StartupPhases& phases) {
   std::optional<ModelFiles> files;
-  bool streams_experts = false;
   phases.run([&] {
     const Pulse::Scope seeking_on_disk(pulse_, Pulse::State::kResting);
     files.emplace(gguf::ModelFile(load.model_path()), load);
-    if (load.has_gpu() && world_.rank() == 0) {
-      const GpuNeeds needs = measure_gpu_needs(*files, load, world_.size());
-      gpu_ = backend::open_gpu(needs.sizes);
-      streams_experts = needs.streams;
-    }
+    if (load.has_gpu() && world_.rank() == 0)
+      cards_ = std::make_unique<Cards>(load, measure_gpu_needs(*files, load, world_.size()));
     shard_ = std::make_unique<Shard>(
         *files, load,
-        Shard::Owner{world_.rank(), group_->hosts(), handshake.binding.nodes, gpu_.get(), true});
+        Shard::Owner{world_.rank(), group_->hosts(), handshake.binding.nodes,
+                     cards_ ? cards_->all() : std::vector<backend::Accelerator*>(), true});
     ShardMemory& memory = shard_->memory;
-    if (gpu_ && !pin_for(*gpu_, memory.scratch)) {
+    if (cards_ && !cards_->pin(memory.scratch)) {
       throw Error("cannot pin {} of buffers for the GPU; free some memory, or lower -ub",
                   format_bytes(memory.scratch.allocated_bytes()));
     }
@@ -203,7 +183,7 @@ void Rank::load_shard(const control::Load& load, const Handshake& handshake, Sta
     phases.own.set_local_share(weights.measure_local_share().value_or(-1));
     phases.own.set_binding_failure(weights.binding_failure());
     const Pulse::Scope pinning(pulse_, Pulse::State::kResting);
-    if (streams_experts) prepare_streaming(*gpu_, weights);
+    if (cards_) cards_->prepare_streaming(weights);
     if (load.locks_weights()) phases.own.set_locking_failure(weights.lock());
   });
 }

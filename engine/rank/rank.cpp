@@ -12,6 +12,7 @@
 #include "engine/planning/hardware.h"
 #include "engine/planning/speeds.h"
 #include "engine/protocol/messages.h"
+#include "engine/rank/cards.h"
 #include "engine/rank/handshake.h"
 #include "node/lost_time.h"
 
@@ -74,7 +75,7 @@ void Rank::drop_model() {
   observer_.reset();
   cpus_.reset();
   transport_.reset();
-  gpu_.reset();  // It has pinned the shard's memory.
+  cards_.reset();  // They have pinned the shard's memory.
   shard_.reset();
   group_.reset();
   pool_.reset();

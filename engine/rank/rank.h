@@ -15,13 +15,13 @@
 #include "node/thread_pool.h"
 
 namespace numoe::backend {
-class Accelerator;
 class CpuBackend;
 class GroupTransport;
 }  // namespace numoe::backend
 
 namespace numoe::engine {
 
+class Cards;
 class Observer;
 class Shard;
 class StartupPhases;
@@ -110,7 +110,7 @@ class Rank {
   // What a load makes, in this order.
   std::optional<node::ThreadPool> pool_;
   std::optional<comm::Group> group_;
-  std::unique_ptr<backend::Accelerator> gpu_;
+  std::unique_ptr<Cards> cards_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<backend::GroupTransport> transport_;
   std::unique_ptr<backend::CpuBackend> cpus_;

@@ -47,30 +47,44 @@ Plan Plan::on(Device other) const {
   return plan;
 }
 
+Plan Plan::at_output(const control::Load& load) const {
+  if (!load.has_gpu()) return *this;
+  int card = load.gpu().cards_size() - 1;
+  while (card > 0 && load.gpu().cards(card).layers() == 0) --card;
+  return on(backend::device_of_card(static_cast<size_t>(card)));
+}
+
+size_t gpu_layer_count(const control::Load& load) {
+  size_t count = 0;
+  for (const control::GpuLoad::Card& card : load.gpu().cards()) count += card.layers();
+  return count;
+}
+
 std::vector<Stage> divide_layers(const control::Load& load, const comm::Hosts& hosts,
                                  const comm::Hosts& teams, size_t layers,
                                  FunctionRef<bool(size_t)> follows_closely) {
   const Plan first = Plan::of(load, hosts, teams[0]);
-  const size_t cpu_layers = layers - std::min<size_t>(layers, load.gpu().layers());
+  std::vector<Stage> stages;
+  const auto add_stage = [&](Plan plan, size_t begin) {
+    while (begin != 0 && begin < layers && follows_closely(begin)) ++begin;
+    if (!stages.empty()) stages.back().layers.end = begin;
+    stages.push_back({std::move(plan), {begin, layers}});
+  };
+  size_t left = gpu_layer_count(load);
+  const auto first_left = [&] { return layers - std::min(layers, left); };
   std::vector<uint64_t> capacities;
   for (const Range team : teams)
     capacities.push_back(
         std::reduce(&first.capacities[team.begin], &first.capacities[team.begin] + team.size()));
-  std::vector<Stage> stages;
-  for (Range own : apportion(cpu_layers, capacities)) {
-    if (!stages.empty()) {
-      while (own.begin < cpu_layers && follows_closely(own.begin)) ++own.begin;
-      stages.back().layers.end = own.begin;
-    }
-    stages.push_back({Plan::of(load, hosts, teams[stages.size()]), own});
+  for (const Range own : apportion(first_left(), capacities))
+    add_stage(Plan::of(load, hosts, teams[stages.size()]), own.begin);
+  if (left == 0) add_stage(first.at_output(load), layers);
+  for (size_t index = 0; const control::GpuLoad::Card& card : load.gpu().cards()) {
+    if (card.layers() != 0) add_stage(first.on(backend::device_of_card(index)), first_left());
+    left -= card.layers();
+    ++index;
   }
-  stages.push_back({first.at_output(load), {cpu_layers, layers}});
   return stages;
-}
-
-void require_hand_over(const Plan& from, const Plan& to) {
-  if (from.device == Device::kGpu && to.device == Device::kCpu)
-    throw backend::Unusable("a drafter's layers would return from the GPU to the CPUs; raise -ngl");
 }
 
 Shares Plan::whole_on(Range owners, size_t count) const {

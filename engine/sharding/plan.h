@@ -48,7 +48,8 @@ struct Plan {
   size_t ranks = 1;
   bool attention_on_coordinator = false;
   bool whole_experts = false;
-  Device device = Device::kCpu;  ///< Only the coordinator has a GPU, so the others own nothing of its layers.
+  Device device =
+      Device::kCpu;  ///< Only the coordinator has GPUs, so the others own nothing of their layers.
   Range team{0, ranks};
   std::vector<uint64_t> capacities = std::vector<uint64_t>(ranks, 1);  ///< Shares follow them.
   comm::Hosts hosts = {{0, ranks}};
@@ -59,9 +60,7 @@ struct Plan {
   /// lead.
   [[nodiscard]] Plan on(Device other) const;
   /// Where the output matrix goes, if this is the first team's.
-  [[nodiscard]] Plan at_output(const control::Load& load) const {
-    return on(load.has_gpu() ? Device::kGpu : device);
-  }
+  [[nodiscard]] Plan at_output(const control::Load& load) const;
 
   [[nodiscard]] Range first_rank() const { return {team.begin, team.begin + 1}; }
   [[nodiscard]] Range workers() const { return device == Device::kCpu ? team : first_rank(); }
@@ -98,14 +97,14 @@ struct Stage {
   Range layers;
 };
 
-/// A stage for each team, in proportion to its capacity, and a last one at the output, with the GPU's layers.
-/// A layer that `follows_closely` stays on the host of the one before.
+/// How many layers the cards were given in all.
+size_t gpu_layer_count(const control::Load& load);
+
+/// A stage for each team, in proportion to its capacity, then one for each card with layers. The last is at
+/// the output. A layer that `follows_closely` stays on the host and the device of the one before.
 std::vector<Stage> divide_layers(const control::Load& load, const comm::Hosts& hosts,
                                  const comm::Hosts& teams, size_t layers,
                                  FunctionRef<bool(size_t layer)> follows_closely);
-
-/// Throws backend::Unusable unless the residual stream can pass from the one to the other.
-void require_hand_over(const Plan& from, const Plan& to);
 
 /// The most tokens of a step that get logits.
 inline size_t step_outputs(const control::Load& load) {

@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <optional>
 #include <regex>
 #include <set>
 
@@ -26,6 +27,25 @@ std::vector<unsigned> parse_nodes(const std::string& list) {
   return {nodes.begin(), nodes.end()};
 }
 
+/// The number in a name such as "CUDA1".
+std::optional<uint32_t> parse_card(const std::string& name) {
+  const std::regex card("cuda([0-9]{1,3})", std::regex::icase);
+  std::smatch parts;
+  if (!std::regex_match(name, parts, card)) return std::nullopt;
+  return static_cast<uint32_t>(std::stoul(parts[1]));
+}
+
+std::vector<uint32_t> parse_cards(const std::vector<std::string>& names) {
+  std::vector<uint32_t> cards;
+  if (names.size() == 1 && ascii_lowercase(names[0]) == "none") return cards;
+  for (const std::string& name : names) {
+    const std::optional<uint32_t> card = parse_card(name);
+    if (!card) throw Error("--device '{}' names no card; write CUDA0, CUDA0,CUDA1 or none", name);
+    cards.push_back(*card);
+  }
+  return cards;
+}
+
 std::vector<coordinator::TensorOverride> parse_overrides(const std::vector<std::string>& lists) {
   // A comma or a semicolon ends a rule only after its place, since a pattern may have them too.
   const std::regex rule("([^=]+=?[^,;]*|[^,;]+)[,;]*");
@@ -35,10 +55,11 @@ std::vector<coordinator::TensorOverride> parse_overrides(const std::vector<std::
       const std::string text = *next;
       const size_t equals = text.rfind('=');
       const std::string place = equals == std::string::npos ? "" : ascii_lowercase(text.substr(equals + 1));
-      if (place != "cpu" && place != "cuda_host" && place != "cuda0")
+      const std::optional<uint32_t> card = parse_card(place);
+      if (place != "cpu" && place != "cuda_host" && !card)
         throw Error("-ot '{}' names no place that numoe has; write PATTERN=CPU or PATTERN=CUDA0", text);
       using enum coordinator::TensorPlace;
-      overrides.push_back({text.substr(0, equals), place == "cuda0" ? kGpu : kCpu, text});
+      overrides.push_back({text.substr(0, equals), card ? kGpu : kCpu, text, card.value_or(0)});
     }
   }
   return overrides;
@@ -98,9 +119,13 @@ void add_placement(CLI::App& app, ModelOptions& engine, BenchOptions* sweep) {
       app, "--experts", engine.experts, sweep != nullptr ? &sweep->expert_modes : nullptr,
       {{"auto", ExpertSplit::kAuto}, {"sliced", ExpertSplit::kSliced}, {"whole", ExpertSplit::kWhole}},
       "Slice each expert over all ranks, or give it to one");
-  add_sweepable(app, "--split-mode", engine.split_mode, sweep != nullptr ? &sweep->split_modes : nullptr,
-                {{"auto", SplitMode::kAuto}, {"graph", SplitMode::kGraph}, {"layer", SplitMode::kLayer}},
-                "(-sm) Hosts share every layer, or each owns a run of layers");
+  add_sweepable(
+      app, "--split-mode", engine.split_mode, sweep != nullptr ? &sweep->split_modes : nullptr,
+      {{"auto", SplitMode::kAuto},
+       {"graph", SplitMode::kGraph},
+       {"layer", SplitMode::kLayer},
+       {"none", SplitMode::kNone}},
+      "(-sm) Hosts share every layer, or each owns a run of layers; none is graph, with only one card");
   app.add_option("--probe", engine.probe_name, "Plan with the figures that numoe probe has saved")
       ->type_name("FILE");
   add_list(app, "--tensor-split", engine.proportions, 0, 1e9, "(-ts) Each rank's share of the weights")
@@ -178,7 +203,7 @@ void add_threads_and_steps(CLI::App& app, ModelOptions& engine) {
 void add_gpu(CLI::App& app, coordinator::GpuOptions& gpu) {
   using enum coordinator::Streaming;
   add_number(app, "--n-gpu-layers,--gpu-layers", gpu.layers, -1, INT32_MAX,
-             "(-ngl) Run the last N layers and the output on an NVIDIA GPU; all or -1 is every layer")
+             "(-ngl) Run the last N layers and the output on NVIDIA GPUs; all or -1 is every layer")
       ->transform([](const std::string& text) { return text == "all" || text == "auto" ? "-1" : text; });
   app.add_flag("--cpu-moe", gpu.all_experts_on_cpus, "(-cmoe) Keep all routed experts with the CPUs");
   add_number(app, "--n-cpu-moe", gpu.expert_layers_on_cpus, 0, INT32_MAX,
@@ -188,10 +213,18 @@ void add_gpu(CLI::App& app, coordinator::GpuOptions& gpu) {
          "--override-tensor",
          [&](const std::vector<std::string>& lists) { gpu.overrides = parse_overrides(lists); },
          "(-ot) Place the experts whose tensors match; a list with commas")
-      ->type_name("PATTERN=CPU|CUDA0")
+      ->type_name("PATTERN=CPU|CUDAn")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  as_list(app.add_option_function<std::vector<std::string>>(
+              "--device", [&](const std::vector<std::string>& names) { gpu.cards = parse_cards(names); },
+              "(-dev) The cards to use, in the order of their layers"))
+      ->type_name("CUDAn|none");
+  add_number(app, "--main-gpu", gpu.main_card, 0, INT32_MAX, "(-mg) Which of them -sm none uses");
+  add_list(app, "--gpu-split", gpu.proportions, 0, 1e9,
+           "Each card's share of the layers; by default that of the free memory")
+      ->default_str("");
   add_number(app, "--gpu-memory", gpu.most_mebibytes, 0, INT32_MAX,
-             "Use at most this many MiB of it; 0 is all that is free");
+             "Use at most this many MiB of each card; 0 is all that is free");
   add_choice(app, "--stream-experts", gpu.streaming,
              {{"auto", kAuto}, {"always", kAlways}, {"never", kNever}},
              "Send experts from the CPUs to the GPU in large steps; auto is as far as that is faster");

@@ -39,8 +39,7 @@ constexpr std::array kForeignOptions{
     ForeignOptions{"-smgs --split-mode-graph-scheduling -sas --scheduler-async -mea --max-extra-alloc",
                    "the plan lays out all work and buffers"},
     ForeignOptions{"-smf32 --split-mode-f32 -smf16 --split-mode-f16", "an exchange never changes a result"},
-    ForeignOptions{"-nkvo --no-kv-offload -mg --main-gpu",
-                   "a layer's cache is where its attention runs, on the CPUs or one GPU"},
+    ForeignOptions{"-nkvo --no-kv-offload", "a layer's cache is where its attention runs"},
     ForeignOptions{"-wb --warmup-batch --no-warmup --warmup", "the load leaves nothing to warm up"},
     ForeignOptions{"--jinja", "the chat template is always rendered by Jinja"},
     ForeignOptions{"--reasoning-format", "reasoning is always kept apart from the answer"},
@@ -88,6 +87,8 @@ const std::map<std::string, std::string> kShortForms{{"-hf", "--hf-repo"},
                                                      {"-ctk", "--cache-type-k"},
                                                      {"-ctv", "--cache-type-v"},
                                                      {"-ngl", "--n-gpu-layers"},
+                                                     {"-dev", "--device"},
+                                                     {"-mg", "--main-gpu"},
                                                      {"-cmoe", "--cpu-moe"},
                                                      {"-ncmoe", "--n-cpu-moe"},
                                                      {"-ot", "--override-tensor"},
@@ -166,6 +167,9 @@ void settle_bench(const CLI::App& command, BenchOptions& bench, Options& options
   for (const char* name : {"--hf-repo", "--n-gpu-layers", "--n-cpu-moe"}) {
     if (command.count(name) > 1) throw Error("bench takes only one {}; run it once for each", name);
   }
+  if (bench.split_modes.size() > 1 &&
+      std::ranges::count(bench.split_modes, coordinator::SplitMode::kNone) != 0)
+    throw Error("bench takes -sm none only alone, since it changes the cards; run it once for each");
   if (bench.sweeps_context && command.count("--repetitions") == 0) bench.repetitions = 1;
   if (bench.sweeps_context && command.count("--n-gen") != 0) {
     if (bench.generation_lengths.size() != 1) throw Error("--sweep takes only one -n; run it once for each");

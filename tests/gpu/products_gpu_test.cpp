@@ -19,7 +19,7 @@ class GpuProducts : public GpuTest<size_t> {
     Floats expected = out;
     for (size_t i = 0; i < products.size(); ++i) expected[i + i / rows] = products[i];
 
-    const auto device = backend::open_gpu({4 * kMiB, tokens, 1, inputs.size() * sizeof(float)});
+    const auto device = backend::open_gpu(0, {4 * kMiB, tokens, 1, inputs.size() * sizeof(float)});
     backend::DeviceMemory memory(device.get());
     const auto copy_in = [&]<typename Element>(std::span<const Element> values) {
       const std::span<Element> copy = memory.allocate<Element>(values.size());

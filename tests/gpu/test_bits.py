@@ -5,20 +5,8 @@ import pytest
 from engine.test_weight_types import PROMPT, QUANTISED, model_pair
 from support import gpus, texts
 from support.gguf_files import as_gguf
+from support.server import serving
 from support.tiny_models import MEDIUM_PROMPT, MODELS
-
-NOT_ON_GPU = ["glm-dsa", "glm-dsa-shared", "gemma4", "qwen3next", "qwen3next-yarn"]
-NOT_ON_GPU += [
-    "qwen35moe",
-    "qwen35",
-    "qwen4exp",
-    "deepseek4",
-    "glm5-next",
-    "kimi-linear",
-    "kimi-k3",
-    "minimax-m2",
-    "gpt-oss",
-]
 
 
 @pytest.fixture
@@ -30,9 +18,27 @@ def check(gpu_program):
     return compare
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in NOT_ON_GPU])
+@pytest.mark.parametrize("name", MODELS)
 def test_every_family(check, model_file, name):
-    check(model_file(name, "Q8_0"))
+    check(model_file(name, "Q8_0"), prompt=texts.STORY[:110])
+
+
+@pytest.mark.parametrize("name", ["qwen4exp", "deepseek4", "glm5-next"])
+def test_sparse_attention_over_pooled_keys(check, tmp_path, name):
+    model = as_gguf(name)
+    model.keys["*.attention.indexer.top_k"] = 8
+    check(model.write(tmp_path / "m.gguf", "Q8_0"), "-ub", 47)
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gpt-oss", "kimi-k3", "qwen4exp"])
+def test_rarer_kinds_of_experts_on_the_cpus_and_streamed(check, model_file, name):
+    options = ("--cpu-moe", "--stream-experts", "always", "--ranks", 3)
+    check(model_file(name, "Q8_0"), *options, prompt=texts.STORY[:70])
+
+
+def test_a_sum_of_many_experts(check, tmp_path):
+    model = as_gguf("glm4moe", n_routed_experts=70, num_experts_per_tok=67, moe_intermediate_size=32)
+    check(model.write(tmp_path / "m.gguf", "Q8_0"), prompt="The")
 
 
 @pytest.mark.parametrize("matrix_type", ["F32", "F16", "BF16"])
@@ -113,3 +119,21 @@ def test_fused_experts_stream(check, tmp_path):
     check(
         model.write(tmp_path / "fused.gguf", "Q8_0"), "--cpu-moe", "--stream-experts", "always", "--ranks", 2
     )
+
+
+def test_decode_over_more_compressed_blocks_than_lanes(gpu_program, tmp_path):
+    """The CPUs do the prefill, which would take the emulator minutes."""
+    model = as_gguf("deepseek4")
+    model.keys |= {"*.attention.indexer.top_k": 1090, "*.context_length": 8192}
+    common = (model.write(tmp_path / "m.gguf", "Q8_0"), "-ctk", "f32", "--slot-save-path", tmp_path)
+    prompt = [index * index % 251 for index in range(4500)]
+    with serving(*common, ranks=1) as server:
+        server.complete(prompt[:-2], n_predict=1, id_slot=0)
+        server.json("/slots/0?action=save", {"filename": "long"})
+        expected = server.complete(prompt, id_slot=0)
+    with serving(*common, "-ngl", "all", ranks=1, program=gpu_program) as server:
+        server.logged("attention gpu")
+        server.json("/slots/0?action=restore", {"filename": "long"})
+        answer = server.complete(prompt, id_slot=0)
+    assert answer["timings"]["prompt_n"] < 5
+    assert answer["completion_probabilities"] == expected["completion_probabilities"]

@@ -5,25 +5,18 @@ import re
 
 import pytest
 
-from support import gpus, numoe, texts
+from support import drafters, gpus, numoe, texts
 from support.gguf_files import as_gguf, reciting
+from support.gpus import mebibytes_used, warnings
 
 
 def run(program, model, *options):
     return gpus.run_with_cpu_bits(program, model, "Hello there, ferry", *options, *gpus.PORTABLE)
 
 
-def warnings(log):
-    return re.findall(r"^warning: (.*)", log, re.MULTILINE)
-
-
 def placement(log):
-    """The layers on the GPU, and how many of them have their experts there."""
-    return tuple(map(int, re.search(r"(\d+) of \d+ layers, (\d+) with their experts", log).groups()))
-
-
-def mebibytes_used(log):
-    return float(re.search(r"their experts, in ([\d.]+) MiB", log)[1])
+    [(_, layers, expert_layers)] = gpus.placements(log)
+    return layers, expert_layers
 
 
 # The model has one dense layer, then two with experts.
@@ -70,7 +63,8 @@ def test_no_wish_fails_silently(model_file, options, warning):
     ("options", "cause"),
     [
         (("-ot", "exps"), "PATTERN=CPU"),
-        (("-ot", "exps=CUDA1"), "PATTERN=CUDA0"),
+        (("-ot", "exps=Vulkan0"), "PATTERN=CUDA0"),
+        (("--device", "CUDA0,none"), "'none' names no card"),
         (("-ot", "(exps=CPU"), "no valid pattern"),
         (("-ngl", "some"), "'some' is not a number"),
         (("--n-cpu-moe", -2), "--n-cpu-moe"),
@@ -83,17 +77,17 @@ def test_bad_options_are_refused(model_file, options, cause):
 def test_experts_fill_the_memory_that_there_is(gpu_program, model_file):
     model = model_file("glm4moe-wide")  # Its experts have 30.5 MiB in each of two layers.
     options = ("-ngl", "all", "--stream-experts", "never")
-    least = int(mebibytes_used(run(gpu_program, model, *options, "--cpu-moe")))
+    least = int(mebibytes_used(run(gpu_program, model, *options, "--cpu-moe"))[0])
     for spare, layers in [(2, 0), (45, 1), (70, 2)]:
         log = run(gpu_program, model, *options, "--gpu-memory", least + spare)
         assert (placement(log), warnings(log)) == ((3, layers), [])
-        assert mebibytes_used(log) <= least + spare
+        assert mebibytes_used(log)[0] <= least + spare
 
     log = run(gpu_program, model, *options, "--gpu-memory", least + 45, "--n-cpu-moe", 0)
-    assert re.search(r"2 layers .* takes 60.9 MiB .* allows .* those of 1 stay", warnings(log)[0])
+    assert re.search(r"of 1 of the layers .* take 30.5 MiB .* allows", warnings(log)[0])
     [warning] = warnings(run(gpu_program, model, *options, "--gpu-memory", least - 1))
     assert re.search(
-        rf"CPUs alone: the GPU's layers need {least}.* allows {least - 1}.0 MiB; lower -ngl", warning
+        rf"CPUs alone: the layers of CUDA0 need {least}.* allows {least - 1}.0 MiB; lower -ngl", warning
     )
 
 
@@ -106,7 +100,7 @@ def long_context(tmp_path):
 
 
 def test_a_context_that_nobody_asked_for_is_shortened(gpu_program, long_context):
-    result = numoe.succeed(*long_context, "--gpu-memory", 350, program=gpu_program)
+    result = numoe.succeed(*long_context, "--gpu-memory", 350, "-sm", "none", program=gpu_program)
     assert (result.stdout, placement(result.stderr)) == (b"b", (2, 2))
     assert 2**15 < int(re.search(r"the context is (\d+) tokens, not 4194304", result.stderr)[1]) < 2**17
 
@@ -119,23 +113,23 @@ def test_a_context_too_large_for_the_card_leaves_it_unused(long_context):
     )
 
 
+def test_an_mtp_block_that_nobody_asked_for_gives_way(tmp_path):
+    command = gpus.run_with_long_context(drafters.with_mtp("qwen3next"), tmp_path / "m.gguf")
+    launch = {"program": gpus.EMULATED, "environment": gpus.first_card_only()}
+    [needed] = mebibytes_used(numoe.succeed(*command, "--spec-type", "none", **launch).stderr)
+    log = numoe.succeed(*command, "--gpu-memory", int(needed) + 1, **launch).stderr
+    assert placement(log) == (4, 0)
+    assert warnings(log) == ["drafting without the MTP block, for lack of memory on the GPU"]
+
+
 def test_buffers_are_no_larger_than_the_context(model_file):
-    assert mebibytes_used(run(gpus.EMULATED, model_file("llama"), "-ngl", "all", "-ub", 65536)) < 140
+    assert mebibytes_used(run(gpus.EMULATED, model_file("llama"), "-ngl", "all", "-ub", 65536))[0] < 140
 
 
-@pytest.mark.parametrize(
-    ("name", "feature"),
-    [
-        ("glm-dsa", "sparse attention"),
-        ("qwen35", "DeltaNet"),
-        ("deepseek4", "does not run yet"),
-        ("gpt-oss", "does not run yet"),
-        ("gemma4", "dense FFN"),
-    ],
-)
-def test_other_families_run_on_the_cpus(gpu_program, model_file, name, feature):
-    log = run(gpu_program, model_file(name), "-ngl", "all", "--ranks", 2)
-    assert feature in log[log.index(gpus.FALLBACK) : log.index("loaded in")]
+def test_a_state_too_large_for_a_card_stays_on_the_cpus(tmp_path):
+    model = as_gguf("qwen3next", linear_key_head_dim=288).write(tmp_path / "m.gguf")
+    [warning] = warnings(run(gpus.EMULATED, model, "-ngl", "all"))
+    assert re.search("CPUs alone: .* keys of 288 values", warning)
 
 
 def test_without_a_gpu_the_cpus_run(model_file):

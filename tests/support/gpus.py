@@ -1,11 +1,14 @@
 """Runs models on the emulated GPU, and on a real one where there is one."""
 
 import functools
+import os
 import re
+from pathlib import Path
 
 import pytest
 
 from support import numoe
+from support.gguf_files import reciting
 
 EMULATED = numoe.BUILD / "tests" / "numoe_emulated"
 FALLBACK = "warning: running on the CPUs alone: "
@@ -23,8 +26,7 @@ def program_for(kind, model):
     if kind == "emulated":
         return EMULATED
     if reason := why_no_real_gpu(model):
-        # Any other reason is a fault of the back end, which a skip would hide.
-        assert re.search("without CUDA|NVIDIA driver|CUDA says|compute capability|WSL", reason), reason
+        assert not Path("/dev/nvidiactl").exists(), f"this host has a card, but {reason}"
         pytest.skip(reason)
     return numoe.PROGRAM
 
@@ -34,8 +36,43 @@ def cpu_logits(model, prompt, *options):
     return numoe.logits(model, prompt, "--ranks", 1, *PORTABLE, *options, tokens=2)
 
 
-def run_with_cpu_bits(program, model, prompt, *options, cache=()):
+def first_card_only():
+    """An environment in which a host with several cards places as one with a single card does."""
+    return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]}
+
+
+def run_with_cpu_bits(program, model, prompt, *options, cache=(), environment=None):
     """Returns the log."""
-    logits, log = numoe.logits_and_log(model, prompt, *options, *cache, tokens=2, program=program)
+    logits, log = numoe.logits_and_log(
+        model,
+        prompt,
+        *options,
+        *cache,
+        tokens=2,
+        program=program,
+        environment=environment or first_card_only(),
+    )
     numoe.assert_same_bits(logits, cpu_logits(model, prompt, *cache))
     return log
+
+
+def run_with_long_context(model, path):
+    """The arguments of a run that ends at once, of a Qwen with a context of 131,072 tokens."""
+    model = reciting(model, "a", ["b", "<|im_end|>"])
+    model.keys["*.context_length"] = 2**17
+    options = ("-c", 2**17, "-ngl", "all", "--cpu-moe", "--stream-experts", "never")
+    return ("run", "-m", model.write(path), "-p", "a", "--temp", 0, *options)
+
+
+def warnings(log):
+    return re.findall(r"^warning: (.*)", log, re.MULTILINE)
+
+
+def placements(log):
+    """For each card, its number, its layers, and how many layers have their experts there."""
+    found = re.findall(r"CUDA(\d+), .* (\d+) of \d+ layers and the experts of (\d+)", log)
+    return [tuple(map(int, card)) for card in found]
+
+
+def mebibytes_used(log):
+    return [float(size) for size in re.findall(r"the experts of \d+, in ([\d.]+) MiB", log)]

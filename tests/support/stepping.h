@@ -61,7 +61,7 @@ class Coordinator {
       load.set_ranks_per_host(2);
       load.set_teams(static_cast<uint32_t>(ceil_div(world().size(), 2)));
     }
-    if (loading.gpu_layers != 0) load.mutable_gpu()->set_layers(loading.gpu_layers);
+    if (loading.gpu_layers != 0) load.mutable_gpu()->add_cards()->set_layers(loading.gpu_layers);
     ranks_.load(load);
   }
 

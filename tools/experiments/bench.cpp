@@ -7,6 +7,7 @@
 #include "base/stopwatch.h"
 #include "coordinator/loading/loading.h"
 #include "engine/load/keys.h"
+#include "engine/sharding/plan.h"
 
 namespace numoe::tools {
 namespace {
@@ -155,8 +156,8 @@ Record describe_test(const coordinator::ModelState& model, const BenchTest& test
           {"attention", coordinator::attention_of(model.load)},
           {"experts", coordinator::experts_of(model.load)},
           {"split_mode", coordinator::split_mode_of(model.load)},
-          {"n_gpu_layers", model.load.gpu().layers()},
-          {"n_gpu_expert_layers", model.load.gpu().resident_layers_size()},
+          {"n_gpu_layers", engine::gpu_layer_count(model.load)},
+          {"n_gpu_expert_layers", model.load.gpu().card_of_experts_size()},
           {"type_k", engine::cache_type(model.load.key_type()).name},
           {"type_v", engine::cache_type(model.load.value_type()).name},
           {"n_prompt", test.prompt_tokens},

@@ -24,7 +24,6 @@ Compressor::Compressor(const Weights& weights, const CompressorConfig& config, s
     pooling_.gate_biases = weights.keep(weights.values(config.gate_biases, {columns, config.ratio})).data();
   }
   if (config.ratio == 1) return;
-  weights.require(Feature::kCompression);
   const size_t reach = (config.overlaps ? 2 : 1) * config.ratio - 1;
   pooling_.values = weights.history(values_.room(), cache_.shape.heads, reach);
   if (gates_) pooling_.gates = weights.history(gates_->room(), cache_.shape.heads, reach);

@@ -6,16 +6,15 @@ namespace numoe::engine {
 
 backend::DeltaRule load_delta_rule(const Weights& weights, const backend::DeltaShape& shape,
                                    const Shares& heads, const DeltaRuleParts& parts, float norm_epsilon) {
-  weights.require(Feature::kDeltaRule);
   Workspace& workspace = weights.workspace();
   workspace.expect({.delta_strip_size = shape.strip_size()});
   const size_t all_heads = heads.back().end;
   const auto histories = [&](const char* name, const std::vector<size_t>& head_rows, size_t reach) {
-    std::vector<backend::History> all;
-    all.reserve(head_rows.size());
-    for (const size_t rows : head_rows)
-      all.push_back(weights.history(
-          workspace.rows(fmt::format("delta.{}.{}", name, all.size()), all_heads * rows), heads, reach));
+    backend::Histories all{.parts = {}, .count = head_rows.size()};
+    for (size_t part = 0; part < all.count; ++part) {
+      all.parts.at(part) = weights.history(
+          workspace.rows(fmt::format("delta.{}.{}", name, part), all_heads * head_rows[part]), heads, reach);
+    }
     return all;
   };
 

@@ -19,7 +19,6 @@ FlashAttention::FlashAttention(const Weights& weights, const HeadShares& shares,
   const size_t heads = heads_.back().end;
   for (size_t lane = 0; lane < kLanes && heads / shape.group < std::min(plan.leads().size(), heads); ++lane)
     heads_by_lane_.push_back(scaled(plan.readers_of_lane(shares.cached_heads, lane, kLanes), shape.group));
-  if (shape.sinks != nullptr) weights.require(Feature::kSinks);
   weights.workspace().expect({.attention_heads = heads, .value_size = shape.value_size});
 }
 

@@ -76,9 +76,7 @@ GroupedQueryAttention::GroupedQueryAttention(const Weights& weights, const Atten
       mean_squares_(weights.workspace().rows("attention.squares", config.heads)),
       all_heads_(weights.plan().whole_on_leads(config.heads)),
       all_key_columns_(weights.plan().whole_on_leads(keys_.width)) {
-  if (config.normalizes_over_heads) weights.require(Feature::kNormOverHeads);
   if (config.indexer) indexer_.emplace(weights, *config.indexer, config.width, 0, projections_);
-  if (config.is_gated) weights.require(Feature::kAttentionGate);
   if (config.rope) config.rope->place(weights);
   load_projections(weights);
 }

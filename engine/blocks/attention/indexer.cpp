@@ -60,7 +60,6 @@ Indexer::Indexer(const Weights& weights, const IndexerConfig& config, size_t wid
           "indexer.scores", kTokensAtOnce * (weights.caches().pages().context() / config.keys.ratio))),
       scored_keys_(weights.plan().ranks),
       all_keys_(weights.plan().ranks) {
-  weights.require(Feature::kIndexer);
   if (config.weighs_heads)
     projections.add(head_weights_.emplace(weights, "indexer.proj", width, config.heads));
   if (query_rank == 0) projections.add(query_);

@@ -68,11 +68,9 @@ LatentAttention::LatentAttention(const Weights& weights, const LatentConfig& con
       attended_(weights.workspace().rows("attention.attended", config.heads * config.latent_size)),
       gates_(weights.workspace().rows("attention.gates",
                                       config.is_gated ? config.heads * config.value_size : 0)) {
-  if (config.indexer) weights.require(Feature::kIndexer);
   if (config.rope) config.rope->place(weights);
   projections_.add(latent_);
   if (config.is_gated) {
-    weights.require(Feature::kAttentionGate);
     gate_ = weights.matrix({"attn_gate", config.width, gates_.width},
                            scaled(shares_.query_heads, config.value_size));
   }

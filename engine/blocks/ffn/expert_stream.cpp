@@ -15,17 +15,6 @@ Range bytes_of_rows(const Matrix& matrix, Range rows) {
       matrix.format->panel_bytes(matrix.depth));
 }
 
-std::vector<Expert> outline_experts(const Weights& weights, const MoeConfig& config) {
-  const size_t ranks = weights.plan().ranks;
-  std::vector<Expert> experts =
-      load_experts(weights, config, {Shares(ranks, {0, config.experts}), Shares(ranks), Shares(ranks)});
-  for (Expert& expert : experts) {
-    expert.gate.rows = expert.up.rows = {0, expert.down.depth};
-    expert.down.rows = {0, config.width};
-  }
-  return experts;
-}
-
 }  // namespace
 
 ExpertStream::ExpertStream(const Weights& weights, const MoeConfig& config, RoutedExperts& on_host)

@@ -16,7 +16,6 @@ LatentExperts::LatentExperts(const Weights& weights, const MoeConfig& config, si
       experts_(weights, with_width(config, latent_width)),
       shared_(weights, config.width, config.shared_suffix, config.glu),
       norm_(weights.norm("ffn_routed_norm", latent_width, norm_epsilon)) {
-  weights.require(Feature::kLatentExperts);
   const Plan& plan = weights.plan();
   const Shares latent_rows = plan.rows_over_all(latent_width);
   const Shares output_rows = plan.rows_over_all(config.width);
@@ -36,10 +35,17 @@ LatentExperts::LatentExperts(const Weights& weights, const MoeConfig& config, si
 
 const Activations& LatentExperts::apply(const Pass& pass, Activations& input) {
   const size_t tokens = input.count();
-  router_.choose(pass, router_.score(pass, input.rows()));
+  const Rows scores = router_.score(pass, input.rows());
+  pass.backend.wait();
+  router_.choose(pass, scores);
   const Rows x = pass.gathered(input, input_readers_);
   const Choices choices = router_.collect(pass);
   pass.backend.multiply({{&down_, x, pass.posted(latent_, tokens)}, shared_.hidden_product(pass, x)});
+  if (experts_.are_elsewhere()) {
+    experts_.copy_input(pass, latent_.rows());
+    pass.backend.wait();
+    experts_.post_input(pass);
+  }
 
   const Activations& sum = experts_.apply(pass, choices, pass.collected(latent_), {});
   pass.exchanges.collect(sum);

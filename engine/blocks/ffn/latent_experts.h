@@ -1,12 +1,12 @@
 #pragma once
 
-#include "engine/blocks/ffn/routed_experts.h"
+#include "engine/blocks/ffn/placed_experts.h"
 
 namespace numoe::engine {
 
 /// A mixture of experts whose routed ones work in a narrower space: up · norm(experts(down · x)) + shared(x).
 ///
-/// Exchanges: those of Router; the input, if some ranks lack it; the latent; those of RoutedExperts; their
+/// Exchanges: those of Router; the input, if some ranks lack it; the latent; those of PlacedExperts; their
 /// normalised sum; then the output's rows.
 class LatentExperts final : public Block {
  public:
@@ -17,7 +17,7 @@ class LatentExperts final : public Block {
 
  private:
   Router router_;
-  RoutedExperts experts_;
+  PlacedExperts experts_;
   GatedFfn shared_;
   Matrix down_;
   Norm norm_;

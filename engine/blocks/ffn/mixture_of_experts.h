@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/blocks/ffn/expert_stream.h"
+#include "engine/blocks/ffn/placed_experts.h"
 
 namespace numoe::engine {
 
@@ -20,7 +20,7 @@ struct MoeNorms {
 /// The mixture of experts (MoE): a router, its routed experts, and a shared expert if the file has one. That
 /// may have a sigmoid gate of its own.
 ///
-/// Exchanges: those of Router; the input, if some ranks lack it; then those of RoutedExperts or ExpertStream.
+/// Exchanges: those of Router; the input, if some ranks lack it; then those of PlacedExperts.
 class MixtureOfExperts final : public Block {
  public:
   MixtureOfExperts(const Weights& weights, const MoeConfig& config, const MoeNorms& norms = {});
@@ -43,15 +43,13 @@ class MixtureOfExperts final : public Block {
   };
 
   void add_shared_expert(const Weights& weights, const MoeConfig& config);
-  /// Afterwards the `expert_input` is in flight, or on every rank with experts.
-  Choices route(const Pass& pass, Activations& input, Activations& expert_input);
+  /// Afterwards the experts' input is in flight, or on every rank with experts.
+  Choices route(const Pass& pass, Activations& input);
 
   MoeNorms norms_;
   Router router_;
-  RoutedExperts experts_;
-  std::optional<ExpertStream> stream_;
-  Readers readers_;                        ///< Of the experts' input.
-  std::optional<Activations> host_input_;  ///< Only if a device leaves the routed experts to the host.
+  PlacedExperts experts_;
+  Readers readers_;  ///< Of the input.
   ScaledInput for_router_;
   ScaledInput for_shared_;
   ScaledInput for_routed_;

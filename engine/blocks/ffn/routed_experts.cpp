@@ -12,25 +12,39 @@ std::array<const kernels::WeightFormat*, 2> gate_and_up_formats(const Weights& w
   return {weights.format("ffn_gate_exps"), weights.format("ffn_up_exps")};
 }
 
-}  // namespace
-
-std::vector<Expert> load_experts(const Weights& weights, const MoeConfig& config,
-                                 const ExpertShares& shares) {
+/// `load` gives a stack's matrices, and is told whether their rows are the hidden values.
+std::vector<Expert> assemble_experts(
+    const Weights& weights, const MoeConfig& config,
+    FunctionRef<std::vector<Matrix>(const MatrixSource&, bool is_hidden)> load) {
   const size_t width = config.width;
   const size_t hidden = expert_width(weights);
-  const auto load_hidden = [&](const char* name, size_t first_if_fused) {
-    return weights.stack(weights.has("ffn_gate_up_exps")
-                             ? MatrixSource{"ffn_gate_up_exps", width, 2 * hidden, rows_from(first_if_fused)}
-                             : MatrixSource{name, width, hidden},
-                         config.experts, shares.experts, shares.hidden_rows);
+  const auto hidden_source = [&](const char* name, size_t first_if_fused) {
+    return weights.has("ffn_gate_up_exps")
+               ? MatrixSource{"ffn_gate_up_exps", width, 2 * hidden, rows_from(first_if_fused)}
+               : MatrixSource{name, width, hidden};
   };
-  const std::vector<Matrix> gates = load_hidden("ffn_gate_exps", 0);
-  const std::vector<Matrix> ups = load_hidden("ffn_up_exps", hidden);
-  const std::vector<Matrix> downs =
-      weights.stack({"ffn_down_exps", hidden, width}, config.experts, shares.experts, shares.output_rows);
+  const std::vector<Matrix> gates = load(hidden_source("ffn_gate_exps", 0), true);
+  const std::vector<Matrix> ups = load(hidden_source("ffn_up_exps", hidden), true);
+  const std::vector<Matrix> downs = load({"ffn_down_exps", hidden, width}, false);
   std::vector<Expert> experts(gates.size());
   for (size_t i = 0; i < experts.size(); ++i) experts[i] = {gates[i], ups[i], downs[i]};
   return experts;
+}
+
+std::vector<Expert> load_experts(const Weights& weights, const MoeConfig& config,
+                                 const ExpertShares& shares) {
+  return assemble_experts(weights, config, [&](const MatrixSource& source, bool is_hidden) {
+    return weights.stack(source, config.experts, shares.experts,
+                         is_hidden ? shares.hidden_rows : shares.output_rows);
+  });
+}
+
+}  // namespace
+
+std::vector<Expert> outline_experts(const Weights& weights, const MoeConfig& config) {
+  return assemble_experts(weights, config, [&](const MatrixSource& source, bool is_hidden) {
+    return weights.outlines(source, config.experts, is_hidden ? expert_width(weights) : config.width);
+  });
 }
 
 ExpertRows::ExpertRows(const Weights& weights, const MoeConfig& config)

@@ -15,8 +15,8 @@ struct Expert {
   Matrix down;
 };
 
-/// This rank's rows of its experts.
-std::vector<Expert> load_experts(const Weights& weights, const MoeConfig& config, const ExpertShares& shares);
+/// All experts, without their weights; see Weights::outlines.
+std::vector<Expert> outline_experts(const Weights& weights, const MoeConfig& config);
 
 /// The activations of experts on one device. Each choice of an expert by a token is a *place*, and has a row.
 struct ExpertRows {

@@ -7,9 +7,7 @@ BankConnection::BankConnection(const Weights& weights, const std::string& query_
     : norm_(norm),
       query_(weights.vector(query_name, norm.size).data()),
       weights_(weights.workspace().rows("streams.weights", 1 + banked)),
-      deposits_(deposits) {
-  weights.require(Feature::kStreams);
-}
+      deposits_(deposits) {}
 
 void BankConnection::read(const Pass& pass, Rows streams, Rows out) {
   pass.for_own_tokens(streams.count, [&](Range own) {

@@ -43,7 +43,6 @@ GatedConnection::GatedConnection(const Weights& weights, const GatedStreamsConfi
       hidden_(weights.workspace().rows("streams.hidden", config.rank)),
       gates_(weights.workspace().rows("streams.gates", normalized_.width)),
       gains_(weights.workspace().rows("streams.gains", config.streams)) {
-  weights.require(Feature::kStreams);
   if (!writes) return;
   inject_ = weights.matrix(streams_source(weights, config, name, false),
                            weights.plan().whole_on_leads(config.streams));

@@ -24,7 +24,6 @@ HyperConfig HyperConfig::read(const Keys& keys) {
 HyperConnection::HyperConnection(const Weights& weights, const HyperConfig& config, const std::string& name,
                                  Norm norm, bool writes)
     : norm_(norm) {
-  weights.require(Feature::kStreams);
   const size_t rows = config.streams * (writes ? 2 + config.streams : 1);
   pieces_ = weights.pieces(name + "_fn", config.streams * config.width, rows, kPieceColumns);
   Workspace& workspace = weights.workspace();

@@ -45,7 +45,7 @@ Layer hyper_layer(const HyperConfig& config, const Weights& weights, std::unique
 /// The norm of the streams' mean.
 class StreamMean final : public StreamReader {
  public:
-  StreamMean(const Weights& weights, Norm norm) : norm_(norm) { weights.require(Feature::kStreams); }
+  explicit StreamMean(Norm norm) : norm_(norm) {}
 
   void read(const Pass& pass, Rows streams, Rows out) override;
 

@@ -46,11 +46,10 @@ NgramEmbedding::NgramEmbedding(const Weights& weights, const Keys& keys, size_t 
     : multipliers_(read_multipliers(keys)),
       heads_(read_table_heads(keys, weights.outside_layers().shape(kTable).all_rows())),
       row_size_(keys.size("embedding_length_per_layer_input")),
-      table_(weights.outside_layers(), {kTable, row_size_, weights.outside_layers().shape(kTable).all_rows()},
-             1, heads_.size()),
+      table_(weights.outside_layers().on_host(),
+             {kTable, row_size_, weights.outside_layers().shape(kTable).all_rows()}, 1, heads_.size()),
       key_(weights, "ple_key", heads_.size() * row_size_, streams * keys.size("embedding_length")),
       value_(weights, "ple_value", heads_.size() * row_size_, keys.size("embedding_length")) {
-  weights.require(Feature::kStreams);
   projections_.add(key_);
   projections_.add(value_);
   const size_t channels = key_.room().width;
@@ -63,13 +62,15 @@ NgramEmbedding::NgramEmbedding(const Weights& weights, const Keys& keys, size_t 
   convolution_norm_ = norm("ple_norm_conv");
 
   Workspace& workspace = weights.workspace();
+  Workspace& host = weights.on_host().workspace();
   const size_t most_rows = workspace.step_tokens() * heads_.size();
-  looked_up_ = workspace.array<float>("ngrams.looked_up", most_rows * row_size_).data();
+  looked_up_ = host.array<float>("ngrams.looked_up", most_rows * row_size_).data();
+  input_ = workspace.array<float>("ngrams.looked_up", most_rows * row_size_).data();
   // Every rank hashes, since all must describe the exchange of the rows alike.
-  hash_ = {weights.history(workspace.rows("ngrams.ids", 1), Shares(weights.plan().ranks, {0, 1}),
-                           multipliers_.size() - 1),
+  hash_ = {weights.on_host().history(host.rows("ngrams.ids", 1), Shares(weights.plan().ranks, {0, 1}),
+                                     multipliers_.size() - 1),
            static_cast<uint32_t>(keys.count("ple.eos_token_id", std::nullopt)), multipliers_, heads_,
-           workspace.array<uint32_t>("ngrams.rows", most_rows).data()};
+           host.array<uint32_t>("ngrams.rows", most_rows).data()};
   const size_t taps = keys.size_up_to("ple.conv_kernel", kMostTaps);
   convolution_ = {weights.history(workspace.rows("streams.normalized", channels),
                                   weights.plan().whole_on_leads(1), (taps - 1) * multipliers_.size()),
@@ -83,7 +84,9 @@ void NgramEmbedding::apply(const Pass& pass, Rows streams) {
   const size_t depth = heads_.size() * row_size_;
   pass.host.hash_ngrams(hash_);
   table_.look_up(pass, {hash_.rows, rows}, {looked_up_, rows, row_size_, row_size_});
-  projections_.multiply(pass, {looked_up_, tokens, depth, depth});
+  const Rows input{input_, tokens, depth, depth};
+  if (input_ != looked_up_) pass.backend.copy({looked_up_, tokens, depth, depth}, input);
+  projections_.multiply(pass, input);
   projections_.exchange(pass, tokens, {});
   if (!pass.is_lead) return;
 

@@ -33,7 +33,8 @@ class NgramEmbedding final : public Prelude {
   Norm convolution_norm_;
   backend::NgramHash hash_;
   backend::Convolution convolution_;
-  float* looked_up_;
+  float* looked_up_;  ///< In the host's memory, as the table is.
+  float* input_;      ///< The same on the layer's device.
 };
 
 }  // namespace numoe::engine

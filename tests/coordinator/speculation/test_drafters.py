@@ -121,6 +121,10 @@ def test_drafts_have_the_same_bits_however_the_model_is_split(pair, run, kind, n
     ("kind", "name", "offload"),
     [
         ("mtp", "glm-flash", ("-ngl", "all", "--cpu-moe", "--ranks", 2)),
+        ("mtp", "deepseek4", ("-ngl", 1, "--ranks", 2)),
+        ("mtp", "qwen35moe", ("-ngl", "all", "--device", "CUDA0,CUDA0")),
+        ("mtp", "qwen4exp", ("-ngl", "all", "--cpu-moe")),
+        ("assistant", "gemma4", ("-ngl", "all", "--device", "CUDA0,CUDA0")),
         ("assistant", "gemma4-dense", ("-ngl", 1, "--ranks", 2)),
         ("assistant", "gemma4-dense", ("-ngl", "all")),
         ("draft", "llama", ("-ngl", "all")),
@@ -169,7 +173,7 @@ def test_an_mtp_block_uses_its_own_embedding_and_head(pair, run, tmp_path):
     numoe.assert_same_bits(own.drafts, 2 * run(pair("mtp", "glm4moe")[0], *FIXED).drafts)
 
 
-def test_an_mtp_blocks_own_head_takes_nothing_of_a_gpu(run, tmp_path):
+def test_an_mtp_block_goes_to_the_gpu_with_its_experts_and_its_own_head(run, tmp_path):
     model = drafters.with_mtp("glm4moe")
     model.tensors["blk.3.nextn.shared_head_head.weight"] = -model.tensors["output.weight"]
     model.remove("shared_head_norm")
@@ -188,7 +192,7 @@ def test_an_mtp_blocks_own_head_takes_nothing_of_a_gpu(run, tmp_path):
         )
         for kind in ("mtp", "none")
     )
-    assert re.search("GPU .*", drafting.log)[0] == re.search("GPU .*", plain.log)[0]
+    assert (gpus.placements(plain.log), gpus.placements(drafting.log)) == ([(0, 3, 2)], [(0, 3, 3)])
     numoe.assert_same_bits(drafting.drafts, run(path, *FIXED, *gpus.PORTABLE, **settings).drafts)
 
 

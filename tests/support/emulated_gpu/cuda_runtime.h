@@ -42,7 +42,9 @@ void meet_block();
 /// Runs `thread` for each thread of the grid.
 void run_grid(dim3 grid, unsigned thread_count, const std::function<void()>& thread);
 /// Work is put off until the host waits for it.
-void enqueue(std::function<void()> work);
+void enqueue(int card, std::function<void()> work);
+
+inline thread_local int current_card = 0;
 
 }  // namespace numoe::emulated
 
@@ -54,6 +56,8 @@ Number __shfl_xor_sync(unsigned /*lanes*/, Number value, int bits) {
   const auto* all = numoe::emulated::meet_warp({std::bit_cast<uint32_t>(value)});
   return std::bit_cast<Number>(all[threadIdx.x % 32 ^ static_cast<unsigned>(bits)][0]);
 }
+
+inline void atomicAdd(unsigned* sum, unsigned addend) { *sum += addend; }
 
 inline int __dp4a(int a, int b, int sum) {
   for (int shift = 0; shift < 32; shift += 8)
@@ -79,11 +83,15 @@ enum {
   cudaEventDisableTiming,
   cudaMemcpyDefault,
   cudaHostRegisterMapped,
+  cudaHostRegisterPortable,
   cudaLaunchAttributeProgrammaticStreamSerialization
 };
 
-struct EmulatedStream {};
+struct EmulatedStream {
+  int card = numoe::emulated::current_card;
+};
 struct EmulatedEvent {
+  int card = numoe::emulated::current_card;
   uint64_t work_before = 0;
 };
 using cudaStream_t = EmulatedStream*;
@@ -119,12 +127,15 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   const dim3 grid = config->gridDim;
   const unsigned threads = config->blockDim.x;
   if (grid.x * grid.y * grid.z == 0 || grid.y > 65535 || grid.z > 65535 || threads % 32 != 0 ||
-      threads > 1024)
+      threads > 1024 || config->stream->card != numoe::emulated::current_card)
     return cudaErrorInvalidValue;
-  numoe::emulated::enqueue([=] { numoe::emulated::run_grid(grid, threads, [&] { kernel(job); }); });
+  numoe::emulated::enqueue(config->stream->card,
+                           [=] { numoe::emulated::run_grid(grid, threads, [&] { kernel(job); }); });
   return cudaSuccess;
 }
 
+/// One for each entry of CUDA_VISIBLE_DEVICES, or else one.
+cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* all_bytes);
 cudaError_t cudaMalloc(void** memory, size_t bytes);
 cudaError_t cudaFree(void* memory);
@@ -132,20 +143,23 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_stride, const void* from, size
                               size_t rows, int kind, cudaStream_t stream);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
 cudaError_t cudaEventSynchronize(cudaEvent_t event);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaDeviceSynchronize();
 
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int kind, cudaStream_t stream) {
   return cudaMemcpy2DAsync(to, 0, from, 0, bytes, 1, kind, stream);
 }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return cudaDeviceSynchronize(); }
+inline cudaError_t cudaSetDevice(int card) {
+  numoe::emulated::current_card = card;
+  return cudaSuccess;
+}
 inline const char* cudaGetErrorString(cudaError_t /*status*/) { return "invalid argument"; }
 
 /// For calls that have nothing to do here.
 inline constexpr auto kSucceed = [](auto... /*arguments*/) { return cudaSuccess; };
-inline constexpr auto cudaGetLastError = kSucceed, cudaSetDevice = kSucceed,
-                      cudaGetDeviceProperties = kSucceed, cudaFuncGetAttributes = kSucceed,
-                      cudaHostRegister = kSucceed, cudaHostUnregister = kSucceed,
-                      cudaStreamWaitEvent = kSucceed;
+inline constexpr auto cudaGetLastError = kSucceed, cudaGetDeviceProperties = kSucceed,
+                      cudaFuncGetAttributes = kSucceed, cudaHostRegister = kSucceed,
+                      cudaHostUnregister = kSucceed, cudaStreamWaitEvent = kSucceed;
 
 inline void cudaDriverGetVersion(int* version) { *version = CUDART_VERSION; }
 
