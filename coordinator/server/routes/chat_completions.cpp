@@ -35,7 +35,7 @@ void add_chat_tools(const Field& tools, Conversation& conversation) {
 bool take_declared_tools(const Field& message, Conversation& conversation) {
   if (message["tools"].json().empty() || read_role(message["role"]) != "system") return false;
   for (const Field& tool : message["tools"].items()) {
-    const Json& name = tool["function"]["name"].json();
+    const std::string name = read_tool_name(tool["function"]["name"]);
     std::erase_if(conversation.tools.get_ref<Json::array_t&>(),
                   [&](const Json& known) { return known["function"]["name"] == name; });
   }
