@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -133,6 +134,16 @@ struct Attention {
   [[nodiscard]] constexpr const KeySource& first() const { return all_sources[0]; }
   [[nodiscard]] constexpr std::span<const KeySource> sources() const {
     return {all_sources.data(), all_sources[1].keys.width != 0 ? 2U : 1U};
+  }
+  /// Whether the token has its own choice of rows in any source, and so shares no tile with others.
+  [[nodiscard]] bool chooses(size_t position) const {
+    return std::ranges::any_of(sources(),
+                               [&](const KeySource& source) { return source.visibility.chooses(position); });
+  }
+  /// What turns a head's values, merged over all its rows, into its output.
+  [[nodiscard]] constexpr float final_factor(kernels::SoftmaxPart part, size_t head) const {
+    const float kept = sinks != nullptr ? kernels::merge_parts(part, {sinks[head], 1}).own_factor : 1;
+    return kept / part.sum;
   }
   /// Of all sources.
   [[nodiscard]] constexpr size_t entry_count(size_t position) const {

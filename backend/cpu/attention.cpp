@@ -65,9 +65,7 @@ std::span<const Tile> CpuBackend::cut_into_tiles(const Attention& attention, Ran
     for (const Batch::Run& run : batch.runs) {
       // The latest tokens have the most work, so they go first.
       for (size_t end = run.tokens.end; end > run.tokens.begin; end = tiles_[count++].tokens.begin) {
-        const bool is_alone = std::ranges::any_of(attention.sources(), [&](const KeySource& source) {
-          return source.visibility.chooses(batch.tokens[end - 1].position);
-        });
+        const bool is_alone = attention.chooses(batch.tokens[end - 1].position);
         const size_t tokens = is_alone ? 1 : std::min(end - run.tokens.begin, most_tokens);
         tiles_[count] = {{end - tokens, end}, heads};
       }

@@ -18,9 +18,7 @@ void Partial::merge(const kernels::KernelSet& kernels, const Partial& added) con
 }
 
 void Partial::finish(const Attention& attention, size_t token, size_t head) const {
-  const float kept =
-      attention.sinks != nullptr ? kernels::merge_parts(part, {attention.sinks[head], 1}).own_factor : 1;
-  const float factor = kept / part.sum;
+  const float factor = attention.final_factor(part, head);
   std::ranges::transform(values, &attention.out[token][head * values.size()],
                          [&](float value) { return value * factor; });
 }

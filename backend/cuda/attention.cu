@@ -170,14 +170,12 @@ __global__ void __launch_bounds__(kLanes* kMergeThreads, 1)
     for (unsigned other = 1; other < kLanes; ++other)
       total.add({lane_parts[other], lane_values[other][threadIdx.x]});
   }
-  const float* sinks = job.attention.sinks;
-  const float kept =
-      sinks != nullptr ? kernels::merge_parts(total.part, {sinks[blockIdx.y], 1}).own_factor : 1;
+  const float factor = job.attention.final_factor(total.part, blockIdx.y);
   const size_t size = job.attention.value_size;
   float* out = job.attention.out.row(job.first_token + blockIdx.z) + blockIdx.y * size;
 #pragma unroll
   for (unsigned i = 0; i < 4; ++i) {
-    if (4 * four + i < size) out[4 * four + i] = total.values[i] * (kept / total.part.sum);
+    if (4 * four + i < size) out[4 * four + i] = total.values[i] * factor;
   }
 }
 
@@ -209,13 +207,9 @@ class Launcher {
 
   /// Tokens that choose their rows have a tile each. They are the last of a run.
   void attend_together(const Batch::Run& run) {
-    const auto chooses = [&](size_t position) {
-      return std::ranges::any_of(job_.attention.sources(), [&](const KeySource& source) {
-        return source.visibility.chooses(position);
-      });
-    };
     size_t first_choosing = run.positions.end;
-    while (first_choosing > run.positions.begin && chooses(first_choosing - 1)) --first_choosing;
+    while (first_choosing > run.positions.begin && job_.attention.chooses(first_choosing - 1))
+      --first_choosing;
     const size_t lanes = std::min<size_t>(blocks_below(run.positions.end), kLanes);
     const size_t middle = run.token_at(first_choosing);
     in_parts({run.tokens.begin, middle}, lanes, [&](Range part) { launch<kLargeTile>(part, part.size()); });
@@ -279,7 +273,7 @@ void launch_attention(const StepContext& step, const Attention& attention, std::
   Range short_runs;
   size_t end = 0;
   for (const Batch::Run& run : step.batch.runs) {
-    const Range tokens = Range{0, run.positions.size()}.shifted(short_runs.end);
+    const Range tokens = run.tokens;
     if (tokens.size() <= kFewTokens) {
       short_runs.end = tokens.end;
       end = std::max(end, run.positions.end);

@@ -12,8 +12,8 @@ namespace numoe::engine {
 
 struct CardNeeds {
   backend::DeviceSizes sizes;
-  Range
-      layers;  ///< They may differ from those asked for, so that none is parted from one that it must follow.
+  /// They may differ from those asked for, so that none is parted from one that it must follow.
+  Range layers;
   bool has_output = false;
   uint64_t cache_bytes = 0;  ///< Part of the sizes.
   bool streams = false;      ///< Some experts may be streamed to it.

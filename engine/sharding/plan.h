@@ -48,8 +48,8 @@ struct Plan {
   size_t ranks = 1;
   bool attention_on_coordinator = false;
   bool whole_experts = false;
-  Device device =
-      Device::kCpu;  ///< Only the coordinator has GPUs, so the others own nothing of their layers.
+  /// Only the coordinator has GPUs, so the others own nothing of their layers.
+  Device device = Device::kCpu;
   Range team{0, ranks};
   std::vector<uint64_t> capacities = std::vector<uint64_t>(ranks, 1);  ///< Shares follow them.
   comm::Hosts hosts = {{0, ranks}};

@@ -69,7 +69,8 @@ def test_experts_go_to_another_card_when_their_own_is_full(model_file):
 
 def test_a_layer_moves_off_a_card_that_is_too_full(tmp_path):
     # Only the last of its four layers has a KV cache.
-    command = gpus.run_with_long_context(as_gguf("qwen3next"), tmp_path / "m.gguf")
+    command = gpus.long_context_run(as_gguf("qwen3next"), tmp_path / "m.gguf", 2**17)
+    command += ("-c", 2**17, *gpus.NO_EXPERTS)
     launch = {"program": gpus.EMULATED, "environment": TWO_CARDS}
     even = numoe.succeed(*command, **launch).stderr
     tight = numoe.succeed(*command, "--gpu-memory", int(max(mebibytes_used(even))) - 1, **launch).stderr

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support import drafters, gpus, numoe, texts
-from support.gguf_files import as_gguf, reciting
+from support.gguf_files import as_gguf
 from support.gpus import mebibytes_used, warnings
 
 
@@ -94,9 +94,7 @@ def test_experts_fill_the_memory_that_there_is(gpu_program, model_file):
 @pytest.fixture
 def long_context(tmp_path):
     """A run that ends at once, of a model whose cache takes 1 KiB for each token."""
-    model = reciting(as_gguf("qwen3moe"), "a", ["b", "<|im_end|>"])
-    model.keys["*.context_length"] = 2**22
-    return ("run", "-m", model.write(tmp_path / "m.gguf"), "-p", "a", "--temp", 0, "-ngl", "all")
+    return gpus.long_context_run(as_gguf("qwen3moe"), tmp_path / "m.gguf", 2**22)
 
 
 def test_a_context_that_nobody_asked_for_is_shortened(gpu_program, long_context):
@@ -114,7 +112,8 @@ def test_a_context_too_large_for_the_card_leaves_it_unused(long_context):
 
 
 def test_an_mtp_block_that_nobody_asked_for_gives_way(tmp_path):
-    command = gpus.run_with_long_context(drafters.with_mtp("qwen3next"), tmp_path / "m.gguf")
+    command = gpus.long_context_run(drafters.with_mtp("qwen3next"), tmp_path / "m.gguf", 2**17)
+    command += ("-c", 2**17, *gpus.NO_EXPERTS)
     launch = {"program": gpus.EMULATED, "environment": gpus.first_card_only()}
     [needed] = mebibytes_used(numoe.succeed(*command, "--spec-type", "none", **launch).stderr)
     log = numoe.succeed(*command, "--gpu-memory", int(needed) + 1, **launch).stderr

@@ -14,6 +14,7 @@ EMULATED = numoe.BUILD / "tests" / "numoe_emulated"
 FALLBACK = "warning: running on the CPUs alone: "
 # Only their attention has a GPU's bits with every type of cache.
 PORTABLE = ("--kernels", "portable")
+NO_EXPERTS = ("--cpu-moe", "--stream-experts", "never")
 
 
 @functools.cache
@@ -56,12 +57,11 @@ def run_with_cpu_bits(program, model, prompt, *options, cache=(), environment=No
     return log
 
 
-def run_with_long_context(model, path):
-    """The arguments of a run that ends at once, of a Qwen with a context of 131,072 tokens."""
+def long_context_run(model, path, context):
+    """The arguments of a run that ends at once, of a Qwen with so long a context."""
     model = reciting(model, "a", ["b", "<|im_end|>"])
-    model.keys["*.context_length"] = 2**17
-    options = ("-c", 2**17, "-ngl", "all", "--cpu-moe", "--stream-experts", "never")
-    return ("run", "-m", model.write(path), "-p", "a", "--temp", 0, *options)
+    model.keys["*.context_length"] = context
+    return ("run", "-m", model.write(path), "-p", "a", "--temp", 0, "-ngl", "all")
 
 
 def warnings(log):
