@@ -19,9 +19,24 @@ class Unusable : public Error {
   using Error::Error;
 };
 
+/// The usual state of a host that nobody meant to have a GPU.
+class NoCard : public Unusable {
+  using Unusable::Unusable;
+};
+
+/// A card's peaks, for each second.
+struct CardSpeeds {
+  static constexpr double kUsualLinkBytes = 25e9;  ///< PCIe 4.
+
+  double bytes;
+  double cycles;  ///< Of all multiprocessors together.
+  double link_bytes = kUsualLinkBytes;
+};
+
 struct Card {
   std::string name;
   uint64_t free_bytes;
+  CardSpeeds speeds;
 };
 
 /// Throws Unusable if there are none. They have the numbers from 0 on, as in "CUDA0".
@@ -51,7 +66,12 @@ class Accelerator : public Backend {
  public:
   static constexpr size_t kStreamBuffers = 2;
 
-  /// `model_bytes` of the GPU's memory, holding anything.
+  /// Up to here, a step's tokens seldom share an expert, so there is no need to sort them by their choices.
+  static constexpr size_t kMostUnsortedTokens = 16;
+
+  virtual void apply_experts(const RoutedFfn& ffn) = 0;
+
+  /// `model_bytes` of the GPU's memory, holding anything. The model of a card has none.
   [[nodiscard]] virtual std::span<std::byte> memory() const = 0;
   /// See Memory::copy. It is done at once, so the GPU must be idle.
   virtual void copy_now(const RowCopy& rows) const = 0;
@@ -64,6 +84,10 @@ class Accelerator : public Backend {
   virtual void stream(size_t buffer, std::span<const RowCopy> pieces, FunctionRef<void()> use) = 0;
   /// Returns when the buffer's last pieces have left the host.
   virtual void wait_for_stream(size_t buffer) = 0;
+  /// Copies from pinned memory to where no work in progress reads, and lets nothing wait for it. The `ticket`
+  /// is any number that no unfinished upload has.
+  virtual void start_upload(size_t ticket, std::span<const RowCopy> pieces) = 0;
+  virtual bool has_arrived(size_t ticket) = 0;
   /// In bytes per second, from some pinned memory.
   virtual double measure_stream(std::span<const std::byte> from) = 0;
 
@@ -91,7 +115,8 @@ class DeviceMemory final : public Memory {
 
   void* allocate_bytes(size_t bytes) override {
     const size_t first = std::exchange(used_, used_ + round_up(bytes, kAlignment));
-    if (device_ == nullptr) return this;  // Never used, but not null.
+    // Never used, but distinct and not null.
+    if (device_ == nullptr || device_->memory().empty()) return reinterpret_cast<std::byte*>(this) + first;
     if (used_ > device_->memory().size()) throw std::logic_error("a model outgrew its GPU memory");
     return device_->memory().data() + first;
   }

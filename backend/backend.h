@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "backend/operations.h"
+#include "backend/routing.h"
 #include "backend/stream_operations.h"
 #include "base/function_ref.h"
 
@@ -44,6 +45,7 @@ class Backend {
   virtual void accumulate(const Addition& addition) = 0;
   virtual void sum(const WeightedSum& sum) = 0;
   virtual void attend(const Attention& attention) = 0;
+  virtual void route(const Routing& routing) = 0;
 
   /// Returns when all that was asked so far is done. What `meanwhile` asks keeps the device busy after that.
   virtual void wait(FunctionRef<void()> meanwhile) = 0;

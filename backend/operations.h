@@ -1,5 +1,5 @@
 // What a back end can be asked to compute. Every back end gives the bits of the portable CPU kernels, but
-// for attention over an f16 or q8_0 cache, where the vector kernels use fixed point.
+// for attention over an f16 or q8_0 cache, where the vector kernels use fixed point and a GPU uses f16.
 
 #pragma once
 
@@ -271,28 +271,6 @@ struct DeltaRule : DeltaShape {
     return out.row(token) + (tiles_values ? member * (out.width / group) + head * value_size
                                           : (head * group + member) * value_size);
   }
-};
-
-/// How a router chooses a token's experts from their scores.
-struct RoutingRule {
-  static constexpr size_t kMostGroups = 64;
-  enum class Score { kSoftmax, kSigmoid, kRootOfSoftplus };
-
-  size_t experts;
-  size_t active;
-  Score score = Score::kSoftmax;
-  bool normalize = true;
-  float scale = 1;
-  size_t groups = 1;  ///< Of neighbouring experts. A token chooses only within its `active_groups` best.
-  size_t active_groups = 1;
-  std::span<const float> selection_bias = {};  ///< Counts for the choice, but not for the weights.
-  /// Hash routing: `active` experts for each token of the vocabulary, which the scores then only weigh.
-  std::span<const uint32_t> fixed_choices = {};
-};
-
-struct ExpertChoice {
-  uint32_t expert;
-  float weight;
 };
 
 }  // namespace numoe::backend

@@ -31,8 +31,7 @@ constexpr float sinkhorn_weight(const SinkhornWeights& rule, size_t token, size_
     total += rule.projections.row(token)[at];
   const size_t kind = std::min<size_t>(index / rule.count, 2);
   const float weight = total * factor * rule.scales[kind] + rule.biases[index];
-  return kind == 2 ? weight
-                   : activated(kernels::Activation::kSigmoid, weight) + (kind == 0 ? rule.epsilon : 0);
+  return kind == 2 ? weight : kernels::sigmoid(weight) + (kind == 0 ? rule.epsilon : 0);
 }
 
 /// Sinkhorn's rounds have two phases each: for the rows of the square of mixes, and then for its columns.

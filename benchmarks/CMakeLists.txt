@@ -6,3 +6,7 @@ target_link_libraries(kernel_benchmarks PRIVATE numoe_engine benchmark::benchmar
 
 add_executable(mask_benchmark formats/mask_benchmark.cpp)
 target_link_libraries(mask_benchmark PRIVATE numoe_coordinator)
+
+add_executable(cache_benchmark experts/cache_benchmark.cpp)
+target_link_libraries(cache_benchmark PRIVATE numoe_coordinator)
+target_compile_options(cache_benchmark PRIVATE -O0)

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "base/mapping.h"
 #include "comm/world.h"
 
 namespace numoe::comm {
@@ -15,14 +16,11 @@ class HostMemory {
  public:
   /// Collective over the world. Throws an Error on all ranks or on none.
   HostMemory(const World& world, Range host, size_t bytes);
-  HostMemory(const HostMemory&) = delete;
-  HostMemory& operator=(const HostMemory&) = delete;
-  ~HostMemory();
 
-  [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] std::byte* data() const { return mapping_.get(); }
 
  private:
-  std::byte* data_ = nullptr;
+  Mapping mapping_;
 };
 
 }  // namespace numoe::comm

@@ -21,6 +21,7 @@ enum class CacheType { kF16, kQ8, kBf16, kF32 };        // As control::CacheType
 enum class RopeScaling { kAsInFile, kNone, kLinear, kYarn };
 enum class Speculation { kAuto, kMtp, kDraft, kNgram, kNone };
 enum class Streaming { kAuto, kAlways, kNever };
+enum class ExpertCaching { kAuto, kAlways, kNever };
 enum class TensorPlace { kAny, kCpu, kGpu };
 
 /// A number that is 0 stays as the model's file has it.
@@ -47,12 +48,16 @@ struct TensorOverride {
 };
 
 struct GpuOptions {
-  int32_t layers = 0;  ///< -1 is all.
+  static constexpr int32_t kAutoLayers = -2;
+
+  int32_t layers =
+      kAutoLayers;  ///< -1 is all, and 0 uses no card. By default, as many as fit on any that there is.
   bool all_experts_on_cpus = false;
   int32_t expert_layers_on_cpus = -1;  ///< -1 leaves it open.
   std::vector<TensorOverride> overrides = {};
   uint64_t most_mebibytes = 0;  ///< Of each card.
   Streaming streaming = Streaming::kAuto;
+  ExpertCaching caching = ExpertCaching::kAuto;
   std::optional<std::vector<uint32_t>> cards = {};  ///< Their numbers. By default, all that are usable.
   uint32_t main_card = 0;                           ///< An index into those, for SplitMode::kNone.
   std::vector<double> proportions =

@@ -39,7 +39,7 @@ constexpr float exponential(float x) {
   return series * std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127U) << 23);
 }
 
-inline float sigmoid(float x) { return 1.0F / (1.0F + exponential(-x)); }
+constexpr float sigmoid(float x) { return 1.0F / (1.0F + exponential(-x)); }
 
 /// Requires a positive, finite `x`.
 double logarithm(double x);

@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
+#include <functional>
 
 #include "base/counter.h"
 #include "base/error.h"
@@ -14,8 +16,9 @@
 namespace numoe::node {
 namespace {
 
-constexpr size_t kSmallestMapping = 256 * kMiB;
-constexpr size_t kHugePageBytes = 2 * kMiB;
+constexpr size_t kSmallestPiece = 256 * kMiB;
+/// MADV_COLLAPSE, of Linux 6.1.
+constexpr int kCollapse = 25;
 
 bool bind_to_nodes(void* start, size_t bytes, const std::vector<unsigned>& nodes) {
   const std::unique_ptr<bitmask, decltype(&numa_bitmask_free)> mask(numa_bitmask_alloc(nodes.back() + 1),
@@ -28,16 +31,13 @@ bool bind_to_nodes(void* start, size_t bytes, const std::vector<unsigned>& nodes
 
 }  // namespace
 
-void Arena::Unmap::operator()(std::byte* start) const { munmap(start, bytes); }
-
 void* Arena::allocate_bytes(size_t bytes) {
   allocated_bytes_ += round_up(bytes, kFalseSharingBytes);
   const size_t asked = std::exchange(bytes, round_up(bytes + RedZones::kLeastBytes, kFalseSharingBytes));
-  if (mappings_.empty() || mappings_.back().used + bytes > mappings_.back().start.get_deleter().bytes) {
-    add_mapping(round_up(std::max(bytes, kSmallestMapping), kHugePageBytes));
-  }
-  Mapping& mapping = mappings_.back();
-  std::byte* start = mapping.start.get() + std::exchange(mapping.used, mapping.used + bytes);
+  if (pieces_.empty() || pieces_.back().used + bytes > size_of(pieces_.back().start))
+    add_piece(std::max(bytes, kSmallestPiece));
+  Piece& piece = pieces_.back();
+  std::byte* start = piece.start.get() + std::exchange(piece.used, piece.used + bytes);
   red_zones_.add({start + asked, start + bytes});
   return start;
 }
@@ -47,24 +47,74 @@ void Arena::copy(const RowCopy& rows) const {
     std::copy_n(rows.from + row * rows.from_stride, rows.bytes, rows.to + row * rows.to_stride);
 }
 
-void Arena::add_mapping(size_t bytes) {
-  void* start =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) {
+void Arena::add_piece(size_t bytes) {
+  Mapping start = map_private(bytes);
+  if (!start) {
     const std::string reason = errno_text();
     throw Error("cannot reserve {} of address space: {}; lower -c or -ub, or raise ulimit -v",
                 format_bytes(bytes), reason);
   }
-  mappings_.push_back({{static_cast<std::byte*>(start), Unmap{bytes}}});
+  place(start.get(), size_of(start));
+  pieces_.push_back({std::move(start)});
+}
+
+void Arena::place(std::byte* start, size_t bytes) {
   madvise(start, bytes, MADV_HUGEPAGE);
   if (!nodes_.empty() && !bind_to_nodes(start, bytes, nodes_)) binding_failure_ = errno_text();
+}
+
+size_t Arena::shared_bytes() const {
+  size_t bytes = 0;
+  for (const Piece& piece : pieces_) bytes += piece.shared_bytes();
+  return bytes;
+}
+
+void Arena::share(std::byte* segment) {
+  for (const Piece& piece : pieces_) {
+    const size_t bytes = piece.shared_bytes();
+    if (bytes == 0) continue;
+    // With an old size of 0, the pages are mapped once more.
+    if (mremap(segment, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, piece.start.get()) == MAP_FAILED)
+      throw Error("cannot map the weights as shared memory: {}; raise ulimit -v", errno_text());
+    place(piece.start.get(), bytes);
+    segment += bytes;
+  }
+}
+
+size_t Arena::shared_offset(const std::byte* address) const {
+  size_t offset = 0;
+  for (const Piece& piece : pieces_) {
+    if (!std::less()(address, piece.start.get()) && std::less()(address, piece.start.get() + piece.used))
+      return offset + static_cast<size_t>(address - piece.start.get());
+    offset += piece.shared_bytes();
+  }
+  throw std::logic_error("an address is outside its arena");
+}
+
+bool Arena::make_huge(Executor& threads) const {
+  // Each call has all CPUs drain their lists of pages, so it should do much.
+  constexpr size_t kTaskBytes = 32 * kHugePageBytes;
+  red_zones_.lift();
+  std::atomic<bool> has_failed = false;
+  std::vector<std::span<std::byte>> tasks;
+  for (const Piece& piece : pieces_) {
+    for (size_t at = 0; at < piece.shared_bytes(); at += kTaskBytes)
+      tasks.emplace_back(piece.start.get() + at, std::min(kTaskBytes, piece.shared_bytes() - at));
+  }
+  threads.run(tasks.size(), [&](size_t index, size_t /*thread*/) {
+    const std::span<std::byte> own = tasks[index];
+    // A huge page lands on the node of the small ones that it replaces, and there must be one.
+    for (size_t at = 0; at < own.size(); at += kHugePageBytes) own[at] = {};
+    if (madvise(own.data(), own.size(), kCollapse) != 0) has_failed = true;
+  });
+  return !has_failed;
 }
 
 std::vector<std::span<const std::byte>> Arena::used_spans() const {
   red_zones_.lift();
   std::vector<std::span<const std::byte>> spans;
-  spans.reserve(mappings_.size());
-  for (const Mapping& mapping : mappings_) spans.emplace_back(mapping.start.get(), mapping.used);
+  spans.reserve(pieces_.size());
+  for (const Piece& piece : pieces_) spans.emplace_back(piece.start.get(), piece.used);
   return spans;
 }
 
@@ -77,9 +127,9 @@ std::string Arena::lock() const {
 
 std::optional<double> Arena::measure_local_share() const {
   std::vector<void*> pages;
-  for (const Mapping& mapping : mappings_) {
-    for (size_t offset = 0; offset < mapping.used; offset += kHugePageBytes)
-      pages.push_back(mapping.start.get() + offset);
+  for (const Piece& piece : pieces_) {
+    for (size_t offset = 0; offset < piece.used; offset += kHugePageBytes)
+      pages.push_back(piece.start.get() + offset);
   }
   std::vector<int> page_nodes(pages.size());
   if (move_pages(0, pages.size(), pages.data(), nullptr, page_nodes.data(), 0) != 0) return std::nullopt;

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/executor.h"
+#include "base/mapping.h"
 #include "base/memory.h"
 #include "node/red_zones.h"
 
@@ -26,6 +28,17 @@ class Arena final : public Memory {
   /// All that was handed out, with the gaps between.
   [[nodiscard]] std::vector<std::span<const std::byte>> used_spans() const;
 
+  /// The size of a segment for `share`.
+  [[nodiscard]] size_t shared_bytes() const;
+  /// Puts a segment's pages in place of all that was handed out, at the same addresses. Throws an Error if it
+  /// cannot.
+  void share(std::byte* segment);
+  /// Where an address of this arena is in that segment.
+  [[nodiscard]] size_t shared_offset(const std::byte* address) const;
+  /// Gives a new segment huge pages, which by default Linux keeps for private memory. Returns whether it
+  /// could.
+  bool make_huge(Executor& threads) const;
+
   /// Why the kernel refused to bind the memory, or empty.
   [[nodiscard]] const std::string& binding_failure() const { return binding_failure_; }
 
@@ -36,20 +49,19 @@ class Arena final : public Memory {
   [[nodiscard]] std::optional<double> measure_local_share() const;
 
  private:
-  struct Unmap {
-    size_t bytes;
-    void operator()(std::byte* start) const;
-  };
-  struct Mapping {
-    std::unique_ptr<std::byte, Unmap> start;
+  struct Piece {
+    Mapping start;
     size_t used = 0;
+
+    [[nodiscard]] size_t shared_bytes() const { return round_up(used, kHugePageBytes); }
   };
 
   void* allocate_bytes(size_t bytes) override;
-  void add_mapping(size_t bytes);
+  void add_piece(size_t bytes);
+  void place(std::byte* start, size_t bytes);
 
   std::vector<unsigned> nodes_;
-  std::vector<Mapping> mappings_;
+  std::vector<Piece> pieces_;
   size_t allocated_bytes_ = 0;
   RedZones red_zones_;
   std::string binding_failure_;

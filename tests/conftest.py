@@ -1,4 +1,5 @@
 import functools
+import os
 import shutil
 import subprocess
 
@@ -8,6 +9,9 @@ pytest.register_assert_rewrite("support")
 
 from support import gpus  # noqa: E402
 from support.gguf_files import as_gguf  # noqa: E402
+
+# A host's card is only for the tests that ask for one.
+os.environ["LLAMA_ARG_N_GPU_LAYERS"] = "0"
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,7 @@ class CpuBackend : public Backend {
   void accumulate(const Addition& addition) override;
   void sum(const WeightedSum& sum) override;
   void attend(const Attention& attention) override;
+  void route(const Routing& routing) override;
   void wait(FunctionRef<void()> meanwhile) override { meanwhile(); }
   void gate_heads(Rows values, Rows gates) override;
   void apply_delta_rule(const DeltaRule& rule) override;
@@ -41,11 +42,6 @@ class CpuBackend : public Backend {
   void weigh_by_softmax(const SoftmaxWeights& rule) override;
   void gate_by_match(const MatchGate& gate) override;
   void convolve(const Convolution& convolution) override;
-
-  /// Top-k routing: `active` choices for each token, the best first. Row i of the scores is that of
-  /// `tokens[i]`, or of token i if those are null. Tokens without scores get expert 0.
-  virtual void route(const RoutingRule& rule, Rows scores, const uint32_t* tokens,
-                     std::span<ExpertChoice> choices, size_t layer);
 
   /// The first half of `attend`, for `heads[lane]` of each lane, among `all_heads`. Returns the partial
   /// results: a row for each token and lane, with an equal share of the columns for each head of the model.

@@ -1,17 +1,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "backend/cpu/cpu_backend.h"
 #include "kernels/vector_math.h"
 
 namespace numoe::backend {
 namespace {
-
-float merit(const RoutingRule& rule, std::span<const float> scores, size_t expert) {
-  return scores[expert] + (rule.selection_bias.empty() ? 0 : rule.selection_bias[expert]);
-}
 
 void to_probabilities(const kernels::KernelSet& kernels, const RoutingRule& rule, std::span<float> scores) {
   if (rule.score == RoutingRule::Score::kSigmoid)
@@ -26,22 +21,12 @@ void to_probabilities(const kernels::KernelSet& kernels, const RoutingRule& rule
   kernels::scale(scores, 1 / kernels::sum(scores));
 }
 
-/// A bit for each group that a token may choose from. A group's merit is that of its best two experts
-/// together.
+/// A bit for each group that a token may choose from.
 uint64_t best_groups(const kernels::KernelSet& kernels, const RoutingRule& rule,
                      std::span<const float> scores) {
   if (rule.active_groups == rule.groups) return UINT64_MAX;
-  const size_t size = rule.experts / rule.groups;
   std::array<float, RoutingRule::kMostGroups> merits{};
-  for (size_t group = 0; group < rule.groups; ++group) {
-    float best = -INFINITY;
-    float second = -INFINITY;
-    for (size_t expert = group * size; expert < (group + 1) * size; ++expert) {
-      second = std::max(second, std::min(best, merit(rule, scores, expert)));
-      best = std::max(best, merit(rule, scores, expert));
-    }
-    merits[group] = best + second;
-  }
+  for (size_t group = 0; group < rule.groups; ++group) merits[group] = rule.group_merit(scores.data(), group);
   std::array<uint32_t, RoutingRule::kMostGroups> chosen{};
   kernels.rows.choose_largest({merits.data(), rule.groups}, {chosen.data(), rule.active_groups});
   uint64_t bits = 0;
@@ -58,7 +43,7 @@ void choose_experts(const kernels::KernelSet& kernels, const RoutingRule& rule, 
   for (size_t group = 0; group < rule.groups; ++group) {
     if ((allowed >> group & 1U) == 0) continue;
     for (size_t expert = group * size; expert < (group + 1) * size; ++expert) {
-      const ExpertChoice candidate{static_cast<uint32_t>(expert), merit(rule, scores, expert)};
+      const ExpertChoice candidate{static_cast<uint32_t>(expert), rule.merit(scores.data(), expert)};
       size_t place = std::min(seen++, choices.size());
       for (; place > 0 && candidate.weight > choices[place - 1].weight; --place) {
         if (place < choices.size()) choices[place] = choices[place - 1];
@@ -68,35 +53,25 @@ void choose_experts(const kernels::KernelSet& kernels, const RoutingRule& rule, 
   }
 }
 
-void weigh_experts(const RoutingRule& rule, std::span<const float> scores, std::span<ExpertChoice> choices) {
-  float sum = 1e-20F;
-  for (const ExpertChoice& choice : choices) sum += scores[choice.expert];
-  // A broken router must show in the logits, even if its NaN was not chosen.
-  const float factor = !kernels::all_finite(scores) ? std::numeric_limits<float>::quiet_NaN()
-                       : rule.normalize             ? rule.scale / sum
-                                                    : rule.scale;
-  for (auto& [expert, weight] : choices) weight = scores[expert] * factor;
-}
-
 }  // namespace
 
-void CpuBackend::route(const RoutingRule& rule, Rows scores, const uint32_t* tokens,
-                       std::span<ExpertChoice> choices, size_t /*layer*/) {
+void CpuBackend::route(const Routing& routing) {
   constexpr size_t kValuesPerScore = 8;
-  if (scores.count * rule.active < choices.size()) std::ranges::fill(choices, ExpertChoice{});
-  threads_.for_each(scores.count, rule.experts * kValuesPerScore, [&](size_t row) {
-    const size_t token = tokens != nullptr ? tokens[row] : row;
-    const std::span<ExpertChoice> own = choices.subspan(token * rule.active, rule.active);
-    to_probabilities(kernels_, rule, scores[row]);
-    if (rule.fixed_choices.empty()) {
-      choose_experts(kernels_, rule, scores[row], own);
+  const RoutingRule& rule = routing.rule;
+  if (routing.scores.count * rule.active < routing.choices.size())
+    std::ranges::fill(routing.choices, ExpertChoice{});
+  threads_.for_each(routing.scores.count, rule.experts * kValuesPerScore, [&](size_t row) {
+    const size_t first = (routing.tokens != nullptr ? routing.tokens[row] : row) * rule.active;
+    const std::span<ExpertChoice> own = routing.choices.subspan(first, rule.active);
+    const std::span<float> scores = routing.scores[row];
+    to_probabilities(kernels_, rule, scores);
+    if (routing.fixed == nullptr) {
+      choose_experts(kernels_, rule, scores, own);
     } else {
-      // The last layer routes only the tokens that get logits.
-      const bool has_all = choices.size() == batch_->tokens.size() * rule.active;
-      const size_t id = batch_->tokens[has_all ? token : batch_->outputs[token]].id;
-      for (size_t i = 0; i < own.size(); ++i) own[i].expert = rule.fixed_choices[id * rule.active + i];
+      for (size_t place = 0; place < own.size(); ++place) own[place].expert = routing.fixed[first + place];
     }
-    weigh_experts(rule, scores[row], own);
+    const float factor = rule.weight_factor(scores.data(), own.data(), kernels::all_finite(scores));
+    for (auto& [expert, weight] : own) weight = scores[expert] * factor;
   });
 }
 

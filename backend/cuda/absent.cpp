@@ -6,7 +6,7 @@ namespace numoe::backend {
 namespace {
 
 [[noreturn]] void refuse() {
-  throw Unusable("this numoe was built without CUDA; install the CUDA toolkit, then run scripts/build again");
+  throw NoCard("this numoe was built without CUDA; install the CUDA toolkit, then run scripts/build again");
 }
 
 }  // namespace

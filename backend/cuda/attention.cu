@@ -1,12 +1,14 @@
 // Attention, in the blocks and lanes of softmax_merge.h. One launch takes each tile of queries through each
 // *slot*, and another merges the slots. A slot is a lane, or with few tokens a single block, so that a long
 // context keeps the whole GPU busy. That is only for the last source of keys: any before it go into the first
-// slot of each lane, which keeps the order of the merges.
+// slot of each lane, which keeps the order of the merges. With enough tiles, one slot has all lanes.
 
 #include <stdexcept>
 #include <utility>
 
-#include "backend/cuda/attention_tile.h"
+#include <type_traits>
+#include "backend/cuda/float_attender.h"
+#include "backend/cuda/half_attender.h"
 #include "backend/cuda/sequence_kernels.h"
 
 namespace numoe::backend::cuda {
@@ -24,13 +26,14 @@ constexpr unsigned kMergeThreads = 32;
 struct AttentionJob {
   Attention attention;
   const Place* places;
-  unsigned first_token;
-  unsigned stretch_tokens;
-  unsigned stretch_tiles;
-  unsigned slots;
-  unsigned fours;      ///< Of a partial's values.
-  FourFloats* values;  ///< By token, head and slot.
-  SoftmaxPart* parts;  ///< Likewise.
+  unsigned first_token = 0;
+  unsigned stretch_tokens = 0;
+  unsigned stretch_tiles = 0;
+  unsigned slots = 0;
+  unsigned slot_lanes = 0;       ///< How many a slot has.
+  unsigned fours;                ///< Of a partial's values.
+  FourFloats* values;            ///< By token, head and slot.
+  SoftmaxPart* parts = nullptr;  ///< Likewise.
 };
 
 struct QueryPlace {
@@ -52,23 +55,24 @@ __device__ QueryPlace find_query(const AttentionJob& job, unsigned query) {
           (token * gridDim.z * group + head) * job.slots + blockIdx.y, wanted == number};
 }
 
-template <unsigned Queries>
-__device__ void describe(const AttentionJob& job, const QueryPlace& own, AttentionTile<Queries>& tile) {
+template <typename Tile>
+__device__ void describe(const AttentionJob& job, const QueryPlace& own, Tile& tile) {
+  constexpr unsigned kQueries = Tile::kQueries;
   const Attention& attention = job.attention;
   tile.queries[threadIdx.x] = attention.queries.row(own.token) + own.head * attention.first().keys.width;
   tile.partials[threadIdx.x] = job.values + own.slot * job.fours;
   tile.parts[threadIdx.x] = {0, 0};
   if (threadIdx.x == 0)
-    tile.count = std::min(Queries, job.stretch_tokens * static_cast<unsigned>(attention.group) -
-                                       blockIdx.x % job.stretch_tiles * Queries);
+    tile.count = std::min(unsigned{kQueries}, job.stretch_tokens * static_cast<unsigned>(attention.group) -
+                                                  blockIdx.x % job.stretch_tiles * kQueries);
 }
 
 /// Rows that the tile does not see may never have been written, so others stand in for them.
-template <unsigned Queries>
-__device__ void find_rows(const KeySource& source, const QueryPlace& own, unsigned first,
-                          AttentionTile<Queries>& tile) {
+template <typename Tile>
+__device__ void find_rows(const KeySource& source, const QueryPlace& own, unsigned first, Tile& tile) {
   const Place& place = *own.place;
-  unsigned row = std::clamp(first + threadIdx.x / 4, tile.visible[0].x, tile.visible[Queries - 1].y - 1);
+  unsigned row =
+      std::clamp(first + threadIdx.x / 4, tile.visible[0].x, tile.visible[Tile::kQueries - 1].y - 1);
   if (source.visibility.chooses(place.position))
     row = static_cast<unsigned>(source.visibility.row_of(own.token, place.position, row));
   const std::byte* key = place.row(source.keys, blockIdx.z, row);
@@ -80,45 +84,53 @@ __device__ void find_rows(const KeySource& source, const QueryPlace& own, unsign
   tile.values[threadIdx.x / 4] = value;
 }
 
-/// The source's blocks are dealt among so many `slots`.
-template <unsigned Queries>
-__device__ void attend_source(const Attention& attention, const KeySource& source, unsigned slots,
-                              const QueryPlace& own, AttentionTile<Queries>& tile) {
-  if (threadIdx.x < Queries) {
+/// The source's blocks are dealt among so many `slots`, and this takes those of one.
+template <typename Tile, typename Attend>
+__device__ void for_each_block(const KeySource& source, unsigned slot, unsigned slots, const QueryPlace& own,
+                               Tile& tile, const Attend& attend) {
+  if (threadIdx.x < Tile::kQueries) {
     const Range entries = source.visibility.entries(own.place->position);
     tile.visible[threadIdx.x] = {static_cast<unsigned>(entries.begin), static_cast<unsigned>(entries.end)};
   }
   __syncthreads();
   const unsigned begin = tile.visible[0].x;
-  const unsigned end = tile.visible[Queries - 1].y;
+  const unsigned end = tile.visible[Tile::kQueries - 1].y;
   const unsigned period = slots * kPositions;
-  unsigned first = (begin / kPositions / kLanes * kLanes + blockIdx.y) * kPositions;
+  unsigned first = (begin / kPositions / kLanes * kLanes + slot) * kPositions;
   if (first + kPositions <= begin) first += period;
   // Finding rows needs no inputs, unless an indexer has just chosen them.
   if (source.visibility.chosen != nullptr) wait_for_inputs();
   if (first < end) find_rows(source, own, first, tile);
   wait_for_inputs();
   while (first < end) {
-    tile.attend(attention, source, first,
-                {std::max(first, begin) - first, std::min(first + kPositions, end) - first});
+    attend(first, uint2{std::max(first, begin) - first, std::min(first + kPositions, end) - first});
     first += period;
     if (first < end) find_rows(source, own, first, tile);
   }
 }
 
-template <unsigned Queries>
-__global__ void __launch_bounds__(kAttentionThreads, 2)
+template <typename Attender>
+__global__ void __launch_bounds__(kAttentionThreads, Attender::kBlocksAtOnce)
     attend_slots(const __grid_constant__ AttentionJob job) {
-  __shared__ AttentionTile<Queries> tile;
-  const QueryPlace own = find_query<Queries>(job, threadIdx.x);
-  if (threadIdx.x < Queries) describe(job, own, tile);
+  constexpr unsigned kQueries = Attender::Tile::kQueries;
+  __shared__ typename Attender::Tile tile;
+  const QueryPlace own = find_query<kQueries>(job, threadIdx.x);
+  if (threadIdx.x < kQueries) describe(job, own, tile);
+  Attender attender(tile);
   const size_t last = job.attention.sources().size() - 1;
-  for (size_t index = blockIdx.y < kLanes ? 0 : last; index <= last; ++index) {
-    const unsigned slots = index == last && job.slots > kLanes ? job.slots : kLanes;
-    attend_source(job.attention, job.attention.all_sources[index], slots, own, tile);
-    if (index != last) __syncthreads();
+  for (unsigned slot = blockIdx.y; slot < blockIdx.y + (Attender::kTakesAllLanes ? job.slot_lanes : 1);
+       ++slot) {
+    for (size_t index = slot < kLanes ? 0 : last; index <= last; ++index) {
+      const KeySource& source = job.attention.all_sources[index];
+      for_each_block(
+          source, slot, index == last && job.slots > kLanes ? job.slots : kLanes, own, tile,
+          [&](unsigned first, uint2 seen) { attender.attend(job.attention, source, first, seen); });
+      if (index != last) __syncthreads();
+    }
+    attender.end_slot();
   }
-  if (threadIdx.x < Queries && own.exists) job.parts[own.slot] = tile.parts[threadIdx.x];
+  const SoftmaxPart part = attender.finish(job.fours);
+  if (threadIdx.x < kQueries && own.exists) job.parts[own.slot] = part;
 }
 
 struct MergedFour {
@@ -183,15 +195,10 @@ class Launcher {
  public:
   Launcher(const Queue& queue, const Attention& attention, const Place* places, std::span<std::byte> work)
       : queue_(queue),
-        job_{attention,
-             places,
-             0,
-             0,
-             0,
-             0,
-             static_cast<unsigned>(ceil_div(attention.value_size, 4)),
-             reinterpret_cast<FourFloats*>(work.data()),
-             nullptr},
+        job_{.attention = attention,
+             .places = places,
+             .fours = static_cast<unsigned>(ceil_div(attention.value_size, 4)),
+             .values = reinterpret_cast<FourFloats*>(work.data())},
         heads_(attention.first().keys.heads * attention.group),
         most_slots_(std::min<size_t>(
             work.size() / heads_ / (sizeof(SoftmaxPart) + job_.fours * sizeof(FourFloats)), UINT16_MAX)) {
@@ -201,8 +208,11 @@ class Launcher {
   /// Tokens of any sequences, whose positions are below `end`.
   void attend_apart(Range tokens, size_t end) {
     const size_t blocks = blocks_below(end);
-    in_parts(tokens, blocks <= most_slots_ ? blocks : kLanes,
-             [&](Range part) { launch<kSmallTile>(part, 1); });
+    const size_t slots = blocks <= most_slots_ ? blocks : kLanes;
+    if (SmallHalfAttender::suits(job_.attention))
+      launch_in_parts<SmallHalfAttender>(tokens, slots, false);
+    else
+      launch_in_parts<FloatAttender<kSmallTile>>(tokens, slots, false);
   }
 
   /// Tokens that choose their rows have a tile each. They are the last of a run.
@@ -212,11 +222,26 @@ class Launcher {
       --first_choosing;
     const size_t lanes = std::min<size_t>(blocks_below(run.positions.end), kLanes);
     const size_t middle = run.token_at(first_choosing);
-    in_parts({run.tokens.begin, middle}, lanes, [&](Range part) { launch<kLargeTile>(part, part.size()); });
-    in_parts({middle, run.tokens.end}, lanes, [&](Range part) { launch<kLargeTile>(part, 1); });
+    attend_in_lanes({run.tokens.begin, middle}, lanes, true);
+    attend_in_lanes({middle, run.tokens.end}, lanes, false);
   }
 
  private:
+  using SmallHalfAttender = HalfAttender<kSliceQueries, 8>;
+
+  void attend_in_lanes(Range tokens, size_t lanes, bool share_tiles) {
+    const auto attend_with = [&]<typename Attender>(std::type_identity<Attender>) {
+      if (Attender::suits(job_.attention)) launch_in_parts<Attender>(tokens, lanes, share_tiles);
+      return Attender::suits(job_.attention);
+    };
+    const bool has_few_queries = !share_tiles && job_.attention.group <= kSliceQueries;
+    const bool is_done = (has_few_queries && attend_with(std::type_identity<SmallHalfAttender>())) ||
+                         attend_with(std::type_identity<HalfAttender<64, 2>>()) ||
+                         attend_with(std::type_identity<HalfAttender<32, 4>>()) ||
+                         attend_with(std::type_identity<HalfAttender<32, 8>>());
+    if (!is_done) launch_in_parts<FloatAttender<kLargeTile>>(tokens, lanes, share_tiles);
+  }
+
   /// The slots that positions below `end` need, if a slot is a block.
   [[nodiscard]] size_t blocks_below(size_t end) const {
     size_t most = 1;
@@ -232,23 +257,31 @@ class Launcher {
     return most;
   }
 
-  template <typename Use>
-  void in_parts(Range tokens, size_t slots, const Use& use) {
+  template <typename Attender>
+  void launch_in_parts(Range tokens, size_t slots, bool share_tiles) {
     if (tokens.empty()) return;
-    job_.slots = static_cast<unsigned>(slots);
-    const size_t parts = ceil_div(tokens.size(), most_slots_ / slots);
-    for (size_t part = 0; part < parts; ++part)
-      use(even_share(tokens.size(), parts, part).shifted(tokens.begin));
+    // Each slot costs a trip to memory for its partial results, so they are only for filling the GPU.
+    const size_t tiles = tokens.size() * heads_ / Attender::Tile::kQueries;
+    const bool has_one_slot = Attender::kTakesAllLanes && slots <= kLanes &&
+                              tiles >= Attender::kBlocksAtOnce * queue_.multiprocessors();
+    job_.slots = static_cast<unsigned>(has_one_slot ? 1 : slots);
+    job_.slot_lanes = static_cast<unsigned>(has_one_slot ? slots : 1);
+    const size_t parts = ceil_div(tokens.size(), most_slots_ / job_.slots);
+    for (size_t index = 0; index < parts; ++index) {
+      const Range part = even_share(tokens.size(), parts, index).shifted(tokens.begin);
+      launch<Attender>(part, share_tiles ? part.size() : 1);
+    }
   }
 
-  template <unsigned Queries>
+  template <typename Attender>
   void launch(Range tokens, size_t stretch_tokens) {
     job_.first_token = static_cast<unsigned>(tokens.begin);
     job_.stretch_tokens = static_cast<unsigned>(stretch_tokens);
-    job_.stretch_tiles = static_cast<unsigned>(ceil_div(stretch_tokens * job_.attention.group, Queries));
+    job_.stretch_tiles =
+        static_cast<unsigned>(ceil_div(stretch_tokens * job_.attention.group, Attender::Tile::kQueries));
     job_.parts =
         reinterpret_cast<SoftmaxPart*>(job_.values + tokens.size() * heads_ * job_.slots * job_.fours);
-    queue_.launch(attend_slots<Queries>,
+    queue_.launch(attend_slots<Attender>,
                   {tokens.size() / stretch_tokens * job_.stretch_tiles, job_.slots,
                    job_.attention.first().keys.heads, kAttentionThreads},
                   job_);

@@ -10,7 +10,7 @@ constexpr int kOldestGeneration = 8;
 void require_driver() {
   int version = 0;
   cudaDriverGetVersion(&version);
-  if (version == 0) throw Unusable("no NVIDIA driver is loaded; install one, and check it with nvidia-smi");
+  if (version == 0) throw NoCard("no NVIDIA driver is loaded; install one, and check it with nvidia-smi");
   if (version / 1000 < CUDART_VERSION / 1000) {
     throw Unusable("the NVIDIA driver is for CUDA {}, but numoe was built with CUDA {}; update the driver",
                    version / 1000, CUDART_VERSION / 1000);
@@ -28,7 +28,10 @@ void require_success(cudaError_t status) {
 size_t count_cards() {
   require_driver();
   int count = 0;
-  require_success(cudaGetDeviceCount(&count));
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorNoDevice)
+    throw NoCard("no CUDA-capable device is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  require_success(status);
   return static_cast<size_t>(count);
 }
 
@@ -54,7 +57,15 @@ Card find_card(size_t number) {
   size_t free_bytes = 0;
   size_t all_bytes = 0;
   require_success(cudaMemGetInfo(&free_bytes, &all_bytes));
-  return {card.name, free_bytes};
+  const auto attribute = [&](cudaDeviceAttr which) {
+    return static_cast<double>(cuda::attribute_of(static_cast<int>(number), which));
+  };
+  // Clocks are in kHz, and memory moves two words in a cycle.
+  return {
+      card.name,
+      free_bytes,
+      {.bytes = 2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
+       .cycles = 1e3 * attribute(cudaDevAttrClockRate) * attribute(cudaDevAttrMultiProcessorCount)}};
 }
 
 }  // namespace numoe::backend

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -92,6 +93,15 @@ class CudaBackend final : public Accelerator {
   }
 
   void attend(const Attention& attention) override { launch_attention(after_steps(), attention, work()); }
+  void route(const Routing& routing) override {
+    launch_steps();
+    launch_routing(queue_, routing);
+  }
+  void apply_experts(const RoutedFfn& ffn) override {
+    launch_steps();
+    products_.launch(ffn);
+    add_step(ChosenSum{ffn.sum, ffn.outputs, ffn.choices, ffn.outputs.count / ffn.sum.count}, ffn.sum.count);
+  }
   void apply_delta_rule(const DeltaRule& rule) override { launch_delta_rule(after_steps(), rule); }
   void score_positions(const IndexScores& index) override { launch_index_scores(after_steps(), index); }
   void choose_positions(const IndexScores& index, size_t top_k, uint32_t* chosen) override {
@@ -151,6 +161,20 @@ class CudaBackend final : public Accelerator {
   }
 
   void wait_for_stream(size_t buffer) override { check(cudaEventSynchronize(buffers_[buffer].filled.get())); }
+
+  void start_upload(size_t ticket, std::span<const RowCopy> pieces) override {
+    check(queue_.select_card());
+    for (const RowCopy& piece : pieces) start_copy(piece, copies_.get());
+    Event& arrived = uploads_[ticket];
+    if (!arrived) arrived = make_event();
+    check(cudaEventRecord(arrived.get(), copies_.get()));
+  }
+
+  bool has_arrived(size_t ticket) override {
+    const cudaError_t status = cudaEventQuery(uploads_.at(ticket).get());
+    if (status != cudaErrorNotReady) check(status);
+    return status == cudaSuccess;
+  }
 
   double measure_stream(std::span<const std::byte> from) override {
     constexpr size_t kUsualPieceBytes = 2 * kMiB;
@@ -219,6 +243,7 @@ class CudaBackend final : public Accelerator {
   Stream copies_ = make_stream();
   Event waited_for_ = make_event();
   std::array<StreamBuffer, kStreamBuffers> buffers_;
+  std::map<size_t, Event> uploads_;  ///< By ticket.
   ProductLauncher products_;
   TokenSteps steps_{};
   const Batch* batch_ = nullptr;

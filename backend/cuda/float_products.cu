@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kFloatThreads, 2) run_chains(const __grid_cons
   using Feeder = Stager<Element, Rows, Tokens, kDepth>;
   __shared__ typename Feeder::Stage stage;
 
-  const ProductJob::Item& item = job.items[blockIdx.z];
+  const ProductJob::Item item = Tokens == 1 ? item_of(job, blockIdx.z) : job.items[blockIdx.z];
   const unsigned first_token = blockIdx.y * Tokens;
   const unsigned first_row = blockIdx.x * Rows;
   const bool has_work = first_token < item.tokens && first_row < item.rows;
@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(kFloatThreads, 2) run_chains(const __grid_cons
 template <unsigned Rows, unsigned Tokens>
 Grid grid_for(const ProductJob& job) {
   return {ceil_div(job.largest(&ProductJob::Item::rows), Rows),
-          ceil_div(job.largest(&ProductJob::Item::tokens), Tokens), job.count, kFloatThreads};
+          ceil_div(job.largest(&ProductJob::Item::tokens), Tokens), job.item_count(), kFloatThreads};
 }
 
 template <typename Element>

@@ -1,6 +1,6 @@
 // The scores by which sparse attention chooses its positions, and their top-k.
 
-#include "backend/cuda/score_tile.h"
+#include "backend/cuda/half_score_tile.h"
 #include "backend/cuda/sequence_kernels.h"
 #include "kernels/row_loops.h"
 
@@ -19,40 +19,51 @@ struct IndexJob {
   Rows scores;
   unsigned top_k;
   uint32_t* chosen;
+  unsigned stretch = 0;  ///< The keys that a block scores.
 
   [[nodiscard]] __device__ unsigned visible_keys(unsigned token) const {
     return (places[token].position + 1) / static_cast<unsigned>(keys.ratio);
   }
 };
 
-/// A block takes one token and one block of keys, `Heads` at a time.
-template <unsigned Heads>
+/// Adds the tile's heads, from head `first` on, to the score of a thread's key.
+template <typename Tile>
+__device__ float add_heads(const IndexJob& job, const Tile& tile, unsigned first, unsigned heads,
+                           float total) {
+  for (unsigned head = first; head < std::min(first + Tile::kQueries, heads); ++head) {
+    const float weight = job.head_weights.width != 0 ? job.head_weights.row(blockIdx.y)[head] : 1;
+    const float product = tile.scores[threadIdx.x][head - first];
+    total += weight / 2 * (product + fabsf(product));
+  }
+  return total;
+}
+
+/// A block takes one token through a stretch of keys, with a tile of its heads at a time.
+template <typename Tile>
 __global__ void __launch_bounds__(kAttentionThreads, 2) score_blocks(const __grid_constant__ IndexJob job) {
-  __shared__ ScoreTile<Heads> tile;
+  __shared__ Tile tile;
   const unsigned token = blockIdx.y;
-  const unsigned end = job.visible_keys(token);
-  const unsigned key = blockIdx.x * kPositions + threadIdx.x;
+  const unsigned begin = blockIdx.x * job.stretch;
+  const unsigned end = std::min(begin + job.stretch, job.visible_keys(token));
   const auto size = static_cast<unsigned>(job.keys.width);
   const auto heads = static_cast<unsigned>(job.queries.width) / size;
+  float* scores = job.scores.row(token);
   wait_for_inputs();
-  if (blockIdx.x * kPositions >= end) return;
-
-  const bool has_key = threadIdx.x < kPositions;
-  if (has_key) tile.keys[threadIdx.x] = job.places[token].row(job.keys, 0, std::min(key, end - 1));
-  float total = 0;
-  for (unsigned first = 0; first < heads; first += Heads) {
-    if (threadIdx.x < Heads)
+  for (unsigned first = 0; first < heads && begin < end; first += Tile::kQueries) {
+    if (threadIdx.x < Tile::kQueries)
       tile.queries[threadIdx.x] =
           job.queries.row(token) + size_t{std::min(first + threadIdx.x, heads - 1)} * size;
-    tile.score(job.keys.format, size);
-    __syncthreads();
-    for (unsigned head = first; has_key && head < std::min(first + Heads, heads); ++head) {
-      const float weight = job.head_weights.width != 0 ? job.head_weights.row(token)[head] : 1;
-      const float product = tile.scores[threadIdx.x][head - first];
-      total += weight / 2 * (product + fabsf(product));
+    tile.take_queries(size);
+    for (unsigned block = begin; block < end; block += kPositions) {
+      const unsigned key = block + threadIdx.x;
+      const bool has_key = threadIdx.x < kPositions;
+      if (has_key) tile.keys[threadIdx.x] = job.places[token].row(job.keys, 0, std::min(key, end - 1));
+      tile.score(job.keys.format, size);
+      __syncthreads();
+      if (has_key && key < end)
+        scores[key] = add_heads(job, tile, first, heads, first != 0 ? scores[key] : 0);
     }
   }
-  if (has_key && key < end) job.scores.row(token)[key] = total;
 }
 
 __device__ uint32_t unsigned_rank_of(float score) {
@@ -126,9 +137,20 @@ IndexJob job_of(const StepContext& step, const IndexScores& index, size_t top_k,
 }  // namespace
 
 void launch_index_scores(const StepContext& step, const IndexScores& index) {
-  step.queue.launch(index.heads() <= kSmallTile ? score_blocks<kSmallTile> : score_blocks<kLargeTile>,
-                    {ceil_div(index.scores.width, kPositions), index.asking.size(), 1, kAttentionThreads},
-                    job_of(step, index, 0, nullptr));
+  // A long stretch rounds its queries less often, but there must be blocks enough.
+  constexpr size_t kBlocksOfMultiprocessor = 8;
+  constexpr size_t kMostStretchBlocks = 16;
+  const size_t blocks = ceil_div(index.scores.width, kPositions) * index.asking.size();
+  IndexJob job = job_of(step, index, 0, nullptr);
+  job.stretch = static_cast<unsigned>(
+      kPositions * std::clamp<size_t>(blocks / (kBlocksOfMultiprocessor * step.queue.multiprocessors()), 1,
+                                      kMostStretchBlocks));
+  const bool in_halves = reads_as_halves(index.keys.format) && index.keys.width <= most_key_size(kLargeTile);
+  step.queue.launch(in_halves                     ? score_blocks<HalfScoreTile<kLargeTile>>
+                    : index.heads() <= kSmallTile ? score_blocks<ScoreTile<kSmallTile>>
+                                                  : score_blocks<ScoreTile<kLargeTile>>,
+                    {ceil_div(index.scores.width, job.stretch), index.asking.size(), 1, kAttentionThreads},
+                    job);
 }
 
 void launch_top_k(const StepContext& step, const IndexScores& index, size_t top_k, uint32_t* chosen) {

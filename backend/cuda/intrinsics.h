@@ -32,6 +32,23 @@ __device__ inline void multiply_bytes(uint32_t upper, uint32_t lower, uint32_t c
       : "r"(upper), "r"(lower), "r"(column));
 }
 
+/// Each rounded to the nearest f16.
+__device__ inline uint32_t pack_halves(float low, float high) {
+  uint32_t both;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+
+/// As multiply_bytes, for 16 f16 values each. Lane 4g + q gives pair q of rows g and g + 8, then pair q + 4
+/// of both, and those two pairs of column g. The order of the additions is the hardware's, and the same for
+/// every row and column.
+__device__ inline void multiply_halves(uint4 rows, uint2 column, float (&sums)[4]) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(column.x), "r"(column.y));
+}
+
 }  // namespace numoe::backend::cuda
 #endif
 

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/runtime.h"
 #include "backend/operations.h"
+#include "backend/routing.h"
 #include "kernels/formats/quant_layout.h"
 
 namespace numoe::backend::cuda {
@@ -66,18 +67,29 @@ struct ProductJob {
     float scale;
   };
 
+  /// Makes the first item stand for one of each choice, with that expert's matrix and its own row of output.
+  struct Chosen {
+    const ExpertChoice* choices;
+    uint32_t count;
+    uint32_t choices_of_input;  ///< How many share each row of it.
+    const Expert* experts;
+    Matrix Expert::*matrix;
+  };
+
   Layout layout;
+  Chosen chosen;
   bool is_gate;
   kernels::Glu glu;
   uint32_t count;
   std::array<Item, kMostItems> items;
 
+  [[nodiscard]] size_t item_count() const { return chosen.count != 0 ? chosen.count : count; }
   [[nodiscard]] size_t largest(uint32_t Item::*size) const {
     return std::ranges::max(std::span(items).first(count), {}, size).*size;
   }
 };
 
-// For vectors, every item has one token and no picks.
+// For vectors, every item has one token and no picks. Tiles take no chosen experts.
 void multiply_quantised_vectors(const Queue& queue, const ProductJob& job);
 void multiply_quantised_tiles(const Queue& queue, const ProductJob& job);
 void multiply_floats(const Queue& queue, const ProductJob& job, const kernels::WeightFormat& format);

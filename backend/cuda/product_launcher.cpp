@@ -95,6 +95,22 @@ void ProductLauncher::launch_all() {
   products_.clear();
 }
 
+void ProductLauncher::launch(const RoutedFfn& ffn) {
+  launch_chosen(ffn, &Expert::up, ffn.input, ffn.hidden);
+  launch_chosen(ffn, &Expert::gate, ffn.input, ffn.hidden);
+  launch_chosen(ffn, &Expert::down, ffn.hidden, ffn.outputs);
+}
+
+void ProductLauncher::launch_chosen(const RoutedFfn& ffn, Matrix Expert::*matrix, Rows input, Rows output) {
+  const Part part{ffn.any.*matrix, input, output.first(1), nullptr,
+                  matrix == &Expert::gate ? std::optional(ffn.glu) : std::nullopt};
+  as_vectors_ = true;
+  start_job(part);
+  add_item(part);
+  job_.chosen = {ffn.choices, narrow(output.count), narrow(output.count / input.count), ffn.experts, matrix};
+  launch_job();
+}
+
 void ProductLauncher::start_job(const Part& product) {
   launch_job();
   format_ = product.weights.format;
@@ -155,6 +171,7 @@ void ProductLauncher::launch_job() {
     (as_vectors_ ? multiply_quantised_vectors : multiply_quantised_tiles)(queue_, job_);
   }
   job_.count = 0;
+  job_.chosen = {};
   rounded_groups_ = 0;
 }
 

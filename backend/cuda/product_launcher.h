@@ -16,6 +16,8 @@ class ProductLauncher {
   void add(const Product& product);
   /// Launches what was added, and clears the list.
   void launch_all();
+  /// Its three products, but not their sum.
+  void launch(const RoutedFfn& ffn);
 
  private:
   /// A product with one matrix. A GLU makes two.
@@ -33,6 +35,7 @@ class ProductLauncher {
   void add_vectors(const Part& product);
   void add_tiles(const Part& product);
   ProductJob::Item& add_item(const Part& product);
+  void launch_chosen(const RoutedFfn& ffn, Matrix Expert::*matrix, Rows input, Rows output);
   void launch_job();
 
   const Queue& queue_;

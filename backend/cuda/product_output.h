@@ -7,6 +7,20 @@ namespace numoe::backend::cuda {
 
 inline constexpr unsigned kPanelRows = kernels::kPanelRows;
 
+__device__ inline ProductJob::Item item_of(const ProductJob& job, unsigned index) {
+  const ProductJob::Chosen& chosen = job.chosen;
+  ProductJob::Item item = job.items[chosen.count != 0 ? 0 : index];
+  if (chosen.count == 0) return item;
+  wait_for_inputs();
+  const Matrix& matrix = chosen.experts[chosen.choices[index].expert].*chosen.matrix;
+  item.panels = matrix.panels;
+  item.bias = matrix.bias.data();
+  item.scale = matrix.scale;
+  item.input += size_t{index / chosen.choices_of_input} * item.input_stride;
+  item.out += size_t{index} * item.out_stride;
+  return item;
+}
+
 /// Rows and tokens beyond the item's are dropped.
 __device__ inline void write_output(const ProductJob& job, const ProductJob::Item& item, size_t token,
                                     unsigned row, float total) {

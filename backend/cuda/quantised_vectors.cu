@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kMostVectorThreads, 2)
   __shared__ Group inputs[kStretchGroups];
   __shared__ float2 terms[kStretchGroups / kSpanGroups * kTerms][kPanelRows];
 
-  const ProductJob::Item& item = job.items[blockIdx.y];
+  const ProductJob::Item item = item_of(job, blockIdx.y);
   const std::byte* panel = item.panels + size_t{blockIdx.x} * item.panel_bytes;
   const bool has_rows = blockIdx.x * kPanelRows < item.rows;
   // Each thread is one group ahead, and the first is fetched before the inputs exist.
@@ -94,14 +94,16 @@ __global__ void __launch_bounds__(kMostVectorThreads, 2)
     for (unsigned term = 0; term < groups / kSpanGroups * kTerms; ++term)
       total = fmaf(terms[term][threadIdx.x].x, terms[term][threadIdx.x].y, total);
   }
-  if (threadIdx.x < kPanelRows) write_output(job, item, 0, blockIdx.x * kPanelRows + threadIdx.x, total);
+  // Found again, so that it takes no registers meanwhile.
+  if (threadIdx.x < kPanelRows)
+    write_output(job, item_of(job, blockIdx.y), 0, blockIdx.x * kPanelRows + threadIdx.x, total);
 }
 
 }  // namespace
 
 void multiply_quantised_vectors(const Queue& queue, const ProductJob& job) {
   const size_t groups = job.largest(&ProductJob::Item::depth) / kGroupCodes;
-  const Grid grid{ceil_div(job.largest(&ProductJob::Item::rows), kPanelRows), job.count, 1,
+  const Grid grid{ceil_div(job.largest(&ProductJob::Item::rows), kPanelRows), job.item_count(), 1,
                   std::min<size_t>(round_up(groups * kPanelRows, kWarp), kMostVectorThreads)};
   with_arithmetic(job.layout, [&]<unsigned Span, bool HasMinimum>() {
     queue.launch(multiply_vectors<Span, HasMinimum>, grid, job);

@@ -25,25 +25,36 @@ __device__ inline void run_step(const Addition& step) {
   });
 }
 
-__device__ inline void run_step(const WeightedSum& step) {
-  // The terms are in the host's memory, which no cache holds, so they are fetched once.
+/// `term_of` may read the host's memory, which no cache holds, so each is fetched once.
+template <typename TermOf>
+__device__ void add_terms(Rows sums, size_t all, const TermOf& term_of) {
   constexpr size_t kTermsAtOnce = 64;
   __shared__ WeightedSum::Term terms[kTermsAtOnce];
   const Team block;
-  float* out = step.out.row(blockIdx.x);
-  for (size_t done = 0; done < step.count; done += kTermsAtOnce) {
-    const size_t count = std::min(step.count - done, size_t{kTermsAtOnce});
+  float* out = sums.row(blockIdx.x);
+  for (size_t done = 0; done < all; done += kTermsAtOnce) {
+    const size_t count = std::min(all - done, size_t{kTermsAtOnce});
     if (done != 0) __syncthreads();
-    if (threadIdx.x < count) terms[threadIdx.x] = step.terms[blockIdx.x * step.count + done + threadIdx.x];
+    if (threadIdx.x < count) terms[threadIdx.x] = term_of(blockIdx.x * all + done + threadIdx.x);
     __syncthreads();
-    block.for_columns(step.out.width, [&](unsigned first) {
-      Columns sum = done != 0 ? block.read(out, first, step.out.width) : Columns{};
+    block.for_columns(sums.width, [&](unsigned first) {
+      Columns sum = done != 0 ? block.read(out, first, sums.width) : Columns{};
 #pragma unroll 4
       for (size_t term = 0; term < count; ++term)
-        add_scaled(sum, block.read(terms[term].row, first, step.out.width), terms[term].weight);
-      block.write(sum, 1, out, first, step.out.width);
+        add_scaled(sum, block.read(terms[term].row, first, sums.width), terms[term].weight);
+      block.write(sum, 1, out, first, sums.width);
     });
   }
+}
+
+__device__ inline void run_step(const WeightedSum& step) {
+  add_terms(step.out, step.count, [&](size_t index) { return step.terms[index]; });
+}
+
+__device__ inline void run_step(const ChosenSum& step) {
+  add_terms(step.out, step.active, [&](size_t index) {
+    return WeightedSum::Term{step.outputs.row(index), step.choices[index].weight};
+  });
 }
 
 __device__ inline void run_step(const Elementwise& step) {
@@ -58,7 +69,7 @@ __device__ inline void run_step(const Elementwise& step) {
 __device__ inline void run_step(const TokenGates& step) {
   if (threadIdx.x >= kWarp) return;
   const float score = warp_dot(step.weights, step.in.row(blockIdx.x), step.in.width);
-  if (threadIdx.x == 0) step.gates[blockIdx.x] = activated(kernels::Activation::kSigmoid, score);
+  if (threadIdx.x == 0) step.gates[blockIdx.x] = kernels::sigmoid(score);
 }
 
 __device__ inline void run_step(const HeadSquares& step) {

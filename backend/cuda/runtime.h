@@ -57,6 +57,12 @@ struct Grid {
   size_t threads;
 };
 
+inline size_t attribute_of(int card, cudaDeviceAttr attribute) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, card));
+  return static_cast<size_t>(value);
+}
+
 /// The stream in which kernels run.
 class Queue {
  public:
@@ -65,6 +71,7 @@ class Queue {
   Queue(int card, bool overlap) : card_(card), overlap_(overlap) {}
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+  [[nodiscard]] size_t multiprocessors() const { return multiprocessors_; }
   /// CUDA gives each thread one current card, and a thread may drive several.
   [[nodiscard]] cudaError_t select_card() const { return cudaSetDevice(card_); }
 
@@ -88,6 +95,7 @@ class Queue {
   Stream stream_ = make_stream();
   int card_;
   bool overlap_;
+  size_t multiprocessors_ = attribute_of(card_, cudaDevAttrMultiProcessorCount);
 };
 
 }  // namespace numoe::backend::cuda

@@ -15,6 +15,7 @@ inline constexpr unsigned kLargeTile = 32;
 /// It lives in shared memory.
 template <unsigned Queries>
 struct ScoreTile {
+  static constexpr unsigned kQueries = Queries;
   static constexpr unsigned kThreadQueries = std::min(Queries, 8U);
   static constexpr unsigned kThreadPositions = Queries / kThreadQueries;
   /// The part of the keys and queries that is at hand at once. Few queries leave room for more.
@@ -25,6 +26,9 @@ struct ScoreTile {
   alignas(16) float scores[kPositions][Queries + 4];
   const std::byte* keys[kPositions];
   const float* queries[Queries];
+
+  /// It reads them anew for each block of keys.
+  __device__ void take_queries(unsigned /*size*/) {}
 
   /// The block meets before it reads `keys` and `queries`, but not after it has written the `scores`.
   __device__ void score(kernels::CacheFormat format, unsigned size) {

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/places.h"
 #include "backend/cuda/runtime.h"
+#include "backend/routing.h"
 #include "backend/stream_operations.h"
 
 namespace numoe::backend::cuda {
@@ -29,11 +30,19 @@ struct HeadSquares {
   Rows out;
 };
 
+/// The last part of Accelerator::apply_experts.
+struct ChosenSum {
+  Rows out;
+  Rows outputs;  ///< A row for each choice.
+  const ExpertChoice* choices;
+  size_t active;
+};
+
 /// Operations that stay within a token. Each is far shorter than a launch, so a series shares one.
 struct TokenSteps {
   using Step =
-      std::variant<HeadTransform, Addition, WeightedSum, Elementwise, TokenGates, HeadSquares, NormOverHeads,
-                   StreamMix, StreamUpdate, SinkhornWeights, SoftmaxWeights, MatchGate>;
+      std::variant<HeadTransform, Addition, WeightedSum, ChosenSum, Elementwise, TokenGates, HeadSquares,
+                   NormOverHeads, StreamMix, StreamUpdate, SinkhornWeights, SoftmaxWeights, MatchGate>;
 
   const Place* places;
   size_t tokens;
@@ -42,6 +51,7 @@ struct TokenSteps {
 };
 
 void launch_token_steps(const Queue& queue, const TokenSteps& job);
+void launch_routing(const Queue& queue, const Routing& routing);
 
 /// The generation of GPUs for which the kernels that this one would run were compiled; 0 if there are none.
 int compiled_generation();

@@ -26,6 +26,7 @@ double ModelledThreads::seconds(Work work, double busy_threads) const {
 
 Schedule::Event& ModelledTransport::add_event(bool posts, size_t exchange, size_t part) {
   Schedule& schedule = threads_.schedule;
+  schedule.seconds_until_event += schedule.seconds_after;
   return schedule.events.emplace_back(
       Schedule::Event{std::exchange(schedule.seconds_after, 0), posts, exchange, part});
 }
@@ -178,22 +179,39 @@ Schedule ModelledTransport::take_schedule() {
   return std::exchange(threads_.schedule, {});
 }
 
-Rehearsal::Rehearsal(ModelledThreads& threads, ModelledTransport& transport, Workspace& workspace,
-                     Memory& inputs)
-    : CpuBackend(kernels::supported_instruction_sets().front().kernels, threads, transport, workspace,
-                 inputs) {}
-
-void Rehearsal::route(const RoutingRule& rule, Rows scores, const uint32_t* tokens,
-                      std::span<ExpertChoice> choices, size_t layer) {
-  CpuBackend::route(rule, scores, tokens, choices, layer);
-  std::mt19937 random(layer);
-  std::vector<uint32_t> experts(rule.experts);
+void RehearsedRoutes::choose(const Routing& routing, size_t rank) {
+  const std::span<ExpertChoice> choices = routing.choices;
+  if (rank != 0)
+    return void(std::ranges::copy(choices_.at({routing.layer, choices.size()}), choices.begin()));
+  settle();
+  std::mt19937 random(routing.layer);
+  std::vector<uint32_t> experts(routing.rule.experts);
   std::iota(experts.begin(), experts.end(), 0);
   for (size_t choice = 0; choice < choices.size(); ++choice) {
-    const size_t place = choice % rule.active;
+    const size_t place = choice % routing.rule.active;
     std::swap(experts[place], experts[place + random() % (experts.size() - place)]);
     choices[choice].expert = experts[place];
   }
+  last_layer_ = routing.layer;
+  last_ = choices;
+}
+
+void RehearsedRoutes::settle() {
+  choices_[{last_layer_, last_.size()}].assign(last_.begin(), last_.end());
+  last_ = {};
+}
+
+Rehearsal::Rehearsal(ModelledThreads& threads, ModelledTransport& transport, Workspace& workspace,
+                     Memory& inputs, RehearsedRoutes& routes)
+    : CpuBackend(kernels::supported_instruction_sets().front().kernels, threads, transport, workspace,
+                 inputs),
+      routes_(routes),
+      rank_(transport.rank()) {}
+
+void Rehearsal::route(const Routing& routing) {
+  routes_.settle();
+  CpuBackend::route(routing);
+  routes_.choose(routing, rank_);
 }
 
 }  // namespace numoe::backend

@@ -44,6 +44,7 @@ struct Schedule {
 
   std::vector<Event> events;
   double seconds_after = 0;
+  double seconds_until_event = 0;  ///< Of all work before the last.
   /// By exchange and part, in the order of their opening. All ranks have the same, so only rank 0 notes them.
   std::vector<std::vector<comm::Traffic>> exchanges;
   size_t barriers = 0;  ///< How often the threads meet, in exchanges too.
@@ -120,15 +121,32 @@ class ModelledTransport final : public Transport {
   std::map<const float*, size_t> exchange_of_table_;
 };
 
+/// The choices of a rehearsed step. Rank 0 draws them at random, and may mark them afterwards. No exchange
+/// carries them, so the other ranks get them from here.
+class RehearsedRoutes {
+ public:
+  void choose(const Routing& routing, size_t rank);
+  /// Goes before the memory of the last choices does.
+  void settle();
+
+ private:
+  std::map<std::pair<size_t, size_t>, std::vector<ExpertChoice>> choices_;  ///< By layer and count.
+  size_t last_layer_ = 0;
+  std::span<const ExpertChoice> last_;
+};
+
 /// The back end of forecasts. It cuts the real forward pass into the CPUs' real jobs, but computes and sends
 /// nothing. So a forecast needs no description of a model. It sees only the costs that the jobs state.
 class Rehearsal final : public CpuBackend {
  public:
-  Rehearsal(ModelledThreads& threads, ModelledTransport& transport, Workspace& workspace, Memory& inputs);
+  Rehearsal(ModelledThreads& threads, ModelledTransport& transport, Workspace& workspace, Memory& inputs,
+            RehearsedRoutes& routes);
 
-  /// Draws experts at random, the same for every rank.
-  void route(const RoutingRule& rule, Rows scores, const uint32_t* tokens, std::span<ExpertChoice> choices,
-             size_t layer) override;
+  void route(const Routing& routing) override;
+
+ private:
+  RehearsedRoutes& routes_;
+  size_t rank_;
 };
 
 }  // namespace numoe::backend

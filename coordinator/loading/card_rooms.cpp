@@ -6,16 +6,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/accelerator.h"
-
 namespace numoe::coordinator {
 namespace {
 
 /// CUDA loads kernels, and gives them their stacks, only when they first run.
 constexpr uint64_t kSpareGpuBytes = 256 * kMiB;
 
-std::vector<uint32_t> choose_card_numbers(const ModelOptions& options) {
-  std::vector<uint32_t> visible(backend::count_cards());
+std::vector<uint32_t> choose_card_numbers(const ModelOptions& options, size_t count) {
+  std::vector<uint32_t> visible(count);
   std::iota(visible.begin(), visible.end(), 0);
   const std::vector<uint32_t>& numbers = options.gpu.cards ? *options.gpu.cards : visible;
   for (const uint32_t number : numbers) {
@@ -40,11 +38,10 @@ std::vector<uint32_t> choose_card_numbers(const ModelOptions& options) {
 }
 
 /// A card that is named several times has its memory divided.
-CardRoom room_on_card(uint32_t number, size_t sharers, const GpuOptions& options) {
-  const backend::Card card = backend::find_card(number);
+CardRoom room_on_card(uint32_t number, const backend::Card& card, size_t sharers, const GpuOptions& options) {
   const uint64_t free_bytes = (card.free_bytes - std::min(card.free_bytes, kSpareGpuBytes)) / sharers;
   const bool is_capped = options.most_mebibytes != 0 && options.most_mebibytes * kMiB < free_bytes;
-  return {number, card.name, is_capped ? options.most_mebibytes * kMiB : free_bytes, is_capped};
+  return {number, card, is_capped ? options.most_mebibytes * kMiB : free_bytes, is_capped};
 }
 
 void require_named_cards(const GpuOptions& options, const std::vector<uint32_t>& numbers) {
@@ -66,19 +63,22 @@ void require_named_cards(const GpuOptions& options, const std::vector<uint32_t>&
 
 std::string CardRoom::describe() const {
   return is_capped ? fmt::format("--gpu-memory allows {}", format_bytes(bytes))
-                   : fmt::format("the {} has {} free", name, format_bytes(bytes));
+                   : fmt::format("the {} has {} free", card.name, format_bytes(bytes));
 }
 
-std::vector<CardRoom> find_card_rooms(const ModelOptions& options) {
-  const std::vector<uint32_t> numbers = choose_card_numbers(options);
+std::vector<CardRoom> find_card_rooms(const ModelOptions& options, const DescribedCards& described) {
+  if (described && described->empty())
+    throw backend::NoCard("the machine has no GPU; describe some with --gpus");
+  const std::vector<uint32_t> numbers =
+      choose_card_numbers(options, described ? described->size() : backend::count_cards());
   require_named_cards(options.gpu, numbers);
   const std::vector<double>& proportions = options.gpu.proportions;
   std::vector<CardRoom> rooms;
   for (size_t index = 0; index < numbers.size(); ++index) {
     const uint32_t number = numbers[index];
     try {
-      rooms.push_back(
-          room_on_card(number, static_cast<size_t>(std::ranges::count(numbers, number)), options.gpu));
+      rooms.push_back(room_on_card(number, described ? (*described)[number] : backend::find_card(number),
+                                   static_cast<size_t>(std::ranges::count(numbers, number)), options.gpu));
       if (!proportions.empty())
         rooms.back().share =
             static_cast<uint64_t>(std::llround(proportions[index] / std::ranges::max(proportions) * 1e6));

@@ -120,7 +120,7 @@ std::vector<engine::Proposal> propose_placements(const engine::ModelFiles& files
   if (load.split_by_layer() && hardware.hosts.size() == 1)
     spdlog::warn("--split-mode layer does nothing on one host, whose sockets always share every layer");
   else if (load.split_by_layer() && load.has_gpu())
-    throw Error("--split-mode layer does not work with a GPU yet; leave it or -ngl out");
+    throw Error("--split-mode layer does not work with a GPU yet; leave it out, or give -ngl 0");
   std::vector<engine::Proposal> proposals = engine::propose(files, load, hardware);
   const bool can_drop_drafter = load.drafter() != control::NO_DRAFTER && options.speculation.is_automatic();
   if (proposals[0].shortage.empty() || !can_drop_drafter) return proposals;

@@ -2,7 +2,9 @@
 
 // The load policy: from ModelOptions to the control::Load that the ranks are given.
 
+#include "coordinator/loading/card_rooms.h"
 #include "coordinator/model_options.h"
+#include "engine/model/gpu_needs.h"
 #include "engine/planning/planner.h"
 
 namespace numoe::coordinator {
@@ -24,9 +26,12 @@ control::Load outline_load(const gguf::ModelFile& file, const ModelOptions& opti
 void add_drafter(const gguf::ModelFile& file, const SpeculationOptions& options, control::Load& load);
 void log_drafter(const SpeculationOptions& options, const control::Load& load);
 
-/// Settles what the GPU takes of a load, and logs that. If it can take nothing, a warning says why, and the
-/// load stays with the CPUs. No model may be loaded.
-void add_gpu(const engine::ModelFiles& files, const ModelOptions& options, size_t ranks, control::Load& load);
+/// Settles what the GPU takes of a load. If there is one that can take nothing, a warning says
+/// why, and the load stays with the CPUs. No model may be loaded.
+void add_gpu(const engine::ModelFiles& files, const ModelOptions& options, const engine::Hardware& hardware,
+             control::Load& load, const DescribedCards& described = {});
+/// A line for each, with what it holds.
+std::vector<std::string> describe_cards(const control::Load& load, const engine::GpuNeeds& needs);
 
 /// See engine::propose. The hardware is `surveyed`, but with the load's emulated link, and calibrated by any
 /// `measured` where that matters. Throws an Error for options that don't suit it.

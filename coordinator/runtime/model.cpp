@@ -68,6 +68,10 @@ void warn_of_refusals(const std::vector<control::RankReport>& reports) {
         "Docker with --cap-add SYS_NICE",
         unbound->resources().host(), unbound->binding_failure());
   }
+  if (std::ranges::any_of(reports, &control::RankReport::has_small_pages))
+    spdlog::warn(
+        "some shared weights got no huge pages, which slows decode; before Linux 6.1, write advise to "
+        "/sys/kernel/mm/transparent_hugepage/shmem_enabled");
   const auto unlocked =
       std::ranges::find_if(reports, [](const auto& own) { return !own.locking_failure().empty(); });
   if (unlocked != reports.end()) {
@@ -111,7 +115,11 @@ void load_on_ranks(Ranks& ranks, const ModelOptions& options, ModelState& model)
   log_hardware(ranks, load, with_emulation(real, load));
 
   const engine::ModelFiles headers(file, load);
-  add_gpu(headers, options, ranks.rank_count(), load);
+  add_gpu(headers, options, real, load);
+  if (load.has_gpu()) {
+    for (const std::string& line : describe_cards(load, engine::measure_gpu_needs(headers, load, real.hosts)))
+      spdlog::info("{}", line);
+  }
   const engine::Proposal chosen = propose_placements(headers, load, options, real)[0];
   if (!chosen.shortage.empty()) throw Error("{}", describe_shortage(chosen));
   if (chosen.load.context() < load.context())

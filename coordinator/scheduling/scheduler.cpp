@@ -310,6 +310,8 @@ void Scheduler::step() {
     may_admit_ |= left > 1;
   }
 
+  const control::ExpertCacheUse& cache = ranks_.expert_cache_use();
+  const std::pair earlier(cache.choices(), cache.hits());
   const Stopwatch clock;
   const backend::Rows logits = slots_.evaluate(step_);
   const double step_seconds = clock.seconds();
@@ -321,7 +323,10 @@ void Scheduler::step() {
   Range rows;
   for (size_t index = 0; const control::Step::Run& run : step_.runs()) {
     rows = {rows.end, rows.end + run.outputs()};
-    take_rows(*order_[index++], logits.slice(rows));
+    Entry& entry = *order_[index++];
+    entry.outcome.expert_choices += cache.choices() - earlier.first;
+    entry.outcome.expert_cache_hits += cache.hits() - earlier.second;
+    take_rows(entry, logits.slice(rows));
   }
   sample();
   speculator_.end_round(step_seconds);

@@ -99,6 +99,10 @@ struct Outcome {
   size_t generated_tokens = 0;
   size_t drafted_tokens = 0;   ///< Guesses that the model verified.
   size_t accepted_tokens = 0;  ///< Guesses that were right.
+  // In its steps of decode, of the layers with a cache of experts on a GPU. Other answers may have shared
+  // those.
+  size_t expert_choices = 0;
+  size_t expert_cache_hits = 0;
   double prompt_seconds = 0;
   double generation_seconds = 0;  ///< From the first token to the last.
   size_t slot = 0;

@@ -81,6 +81,11 @@ std::string Metrics::report(const Status& status, size_t context) const {
                 status.totals.preemptions);
   figures.gauge("numoe_prompt_cache_bytes", "Prompts and checkpoints in the coordinator's memory",
                 status.saved_bytes);
+  const control::ExpertCacheUse& cache = status.ranks[0].expert_cache();
+  figures.count("numoe_expert_cache_choices_total",
+                "Experts chosen in decode, in layers with a cache on a GPU", cache.choices());
+  figures.count("numoe_expert_cache_hits_total", "Those that were in it", cache.hits());
+  figures.count("numoe_expert_cache_uploads_total", "Experts copied into it", cache.uploads());
   for (size_t index = 0; const control::Measurement& rank : status.ranks) {
     figures.labels = fmt::format(R"({{rank="{}"}})", index++);
     figures.count("numoe_rank_compute_seconds_total", "Time in steps, outside exchanges",

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backend/cpu/cpu_backend.h"
+#include "engine/blocks/expert_use.h"
 #include "engine/blocks/observer.h"
 #include "engine/load/weights.h"
 
@@ -20,7 +21,9 @@ struct Pass {
   backend::CpuBackend& host;
   /// By Device. A rank has the host in place of a device that it lacks, whose layers give it nothing to do.
   std::span<backend::Backend* const> backends;
+  // A drafter's pass has neither.
   Observer* observer = nullptr;
+  ExpertUse* expert_use = nullptr;
 
   // Of the layers at hand.
   Device device = Device::kCpu;
@@ -31,11 +34,11 @@ struct Pass {
   backend::Exchanges& exchanges = host.exchanges();
 
   [[nodiscard]] Pass on(const Plan& plan) const {
-    return {batch, rank, host, backends, observer, plan.device, plan.leads()};
+    return {batch, rank, host, backends, observer, expert_use, plan.device, plan.leads()};
   }
 
   [[nodiscard]] Pass with_whole_tokens() const {
-    return {batch, rank, host, backends, observer, device, leads, true};
+    return {batch, rank, host, backends, observer, expert_use, device, leads, true};
   }
 
   void mark(Phase phase, size_t layer = 0) const {

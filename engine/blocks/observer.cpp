@@ -26,12 +26,6 @@ void Observer::add(const Mark& next) {
   if (keeps_timeline_) timeline_.push_back(next);
 }
 
-void Observer::count_choice(size_t layer, size_t expert, size_t experts) {
-  choices_.resize(std::max(choices_.size(), layer + 1));
-  choices_[layer].resize(experts);
-  ++choices_[layer][expert];
-}
-
 void Observer::note_exchange(int64_t begin, int64_t end) {
   const Mark around = last_;
   add({begin, Phase::kExchange, around.layer});
@@ -56,8 +50,6 @@ control::Observation Observer::report(int64_t first_offset, int64_t last_offset)
   result.set_is_cut(wants_timeline_ && !keeps_timeline_ && !steps_.empty());
   for (const int64_t nanoseconds : layer_nanoseconds_)
     result.add_layer_seconds(static_cast<double>(nanoseconds) / 1e9);
-  for (const std::vector<uint64_t>& layer : choices_)
-    result.add_expert_use()->mutable_choices()->Add(layer.begin(), layer.end());
   return result;
 }
 

@@ -22,7 +22,6 @@ class Observer final : public backend::ExchangeWatcher {
   void begin_step(size_t tokens, size_t outputs);
   /// Ends the phase before.
   void mark(Phase phase, size_t layer = 0);
-  void count_choice(size_t layer, size_t expert, size_t experts);
 
   void note_exchange(int64_t begin, int64_t end) override;
 
@@ -45,7 +44,6 @@ class Observer final : public backend::ExchangeWatcher {
   std::vector<Mark> timeline_;
   std::vector<std::pair<uint32_t, uint32_t>> steps_;  ///< Their tokens and outputs.
   std::vector<int64_t> layer_nanoseconds_;
-  std::vector<std::vector<uint64_t>> choices_;  ///< By layer and expert.
 };
 
 }  // namespace numoe::engine

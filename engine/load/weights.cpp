@@ -23,12 +23,10 @@ Weights Weights::at_experts() const {
   return found != cards.end() ? placed(plan_.on(backend::device_of_card(found->second))) : on_host();
 }
 
-std::span<const float> Weights::keep(std::span<const float> values) const {
-  const std::span<float> kept = in_place_of(memory_.weights).allocate<float>(values.size());
-  if (loader_.reads())
-    in_place_of(memory_.weights)
-        .copy({std::as_writable_bytes(kept).data(), std::as_bytes(values).data(), values.size_bytes()});
-  return kept;
+size_t Weights::cached_experts() const {
+  const auto& counts = load_.gpu().cached_experts();
+  const auto found = counts.find(static_cast<uint32_t>(layer_));
+  return found != counts.end() ? found->second : 0;
 }
 
 std::vector<float> Weights::values(const std::string& name, const gguf::Shape& shape,
@@ -45,9 +43,7 @@ std::vector<float> Weights::values(const std::string& name, const gguf::Shape& s
 std::span<const uint32_t> Weights::indices(const std::string& name, const gguf::Shape& shape,
                                            size_t limit) const {
   const std::vector<uint32_t> stored = loader_.read_indices(prefix_ + name + kUsualEnding, shape, limit);
-  const std::span<uint32_t> kept = memory_.weights.allocate<uint32_t>(stored.size());
-  if (loader_.reads()) std::ranges::copy(stored, kept.begin());
-  return kept;
+  return on_host().keep_any(std::span(stored));
 }
 
 std::span<const float> Weights::optional_vector(const std::string& name, size_t size,
@@ -93,7 +89,7 @@ std::vector<Matrix> Weights::pieces(const std::string& name, size_t depth, size_
   for (size_t first = 0; first < depth; first += piece) {
     Matrix& matrix = matrices.emplace_back(
         Matrix{&kernels::kF32Format, nullptr, std::min(piece, depth - first), own_rows, {}});
-    std::byte* panels = in_place_of(memory_.weights).allocate<std::byte>(matrix.bytes()).data();
+    std::byte* panels = in_place_of(memory_.vectors).allocate<std::byte>(matrix.bytes()).data();
     matrix.panels = panels;
     if (stored.empty()) continue;
     std::vector<float> values;
@@ -101,7 +97,7 @@ std::vector<Matrix> Weights::pieces(const std::string& name, size_t depth, size_
       values.insert(values.end(), &stored[at], &stored[at] + matrix.depth);
     std::vector<std::byte> packed(matrix.bytes());
     pack_floats(values, matrix.depth, packed.data());
-    in_place_of(memory_.weights).copy({panels, packed.data(), packed.size()});
+    in_place_of(memory_.vectors).copy({panels, packed.data(), packed.size()});
   }
   return matrices;
 }

@@ -9,6 +9,7 @@
 #include "backend/activations.h"
 #include "backend/workspace.h"
 #include "engine/cache/cache.h"
+#include "engine/load/expert_directory.h"
 #include "engine/load/weight_loader.h"
 #include "node/arena.h"
 
@@ -33,16 +34,25 @@ struct ShardMemory {
   /// `opened` has the load's cards, or is empty.
   ShardMemory(const std::vector<unsigned>& nodes, std::span<backend::Accelerator* const> opened,
               const control::Load& load)
-      : weights(nodes), cache(nodes), scratch(nodes), workspace(scratch, load.max_step_tokens()) {
+      : weights(nodes),
+        vectors(nodes),
+        cache(nodes),
+        scratch(nodes),
+        workspace(scratch, load.max_step_tokens()) {
     while (std::cmp_less(cards.size(), load.gpu().cards_size()))
       cards.emplace_back(opened.empty() ? nullptr : opened[cards.size()], load.max_step_tokens());
   }
 
-  node::Arena weights;
+  [[nodiscard]] size_t weight_bytes() const { return weights.allocated_bytes() + vectors.allocated_bytes(); }
+
+  node::Arena
+      weights;  ///< Only what WeightLoader::read_matrices fills, so that it can be shared before that.
+  node::Arena vectors;  ///< The small weights, which are written as the blocks are built.
   node::Arena cache;
   node::Arena scratch;
   Workspace workspace;
   std::deque<CardMemory> cards;
+  ExpertDirectory experts;
 };
 
 /// Where a matrix is in a file: a whole tensor, or some rows of one that fuses several matrices.
@@ -96,6 +106,9 @@ class Weights {
   [[nodiscard]] bool must_stream_experts() const {
     return load_.gpu().streaming() == control::GpuLoad::ALWAYS;
   }
+  /// How many of them the layer's device has room for; see ExpertCache.
+  [[nodiscard]] size_t cached_experts() const;
+  [[nodiscard]] ExpertDirectory& expert_directory() const { return memory_.experts; }
 
   [[nodiscard]] const control::Load& load() const { return load_; }
   [[nodiscard]] const Plan& plan() const { return plan_; }
@@ -167,7 +180,15 @@ class Weights {
   [[nodiscard]] std::span<const uint32_t> indices(const std::string& name, const gguf::Shape& shape,
                                                   size_t limit) const;
   /// Copies values into the memory of the weights.
-  [[nodiscard]] std::span<const float> keep(std::span<const float> values) const;
+  template <typename Value>
+  [[nodiscard]] std::span<const Value> keep_any(std::span<const Value> values) const {
+    Memory& memory = in_place_of(memory_.vectors);
+    const std::span<Value> kept = memory.allocate<Value>(values.size());
+    if (loader_.reads())
+      memory.copy({std::as_writable_bytes(kept).data(), std::as_bytes(values).data(), values.size_bytes()});
+    return kept;
+  }
+  [[nodiscard]] std::span<const float> keep(std::span<const float> values) const { return keep_any(values); }
 
   [[nodiscard]] std::span<const float> vector(const std::string& name, size_t size,
                                               const char* ending = kUsualEnding) const {

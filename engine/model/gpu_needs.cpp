@@ -24,7 +24,7 @@ CardNeeds measure_card(const Shard& shard, const control::Load& load, size_t car
   const size_t key_size = memory.workspace.limits().delta_strip_size / kernels::kDeltaColumns;
   if (key_size > backend::DeltaShape::kMostKeysOnCard) {
     throw backend::Unusable(
-        "this model's recurrent layers have keys of {} values, and a GPU takes up to {}; leave -ngl out",
+        "this model's recurrent layers have keys of {} values, and a GPU takes up to {}; give -ngl 0",
         key_size, backend::DeltaShape::kMostKeysOnCard);
   }
   const Device device = backend::device_of_card(card);
@@ -41,13 +41,19 @@ CardNeeds measure_card(const Shard& shard, const control::Load& load, size_t car
 
 }  // namespace
 
-GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, size_t ranks) {
-  const Shard shard(files, load, {.rank = 0, .hosts = {{0, ranks}}});
+GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, const comm::Hosts& hosts) {
+  const Shard shard(files, load, {.rank = 0, .hosts = hosts});
   GpuNeeds needs{shard.model->stack.layers().size()};
   const auto add_experts = [&](size_t card, const gguf::ModelFile& file, size_t layer) {
     const uint64_t bytes = routed_expert_bytes(file, layer);
     if (bytes == 0) return;
-    needs.experts[layer] = {card, bytes};
+    const size_t count = file.tensors().at(fmt::format("blk.{}.ffn_gate_inp.weight", layer)).shape.all_rows();
+    needs.experts[layer] = {card, bytes, count};
+    if (const auto cached = load.gpu().cached_experts().find(static_cast<uint32_t>(layer));
+        cached != load.gpu().cached_experts().end()) {
+      needs.cards[card].cached_experts += cached->second;
+      needs.cards[card].cacheable_experts += count;
+    }
     needs.cards[card].streams |=
         can_stream_experts(load) && !load.gpu().card_of_experts().contains(static_cast<uint32_t>(layer));
   };

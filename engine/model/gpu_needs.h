@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/accelerator.h"
+#include "comm/world.h"
 #include "engine/model/model_files.h"
 #include "engine/protocol/control.pb.h"
 
@@ -17,6 +18,9 @@ struct CardNeeds {
   bool has_output = false;
   uint64_t cache_bytes = 0;  ///< Part of the sizes.
   bool streams = false;      ///< Some experts may be streamed to it.
+  // Of its layers with a cache of experts.
+  size_t cached_experts = 0;
+  size_t cacheable_experts = 0;
 
   /// Then it is not opened.
   [[nodiscard]] bool is_idle() const { return sizes.model_bytes == 0; }
@@ -27,6 +31,7 @@ struct GpuNeeds {
   struct Experts {
     size_t layer_card;  ///< Where the rest of their layer is.
     uint64_t bytes;
+    size_t count;
   };
 
   size_t model_layers;
@@ -38,6 +43,6 @@ struct GpuNeeds {
 
 /// What a load would take of its cards, from the model's header alone. Throws backend::Unusable if they
 /// cannot run the model.
-GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, size_t ranks);
+GpuNeeds measure_gpu_needs(const ModelFiles& files, const control::Load& load, const comm::Hosts& hosts);
 
 }  // namespace numoe::engine

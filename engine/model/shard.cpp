@@ -88,7 +88,8 @@ void Shard::check(const control::Step& step) const {
   }
 }
 
-Pass Shard::begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool uses_cards, Observer* observer) {
+Pass Shard::begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool uses_cards, Observer* observer,
+                       ExpertUse* use) {
   cpus.begin_step(batch);
   cpus.exchanges().watcher = observer;
   backends_.fill(&cpus);
@@ -97,7 +98,7 @@ Pass Shard::begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool uses_
     cards_[card]->begin_step(batch);
     backends_[static_cast<size_t>(backend::device_of_card(card))] = cards_[card];
   }
-  return {batch, rank_, cpus, backends_, observer};
+  return {batch, rank_, cpus, backends_, observer, use};
 }
 
 Rows Shard::finish_pass(Rows logits) const {
@@ -113,9 +114,10 @@ Rows Shard::run(const control::Step& step, backend::CpuBackend& cpus, Observer* 
   const Batch& batch = batches_->assign(step);
   // A step with no tokens only truncates sequences.
   if (batch.tokens.empty()) return {};
-  const Pass pass = begin_pass(batch, cpus, true, observer);
+  const Pass pass = begin_pass(batch, cpus, true, observer, &expert_use);
   if (observer != nullptr) observer->begin_step(batch.tokens.size(), batch.outputs.size());
   const Rows logits = finish_pass(model->forward(pass));
+  expert_use.end_step();
   pass.mark(Phase::kIdle);
   return logits;
 }
@@ -124,7 +126,7 @@ Rows Shard::run_drafter(const control::Step& step, backend::CpuBackend& cpus) {
   const bool is_assistant = drafter_->kind == control::ASSISTANT;
   const Batch& batch = is_assistant ? drafter_->batches->revisit(step) : drafter_->batches->assign(step);
   if (batch.tokens.empty()) return {};
-  const Pass pass = begin_pass(batch, cpus, drafter_->head.has_value(), nullptr);
+  const Pass pass = begin_pass(batch, cpus, drafter_->head.has_value());
   if (!drafter_->head) return drafter_->model->forward(pass);
   return finish_pass(drafter_->head->forward(pass, step.kind() == control::Step::DRAFT_ON));
 }

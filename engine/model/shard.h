@@ -47,6 +47,7 @@ class Shard {
   ShardMemory memory;
   PageTable pages;
   Caches caches;
+  ExpertUse expert_use;
   std::optional<WeightLoader> loader;  ///< Until the weights are read.
   std::optional<Transformer> model;
 
@@ -72,7 +73,7 @@ class Shard {
   void add_drafter(const ModelFiles& files, const Weights& model_weights, const Architecture& architecture,
                    const Owner& owner);
   [[nodiscard]] Pass begin_pass(const Batch& batch, backend::CpuBackend& cpus, bool uses_cards,
-                                Observer* observer);
+                                Observer* observer = nullptr, ExpertUse* use = nullptr);
   [[nodiscard]] Rows finish_pass(Rows logits) const;
   Rows run_drafter(const control::Step& step, backend::CpuBackend& cpus);
 

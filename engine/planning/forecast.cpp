@@ -1,8 +1,9 @@
 #include "engine/planning/forecast.h"
 
+#include <deque>
 #include <numeric>
 
-#include "backend/rehearsal/rehearsal.h"
+#include "backend/rehearsal/modelled_card.h"
 #include "engine/model/shard.h"
 #include "engine/planning/timeline.h"
 #include "engine/sharding/plan.h"
@@ -19,7 +20,7 @@ uint64_t buffer_bytes(const ShardMemory& memory, size_t boxes) {
   const std::span<const size_t> box_bytes = memory.workspace.box_bytes();
   return memory.scratch.allocated_bytes() + memory.workspace.largest_rows_bytes() +
          boxes * std::reduce(box_bytes.begin(), box_bytes.end()) +
-         (memory.weights.allocated_bytes() + memory.cache.allocated_bytes()) / kBytesPerReserved;
+         (memory.weight_bytes() + memory.cache.allocated_bytes()) / kBytesPerReserved;
 }
 
 /// Emulated hosts may share a node. Split by layer they take turns, and so each gets the others' bandwidth.
@@ -51,6 +52,23 @@ backend::WeightCosts weight_costs_of(const control::Costs& measured) {
     costs.set(*kernels::find_weight_format(weight.type()), cost);
   }
   return costs;
+}
+
+/// Only the coordinator has any.
+std::deque<backend::ModelledCard> model_cards(const control::Load& load, const Hardware& hardware,
+                                              Schedule& host, backend::RehearsedRoutes& routes) {
+  using Rate = backend::StreamBalance::Rate;
+  double multiply_adds = 0;
+  for (const control::Resources& rank : hardware.ranks) multiply_adds += rank.speeds().multiply_adds();
+  std::deque<backend::ModelledCard> cards;
+  for (const control::GpuLoad::Card& card : load.gpu().cards()) {
+    cards.emplace_back(
+        backend::CardSpeeds{card.bytes_per_second(), card.cycles_per_second(), card.link_bytes_per_second()},
+        host, routes,
+        backend::StreamBalance{Rate(multiply_adds), Rate(card.link_bytes_per_second()),
+                               Rate(hardware.between_hosts.bytes_per_second)});
+  }
+  return cards;
 }
 
 /// Runs a step of one sequence, as if that had all earlier positions.
@@ -104,29 +122,33 @@ Forecast forecast(const ModelFiles& files, const control::Load& load, const Hard
   Forecast result;
   std::vector<Schedule> prefill;
   std::vector<Schedule> decode;
+  backend::RehearsedRoutes routes;
   for (size_t rank = 0; rank < hardware.ranks.size(); ++rank) {
-    Shard shard(files, load, {.rank = rank, .hosts = hardware.hosts});
     backend::ModelledThreads threads =
         threads_of(hardware.ranks[rank], gain_from_turns(hardware, rank, load));
+    std::deque<backend::ModelledCard> cards;
+    if (rank == 0) cards = model_cards(load, hardware, threads.schedule, routes);
+    Shard::Owner owner{.rank = rank, .hosts = hardware.hosts};
+    for (backend::ModelledCard& card : cards) owner.cards.push_back(&card);
+    Shard shard(files, load, owner);
     node::Arena inputs({});
     const backend::WeightCosts costs = weight_costs_of(hardware.ranks[rank].speeds().costs());
     backend::ModelledTransport transport(threads, costs, hardware.hosts, rank);
-    backend::Rehearsal rehearsal(threads, transport, shard.memory.workspace, inputs);
+    backend::Rehearsal rehearsal(threads, transport, shard.memory.workspace, inputs, routes);
     const size_t boxes =
         hardware.ranks.size() == 1
             ? 0
             : ceil_div(hardware.ranks.size(), hardware.hosts[comm::host_index(hardware.hosts, rank)].size());
-    result.ranks.push_back({shard.memory.weights.allocated_bytes(), shard.memory.cache.allocated_bytes(),
+    result.ranks.push_back({shard.memory.weight_bytes(), shard.memory.cache.allocated_bytes(),
                             buffer_bytes(shard.memory, boxes), shard.model->stack.layers_of(rank),
                             shard.loader->holdings()});
-    if (load.has_gpu()) continue;
     rehearse(shard, rehearsal, prompt_step);
     prefill.push_back(transport.take_schedule());
     rehearse(shard, rehearsal, answer_step);
     decode.push_back(transport.take_schedule());
+    routes.settle();
     result.ranks.back().bytes_per_token = decode.back().memory_bytes;
   }
-  if (load.has_gpu()) return result;
 
   result.decode = combine(decode, hardware);
   const StepForecast& step = result.prefill = combine(prefill, hardware);

@@ -42,9 +42,9 @@ struct StepForecast {
 
 struct Forecast {
   std::vector<RankForecast> ranks;
-  StepForecast decode;        ///< All 0 with a GPU.
-  StepForecast prefill;       ///< One of the prompt's steps. Likewise.
-  double prompt_seconds = 0;  ///< 0 with a GPU.
+  StepForecast decode;
+  StepForecast prefill;  ///< One of the prompt's steps.
+  double prompt_seconds = 0;
 
   [[nodiscard]] double seconds_for(const Workload& workload) const {
     return prompt_seconds + decode.seconds * static_cast<double>(workload.answer_tokens);

@@ -25,28 +25,49 @@ std::vector<backend::Accelerator*> Cards::all() const {
   return cards;
 }
 
-bool Cards::pin(const node::Arena& memory) const {
-  backend::Accelerator& first =
-      **std::ranges::find_if(cards_, [](const auto& card) { return card != nullptr; });
-  return std::ranges::all_of(memory.used_spans(),
-                             [&](std::span<const std::byte> bytes) { return first.pin(bytes); });
+bool Cards::pin(std::span<const std::byte> bytes) const {
+  return (*std::ranges::find_if(cards_, [](const auto& card) { return card != nullptr; }))->pin(bytes);
 }
 
-void Cards::prepare_streaming(const node::Arena& weights) const {
-  if (!needs_.streams()) return;
-  const bool is_pinned = pin(weights);
-  if (!is_pinned) {
-    spdlog::warn(
-        "cannot pin {} of weights for the GPU, so prefill leaves their experts to the CPUs; free some memory",
-        format_bytes(weights.allocated_bytes()));
+bool Cards::pin(const node::Arena& memory) const {
+  return std::ranges::all_of(memory.used_spans(),
+                             [&](std::span<const std::byte> bytes) { return pin(bytes); });
+}
+
+void Cards::reach_experts(ShardMemory& memory, std::span<const control::RankReport> others) {
+  if (memory.experts.own().empty()) return;
+  std::vector<std::span<const std::byte>> spans = memory.weights.used_spans();
+  for (const control::RankReport& other : others) {
+    std::vector<const std::byte*> list;
+    if (other.has_shared()) {
+      const Mapping& weights = others_weights_.emplace_back(map_segment(other.shared().segment()));
+      if (!weights) {
+        throw Error("the GPU cannot reach the other ranks' weights: {}; start all ranks in one IPC namespace",
+                    errno_text());
+      }
+      spans.emplace_back(weights.get(), size_of(weights));
+      for (const uint64_t offset : other.shared().offsets()) list.push_back(weights.get() + offset);
+    }
+    memory.experts.add_list(std::move(list));
   }
-  const auto largest = std::ranges::max(weights.used_spans(), {}, &std::span<const std::byte>::size);
+  const bool is_pinned =
+      std::ranges::all_of(spans, [&](std::span<const std::byte> bytes) { return pin(bytes); });
+  if (!is_pinned)
+    spdlog::warn(
+        "cannot pin the weights for the GPU, so prefill leaves their experts to the CPUs; free some memory");
+  const auto largest = std::ranges::max(spans, {}, &std::span<const std::byte>::size);
   for (size_t card = 0; card < cards_.size(); ++card) {
     if (!needs_.cards[card].streams) continue;
     // At a byte a second, streaming is never the faster way.
     cards_[card]->balance.link_bytes =
         backend::StreamBalance::Rate(is_pinned ? cards_[card]->measure_stream(largest) : 1);
   }
+}
+
+size_t Cards::borrowed_bytes() const {
+  size_t bytes = 0;
+  for (const Mapping& weights : others_weights_) bytes += size_of(weights);
+  return bytes;
 }
 
 }  // namespace numoe::engine

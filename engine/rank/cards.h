@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/load/weights.h"
 #include "engine/model/gpu_needs.h"
 #include "node/arena.h"
 
@@ -21,11 +22,17 @@ class Cards {
   [[nodiscard]] std::vector<backend::Accelerator*> all() const;
   /// Lets all of them reach the memory. Returns whether it could.
   [[nodiscard]] bool pin(const node::Arena& memory) const;
-  /// If any experts may be streamed, pins the weights and measures each card's link.
-  void prepare_streaming(const node::Arena& weights) const;
+  /// Lets them fetch experts from the coordinator's weights, and from those that the `others` on its host
+  /// share. Throws an Error if it cannot map those.
+  void reach_experts(ShardMemory& memory, std::span<const control::RankReport> others);
+  /// Those of the others, which count as this rank's resident memory too.
+  [[nodiscard]] size_t borrowed_bytes() const;
 
  private:
+  [[nodiscard]] bool pin(std::span<const std::byte> bytes) const;
+
   GpuNeeds needs_;
+  std::vector<Mapping> others_weights_;
   std::vector<std::unique_ptr<backend::Accelerator>> cards_;
 };
 

@@ -133,6 +133,26 @@ void require_one_version(const gguf::ModelFile& file, uint64_t coordinators_vers
   if (phases.world.hosts().size() > 1) require_equal_copies(file, phases, pool);
 }
 
+/// Moves a rank's matrices, before they are read, to where the coordinator's cards can fetch its experts.
+void share_weights(ShardMemory& memory, node::ThreadPool& pool, control::RankReport& report) {
+  const size_t bytes = memory.weights.shared_bytes();
+  if (bytes == 0) return;
+  const int segment = create_segment(bytes);
+  const Mapping mapping = segment >= 0 ? map_segment(segment) : Mapping();
+  const std::string failure = errno_text();
+  if (segment >= 0) release_segment(segment);
+  if (!mapping) {
+    throw Error(
+        "cannot share {} of weights with the GPU: {}; raise the sysctls kernel.shmmax and kernel.shmall",
+        format_bytes(bytes), failure);
+  }
+  memory.weights.share(mapping.get());
+  report.set_has_small_pages(!memory.weights.make_huge(pool));
+  report.mutable_shared()->set_segment(segment);
+  for (const std::byte* rows : memory.experts.own())
+    report.mutable_shared()->add_offsets(rows != nullptr ? memory.weights.shared_offset(rows) : 0);
+}
+
 }  // namespace
 
 Handshake Rank::start_threads(const control::Load& load, StartupPhases& phases) {
@@ -156,7 +176,7 @@ void Rank::load_shard(const control::Load& load, const Handshake& handshake, Sta
     const Pulse::Scope seeking_on_disk(pulse_, Pulse::State::kResting);
     files.emplace(gguf::ModelFile(load.model_path()), load);
     if (load.has_gpu() && world_.rank() == 0)
-      cards_ = std::make_unique<Cards>(load, measure_gpu_needs(*files, load, world_.size()));
+      cards_ = std::make_unique<Cards>(load, measure_gpu_needs(*files, load, group_->hosts()));
     shard_ = std::make_unique<Shard>(
         *files, load,
         Shard::Owner{world_.rank(), group_->hosts(), handshake.binding.nodes,
@@ -169,22 +189,30 @@ void Rank::load_shard(const control::Load& load, const Handshake& handshake, Sta
     transport_ = std::make_unique<backend::GroupTransport>(*group_);
     cpus_ = std::make_unique<backend::CpuBackend>(handshake.instruction_set.kernels, *pool_, *transport_,
                                                   memory.workspace, memory.scratch);
-    phases.own.set_weight_bytes(memory.weights.allocated_bytes());
+    phases.own.set_weight_bytes(memory.weight_bytes());
     phases.own.set_cache_bytes(memory.cache.allocated_bytes());
   });
   require_one_version(files->model, load.model_version(), phases, *pool_);
   if (files->draft) require_one_version(*files->draft, load.draft_version(), phases, *pool_);
   group_->add_channels(shard_->memory.workspace.box_bytes());
+  ShardMemory& memory = shard_->memory;
+  const Range first_host = group_->hosts()[0];
   phases.run([&] {
+    if (!memory.experts.own().empty() && world_.rank() != 0 && first_host.contains(world_.rank()))
+      share_weights(memory, *pool_, phases.own);
     shard_->read_weights(*pool_, file_fits_beside_weights(phases));
     files.reset();
     malloc_trim(0);  // The header held a whole tokenizer.
-    const node::Arena& weights = shard_->memory.weights;
-    phases.own.set_local_share(weights.measure_local_share().value_or(-1));
-    phases.own.set_binding_failure(weights.binding_failure());
+    phases.own.set_local_share(memory.weights.measure_local_share().value_or(-1));
+    phases.own.set_binding_failure(memory.weights.binding_failure());
+  });
+  phases.own.clear_shared();
+  phases.run([&] {
     const Pulse::Scope pinning(pulse_, Pulse::State::kResting);
-    if (cards_) cards_->prepare_streaming(weights);
-    if (load.locks_weights()) phases.own.set_locking_failure(weights.lock());
+    if (cards_) cards_->reach_experts(memory, std::span(phases.reports).first(first_host.end).subspan(1));
+    if (!load.locks_weights()) return;
+    const std::string failure = memory.weights.lock();
+    phases.own.set_locking_failure(failure.empty() ? memory.vectors.lock() : failure);
   });
 }
 

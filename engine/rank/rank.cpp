@@ -144,7 +144,10 @@ std::vector<control::Measurement> Rank::measure(const control::Measure& request)
 std::vector<control::Measurement> Rank::measure_together(const control::Measure& request) {
   const bool speaks_for_host = world_.neighbours().begin == world_.rank();
   control::Measurement own = steps_so_far_;
-  own.set_resident_bytes(resident_bytes());
+  const size_t resident = resident_bytes();
+  own.set_resident_bytes(resident - std::min(resident, cards_ ? cards_->borrowed_bytes() : 0));
+  *own.mutable_expert_cache() = shard_->expert_use.cache;
+  if (request.counts_experts()) *own.mutable_expert_use() = shard_->expert_use.since({});
   own.set_weight_bytes_read(cpus_->products().weight_bytes());
   if (request.read_streams() != 0)
     own.set_bytes_per_second(
@@ -154,6 +157,8 @@ std::vector<control::Measurement> Rank::measure_together(const control::Measure&
   if (speaks_for_host) own.set_joules(energy_->joules().value_or(-1));
   return control::all_gather(control_, own);
 }
+
+const control::ExpertCacheUse& Rank::expert_cache_use() { return shard().expert_use.cache; }
 
 void Rank::emulate(const control::Link& link) {
   shard();
@@ -180,9 +185,11 @@ std::vector<control::Observation> Rank::observe_together(const control::Observe&
   const int64_t first_offset = std::exchange(clock_offset_, comm::measure_clock_offset(world_, commands()));
   if (request.begins()) {
     observer_ = std::make_unique<Observer>(world_.size(), request.keeps_timeline());
+    earlier_use_ = std::make_unique<ExpertUse>(shard_->expert_use);
     return {};
   }
-  const control::Observation own = observer_->report(first_offset, clock_offset_);
+  control::Observation own = observer_->report(first_offset, clock_offset_);
+  *own.mutable_expert_use() = shard_->expert_use.since(*earlier_use_);
   observer_.reset();
   return control::all_gather(control_, own);
 }

@@ -22,6 +22,7 @@ class GroupTransport;
 namespace numoe::engine {
 
 class Cards;
+class ExpertUse;
 class Observer;
 class Shard;
 class StartupPhases;
@@ -67,6 +68,8 @@ class Rank {
   void restore(size_t sequence, const Snapshot& snapshot);
   /// Returns each rank's.
   std::vector<control::Measurement> measure(const control::Measure& request = {});
+  /// The coordinator's own, which takes no exchange.
+  [[nodiscard]] const control::ExpertCacheUse& expert_cache_use();
   /// Replaces the link of the load.
   void emulate(const control::Link& link);
   /// From now on, the ranks note where their steps' time goes, and which experts are chosen.
@@ -120,7 +123,9 @@ class Rank {
   std::optional<node::EnergyMeter> energy_;
   control::Measurement steps_so_far_;
   std::unique_ptr<Observer> observer_;
-  int64_t clock_offset_ = 0;  ///< When the observation began.
+  // When the observation began.
+  int64_t clock_offset_ = 0;
+  std::unique_ptr<ExpertUse> earlier_use_;
 };
 
 }  // namespace numoe::engine

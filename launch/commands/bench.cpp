@@ -48,7 +48,10 @@ std::vector<BenchTest> list_tests(const BenchOptions& options) {
 
 /// Decoding comes first at each depth, so that the prompt then takes the sequence to the next.
 std::vector<BenchTest> list_sweep(const BenchOptions& options, size_t step_tokens) {
-  const size_t step = std::min(step_tokens, options.swept_context);
+  // A card that streams experts may take steps as long as the whole sweep.
+  constexpr size_t kMostUnaskedTokens = 2048;
+  const size_t step = std::min(
+      {step_tokens, options.swept_context, options.step_tokens[0] == 0 ? kMostUnaskedTokens : SIZE_MAX});
   const size_t generated =
       options.swept_generation != 0 ? options.swept_generation : std::max<size_t>(step / 4, 1);
   std::vector<BenchTest> tests;
@@ -154,8 +157,7 @@ class Benchmark {
 
   [[nodiscard]] double forecast_seconds(const BenchTest& test) const {
     const control::Load& load = state_.load;
-    if (test.step_tokens() != 1 || load.has_gpu() || (!measured_ && options_.engine.probe_name.empty()))
-      return 0;
+    if (test.step_tokens() != 1 || (!measured_ && options_.engine.probe_name.empty())) return 0;
     const engine::Workload workload{std::max<size_t>(test.prompt_tokens, 1), test.generated_tokens,
                                     test.depth};
     const engine::Forecast forecast =
@@ -228,6 +230,10 @@ std::vector<ModelOptions> list_sizes(const BenchOptions& options, const engine::
   usual.slots = sequences;
   // A point of the curve must use all its ranks.
   if (options.measures_scaling && ranks.hosts().size() == 1) usual.proportions.assign(ranks.rank_count(), 1);
+  // Such comparisons are of the CPUs' placements, which a card would hide.
+  const bool compares_cpus =
+      options.measures_scaling || options.attentions.size() > 1 || options.split_modes.size() > 1;
+  if (compares_cpus && usual.gpu == coordinator::GpuOptions{}) usual.gpu.layers = 0;
   usual.scored_tokens = sequences * (verified - 1);
   std::vector<ModelOptions> sizes{usual};
   vary(sizes, &ModelOptions::batch_tokens, options.batch_tokens);

@@ -71,9 +71,16 @@ void load_for_answers(coordinator::Model& model, engine::Rank& ranks, const Answ
   model.load(ranks, engine);
 }
 
-std::string describe_drafts(const coordinator::Outcome& outcome) {
-  if (outcome.drafted_tokens == 0) return "";
-  return fmt::format(", {} of {} drafted tokens accepted", outcome.accepted_tokens, outcome.drafted_tokens);
+std::string describe_savings(const coordinator::Outcome& outcome) {
+  std::string text;
+  if (outcome.drafted_tokens != 0)
+    text = fmt::format(", {} of {} drafted tokens accepted", outcome.accepted_tokens, outcome.drafted_tokens);
+  if (outcome.expert_choices != 0) {
+    text += fmt::format(
+        ", {:.0f}% of chosen experts found in the GPU's cache",
+        100.0 * static_cast<double>(outcome.expert_cache_hits) / static_cast<double>(outcome.expert_choices));
+  }
+  return text;
 }
 
 std::string describe_outcome(const coordinator::Outcome& outcome) {
@@ -83,7 +90,7 @@ std::string describe_outcome(const coordinator::Outcome& outcome) {
   return fmt::format("{} tokens cached, {} evaluated at {:.1f} tokens/s, {} generated at {:.1f} tokens/s{}",
                      outcome.cached_tokens, outcome.evaluated_tokens(),
                      rate(outcome.evaluated_tokens(), outcome.prompt_seconds), outcome.generated_tokens,
-                     rate(outcome.decoded_tokens(), outcome.generation_seconds), describe_drafts(outcome));
+                     rate(outcome.decoded_tokens(), outcome.generation_seconds), describe_savings(outcome));
 }
 
 }  // namespace numoe::launch

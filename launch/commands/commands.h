@@ -39,7 +39,7 @@ coordinator::AnswerDefaults answer_defaults(const AnswerOptions& options, const 
 coordinator::ChatFormat chat_format(const AnsweringOptions& options, const coordinator::Model& model);
 void load_for_answers(coordinator::Model& model, engine::Rank& ranks, const AnsweringOptions& options);
 /// For the log.
-std::string describe_drafts(const coordinator::Outcome& outcome);
+std::string describe_savings(const coordinator::Outcome& outcome);
 std::string describe_outcome(const coordinator::Outcome& outcome);
 
 }  // namespace numoe::launch

@@ -83,9 +83,10 @@ class Planning {
     if (surveyed.hosts.size() > 1) vary(settings, &ModelOptions::link, options_.links.all());
     const std::string model = options_.shape.empty() ? file_.name() : options_.shape + " " + options_.type;
     for (const ModelOptions& setting : settings) {
-      const control::Load load = outline_load(file_, setting);
+      control::Load load = outline_load(file_, setting);
       const engine::Hardware hardware = coordinator::with_emulation(measured.value_or(surveyed), load);
       const engine::ModelFiles files(file_, load);
+      add_gpu(files, setting, surveyed, load, described_cards());
       std::vector<engine::Proposal> proposals = propose_placements(files, load, setting, surveyed, measured);
       for (engine::Proposal& proposal : proposals) {
         if (measured || workload_.depth != 0)
@@ -94,6 +95,8 @@ class Planning {
       if (plans_.empty()) coordinator::warn_of_idle_cores(files, proposals[0], hardware);
       plans_.push_back(
           {model, file_, hardware, measured || !engine_.probe_name.empty(), workload_, proposals});
+      if (load.has_gpu())
+        plans_.back().cards = engine::measure_gpu_needs(files, proposals[0].load, hardware.hosts);
     }
   }
 
@@ -109,6 +112,15 @@ class Planning {
   }
 
  private:
+  [[nodiscard]] coordinator::DescribedCards described_cards() const {
+    if (options_.gpus.empty() && !options_.is_imagined()) return std::nullopt;
+    std::vector<backend::Card> cards = options_.gpus;
+    for (backend::Card& card : cards) {
+      if (options_.pcie_bandwidth != 0) card.speeds.link_bytes = options_.pcie_bandwidth * 1e9;
+    }
+    return cards;
+  }
+
   const PlanOptions& options_;
   engine::Workload workload_;
   gguf::ModelFile file_;

@@ -29,7 +29,7 @@ void log_speed(const coordinator::Outcome& outcome) {
   if (outcome.decoded_tokens() == 0) return;
   spdlog::info("decode: {} tokens, {:.1f} tokens/s{}", outcome.decoded_tokens(),
                static_cast<double>(outcome.decoded_tokens()) / outcome.generation_seconds,
-               describe_drafts(outcome));
+               describe_savings(outcome));
 }
 
 void end_line() {

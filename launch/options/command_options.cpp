@@ -111,6 +111,17 @@ void describe(CLI::App& app, PlanOptions& plan) {
              "The GB/s at which each socket of the topology reads weights; --machine has bandwidth=")
       ->default_str("50")
       ->needs("--topology");
+  const auto describe_gpus = [&plan](const std::vector<std::string>& names) {
+    for (const std::string& name : names) plan.gpus.push_back(tools::card_named(name));
+  };
+  as_list(app.add_option_function<std::vector<std::string>>(
+              "--gpus", describe_gpus,
+              fmt::format("In place of the first host's real cards: {}", tools::card_names())))
+      ->type_name("NAME");
+  add_number(app, "--pcie-bandwidth", plan.pcie_bandwidth, 1, 1e3,
+             "The GB/s at which each of those reads the host's memory")
+      ->default_str("25")
+      ->needs("--gpus");
   add_list(app, "--host-count", plan.host_counts, 1, 64, "How many such hosts")->default_str("");
   add_number(app, "-c,--ctx-size", plan.engine.context, 0, kMostPositions,
              "Tokens in the cache; 0 is the model's, as far as memory allows");
@@ -120,6 +131,7 @@ void describe(CLI::App& app, PlanOptions& plan) {
   add_speculation(app, plan.engine.speculation);
   app.get_option("--shape")->excludes("--model-draft");
   add_engine(app, plan, nullptr, true);
+  add_gpu(app, plan.engine.gpu);
   app.get_option("--host-count")->excludes("--hosts")->excludes("--hostfile")->excludes("--ranks-per-host");
 }
 

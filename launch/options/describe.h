@@ -87,7 +87,7 @@ inline constexpr double kMostStepTokens = 65536;
 inline constexpr const char* kThreadsHelp =
     "Threads on each host, over all its ranks; 0 is one for each core";
 inline constexpr const char* kStepHelp =
-    "(-ub) The most tokens in one pass; by default 512, or 2048 with a GPU";
+    "(-ub) The most tokens in one pass; by default 512, or 2048 to 8192 with a GPU";
 
 /// With `paths`, -m takes a list.
 void add_model(CLI::App& app, ModelChoice& model, std::vector<std::string>* paths = nullptr);

@@ -202,9 +202,16 @@ void add_threads_and_steps(CLI::App& app, ModelOptions& engine) {
 
 void add_gpu(CLI::App& app, coordinator::GpuOptions& gpu) {
   using enum coordinator::Streaming;
-  add_number(app, "--n-gpu-layers,--gpu-layers", gpu.layers, -1, INT32_MAX,
-             "(-ngl) Run the last N layers and the output on NVIDIA GPUs; all or -1 is every layer")
-      ->transform([](const std::string& text) { return text == "all" || text == "auto" ? "-1" : text; });
+  add_number(
+      app, "--n-gpu-layers,--gpu-layers", gpu.layers, coordinator::GpuOptions::kAutoLayers, INT32_MAX,
+      "(-ngl) Run the last N layers and the output on NVIDIA GPUs; auto is as many as fit, all or -1 is "
+      "every layer, and 0 uses no GPU")
+      ->transform([](const std::string& text) {
+        return text == "auto"  ? std::to_string(coordinator::GpuOptions::kAutoLayers)
+               : text == "all" ? "-1"
+                               : text;
+      })
+      ->default_str("auto");
   app.add_flag("--cpu-moe", gpu.all_experts_on_cpus, "(-cmoe) Keep all routed experts with the CPUs");
   add_number(app, "--n-cpu-moe", gpu.expert_layers_on_cpus, 0, INT32_MAX,
              "(-ncmoe) Keep those of the first N layers with the CPUs, and the others on the GPU")
@@ -228,6 +235,12 @@ void add_gpu(CLI::App& app, coordinator::GpuOptions& gpu) {
   add_choice(app, "--stream-experts", gpu.streaming,
              {{"auto", kAuto}, {"always", kAlways}, {"never", kNever}},
              "Send experts from the CPUs to the GPU in large steps; auto is as far as that is faster");
+  using coordinator::ExpertCaching;
+  add_choice(
+      app, "--expert-cache", gpu.caching,
+      {{"auto", ExpertCaching::kAuto}, {"always", ExpertCaching::kAlways}, {"never", ExpertCaching::kNever}},
+      "Fill a card with the experts that the text chooses most; auto leaves out layers that options keep "
+      "with the CPUs, and never takes whole layers");
 }
 
 void add_observing(CLI::App& app, std::string& trace_file, std::string& report_file) {

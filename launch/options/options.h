@@ -164,6 +164,8 @@ struct PlanOptions : LoadOptions {
   std::optional<tools::MachineSketch> machine;
   std::vector<size_t> host_counts;
   double socket_bandwidth = 0;  ///< In GB/s; 0 is the usual one.
+  std::vector<backend::Card> gpus;
+  double pcie_bandwidth = 0;  ///< Likewise.
   size_t depth = 0;
   Output output = Output::kText;
 

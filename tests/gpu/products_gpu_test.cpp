@@ -21,19 +21,13 @@ class GpuProducts : public GpuTest<size_t> {
 
     const auto device = backend::open_gpu(0, {4 * kMiB, tokens, 1, inputs.size() * sizeof(float)});
     backend::DeviceMemory memory(device.get());
-    const auto copy_in = [&]<typename Element>(std::span<const Element> values) {
-      const std::span<Element> copy = memory.allocate<Element>(values.size());
-      memory.copy({std::as_writable_bytes(copy).data(), std::as_bytes(values).data(), values.size_bytes()});
-      return copy;
-    };
-    const std::span<float> result = copy_in(std::span<const float>(out));
-    const backend::Matrix weights{&format, copy_in(matrix.panels()).data(), depth, {0, rows}, {}};
+    const std::span<float> result = copy_to(memory, std::span<const float>(out));
+    const backend::Matrix weights{&format, copy_to(memory, matrix.panels()).data(), depth, {0, rows}, {}};
     device->multiply({{&weights,
-                       {copy_in(std::span(inputs)).data(), tokens, depth, depth},
+                       {copy_to(memory, std::span(inputs)).data(), tokens, depth, depth},
                        {result.data(), tokens, rows, rows + 1}}});
     device->wait();
-    memory.copy(
-        {std::as_writable_bytes(std::span(out)).data(), std::as_bytes(result).data(), result.size_bytes()});
+    copy_from(memory, result.data(), out);
     EXPECT_EQ(out, expected) << rows << " rows, depth " << depth << ", " << tokens << " tokens";
   }
 

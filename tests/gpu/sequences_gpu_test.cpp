@@ -20,11 +20,11 @@ class GpuSequences : public GpuTest<std::tuple<State, uint32_t, const char*>> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, GpuSequences,
-                         ::testing::Values(std::tuple(State::kKeysAndValues, 2, "f16"),
-                                           std::tuple(State::kKeysAndValues, 1, "q8_0"),
+                         ::testing::Values(std::tuple(State::kKeysAndValues, 2, "bf16"),
+                                           std::tuple(State::kKeysAndValues, 1, "f32"),
                                            std::tuple(State::kWindow, 2, "bf16"),
-                                           std::tuple(State::kSparseLatents, 2, "q8_0"),
-                                           std::tuple(State::kRecurrent, 2, "f16"),
+                                           std::tuple(State::kSparseLatents, 2, "bf16"),
+                                           std::tuple(State::kRecurrent, 2, "bf16"),
                                            std::tuple(State::kCompressed, 2, "f32")));
 
 TEST_P(GpuSequences, ShareStepsAndRewindWithTheBitsOfTheCpus) {

@@ -1,9 +1,10 @@
-"""A GPU gives the bits of the portable CPU kernels, which other tests compare with transformers."""
+"""With a bf16 or f32 cache, a GPU has the portable kernels' bits, which other tests compare with transformers."""
 
+import numpy as np
 import pytest
 
 from engine.test_weight_types import PROMPT, QUANTISED, model_pair
-from support import gpus, texts
+from support import gpus, numoe, texts
 from support.gguf_files import as_gguf
 from support.server import serving
 from support.tiny_models import MEDIUM_PROMPT, MODELS
@@ -51,10 +52,31 @@ def test_a_mix_of_types_with_scales(check, tmp_path, experts):
     check(model_pair(QUANTISED[7:])[0].write(tmp_path / "mixed.gguf"), *experts, prompt=PROMPT)
 
 
-@pytest.mark.parametrize("cache_type", ["f32", "bf16", "q8_0"])
-@pytest.mark.parametrize("name", ["glm4moe", "glm-flash"])
-def test_cache_types(check, model_file, name, cache_type):
-    check(model_file(name, "Q8_0"), cache=("-ctk", cache_type))
+def test_f32_keys_beside_q8_values(check, model_file):
+    check(model_file("glm4moe", "Q8_0"), cache=("-ctk", "f32", "-ctv", "q8_0"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cache_type"),
+    [("gpt-oss", "f16"), ("deepseek4", "f16"), ("glm-dsa", "f16"), ("qwen4exp", "q8_0")],
+)
+def test_tensor_cores_have_one_order_of_sums(gpu_program, tmp_path, name, cache_type):
+    """attention_gpu_test.cpp bounds their error. Here the yardstick is what rounding the cache costs anyway."""
+    model = as_gguf(name)
+    if name != "gpt-oss":
+        model.keys["*.attention.indexer.top_k"] = 64
+    path, prompt = model.write(tmp_path / "m.gguf"), texts.STORY[:150]
+    options = ("-ngl", "all", "-ctk", cache_type, "-ctv", cache_type)
+    whole = numoe.logits(path, prompt, *options, tokens=1, program=gpu_program)
+    elsewhere = ("-ub", 68, "--cpu-moe", "--ranks", 2)
+    numoe.assert_same_bits(
+        numoe.logits(path, prompt, *options, *elsewhere, tokens=1, program=gpu_program), whole
+    )
+    exact, rounded = (
+        gpus.cpu_logits(path, prompt, "-ctk", kind, "-ctv", kind, tokens=1) for kind in ("f32", cache_type)
+    )
+    # Queries and weights are rounded no more coarsely than keys and values, so the errors at most double.
+    assert 0 < np.linalg.norm(whole - rounded) < 2 * np.linalg.norm(rounded - exact)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +87,6 @@ def test_cache_types(check, model_file, name, cache_type):
         (2, "sliced", "auto"),
         (3, "whole", "always"),
         (3, "whole", "never"),
-        (5, "sliced", "always"),
         (8, "sliced", "always"),
     ],
 )
@@ -74,16 +95,15 @@ def test_any_ranks_behind_the_gpu(check, model_file, ranks, experts, streaming):
     check(model_file("glm4moe-wide", "Q8_0"), "--cpu-moe", *options, prompt=texts.SHORT_PROMPT * 2)
 
 
-def test_ranks_on_other_hosts(check, model_file):
-    options = ("--ranks", 3, "--ranks-per-host", 1, "--n-cpu-moe", 2, "--stream-experts", "always")
-    check(model_file("glm-flash", "Q8_0"), *options)
+@pytest.mark.parametrize("experts", ["sliced", "whole"])
+def test_ranks_on_other_hosts(check, model_file, experts):
+    options = ("--ranks", 4, "--ranks-per-host", 2, "--n-cpu-moe", 2, "--stream-experts", "always")
+    check(model_file("glm4moe-wide", "Q8_0"), *options, "--experts", experts)
 
 
 @pytest.mark.parametrize(("layers", "attention"), [(1, "sharded"), (2, "sharded"), (2, "coordinator")])
 def test_some_layers_stay_on_the_cpus(check, model_file, layers, attention):
-    check(
-        model_file("glm4moe", "Q8_0"), "-ngl", layers, "--attention", attention, "--ranks", 3, *gpus.PORTABLE
-    )
+    check(model_file("glm4moe", "Q8_0"), "-ngl", layers, "--attention", attention, "--ranks", 3)
 
 
 @pytest.mark.parametrize("step_tokens", [3, 7])

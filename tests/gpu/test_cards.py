@@ -11,7 +11,7 @@ PROMPT = "Hello there, ferry"
 
 
 def run(model, *options):
-    options = ("-ngl", "all", *options, *gpus.PORTABLE)
+    options = ("-ngl", "all", *options)
     return gpus.run_with_cpu_bits(gpus.EMULATED, model, PROMPT, *options, environment=TWO_CARDS)
 
 
@@ -60,7 +60,7 @@ def test_layers_that_share_an_indexer_stay_together(model_file):
 
 def test_experts_go_to_another_card_when_their_own_is_full(model_file):
     model = model_file("glm4moe-wide")  # Its experts have 30.5 MiB in each of two layers.
-    options = ("--stream-experts", "never", "--gpu-split", "1,0")
+    options = ("--stream-experts", "never", "--gpu-split", "1,0", "--expert-cache", "never")
     least = int(mebibytes_used(run(model, *options, "--cpu-moe"))[0])
     log = run(model, *options, "--gpu-memory", least + 45)
     assert (placements(log), warnings(log)) == ([(0, 3, 1), (1, 0, 1)], [])

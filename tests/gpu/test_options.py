@@ -11,7 +11,7 @@ from support.gpus import mebibytes_used, warnings
 
 
 def run(program, model, *options):
-    return gpus.run_with_cpu_bits(program, model, "Hello there, ferry", *options, *gpus.PORTABLE)
+    return gpus.run_with_cpu_bits(program, model, "Hello there, ferry", *options)
 
 
 def placement(log):
@@ -47,8 +47,8 @@ def test_placement(gpu_program, model_file, options, expected):
         (("-ngl", 99, "-ot", "attn_output=CPU"), "cannot place 3 tensors, such as blk.0.attn_output.weight"),
         (("-ngl", 99, "-ot", "up_exps=CUDA0,exps=CPU"), "cannot place 2 tensors"),
         (("-ngl", 1, "-ot", "exps=CUDA0"), "cannot place 3 tensors, such as blk.1."),
-        (("-ot", "exps=CPU"), "do nothing without -ngl"),
-        (("--cpu-moe",), "do nothing without -ngl"),
+        (("-ngl", 0, "--cpu-moe"), "do nothing with -ngl 0"),
+        (("-ngl", 99, "--expert-cache", "always"), "--expert-cache always does nothing"),
         (("-ngl", 99, "--attention", "sharded"), "--attention sharded does nothing"),
         (("-ngl", 99, "-cmoe", "--stream-experts", "always", "-ub", 4), "always does nothing"),
         (("-ngl", 99, "-cmoe", "--gpu-memory", 200), "prefill leaves the experts to the CPUs"),
@@ -76,7 +76,7 @@ def test_bad_options_are_refused(model_file, options, cause):
 
 def test_experts_fill_the_memory_that_there_is(gpu_program, model_file):
     model = model_file("glm4moe-wide")  # Its experts have 30.5 MiB in each of two layers.
-    options = ("-ngl", "all", "--stream-experts", "never")
+    options = ("-ngl", "all", "--stream-experts", "never", "--expert-cache", "never")
     least = int(mebibytes_used(run(gpu_program, model, *options, "--cpu-moe"))[0])
     for spare, layers in [(2, 0), (45, 1), (70, 2)]:
         log = run(gpu_program, model, *options, "--gpu-memory", least + spare)
@@ -134,11 +134,36 @@ def test_a_state_too_large_for_a_card_stays_on_the_cpus(tmp_path):
 def test_without_a_gpu_the_cpus_run(model_file):
     model = model_file("glm4moe")
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
-    logits, log = numoe.logits_and_log(
-        model, "Hello", "-ngl", 99, *gpus.PORTABLE, tokens=2, environment=hidden
-    )
+    logits, log = numoe.logits_and_log(model, "Hello", "-ngl", 99, *gpus.EXACT, tokens=2, environment=hidden)
     assert re.search(f"{gpus.FALLBACK}.*(without CUDA|no NVIDIA driver|no CUDA-capable device).*; ", log)
-    numoe.assert_same_bits(logits, gpus.cpu_logits(model, "Hello"))
+    numoe.assert_same_bits(logits, gpus.cpu_logits(model, "Hello", *gpus.EXACT))
+
+
+def unasked(*command, **environment):
+    """The log of a run with no option for the GPU."""
+    visible = gpus.first_card_only() | {"LLAMA_ARG_N_GPU_LAYERS": "auto"}
+    return numoe.succeed(*command, program=gpus.EMULATED, environment=visible | environment).stderr
+
+
+def test_a_card_is_used_unless_an_option_declines_it(model_file):
+    command = ("run", "-m", model_file("glm4moe"), "-p", "a", "-n", 1)
+    assert placement(unasked(*command)) == (3, 2)
+    assert placement(unasked(*command, "--cpu-moe")) == (3, 0)
+    assert placement(unasked(*command, "-sm", "layer")) == (3, 2)
+    for log in (unasked(*command, "-ngl", 0), unasked(*command, CUDA_VISIBLE_DEVICES="")):
+        assert "GPU" not in log and not warnings(log)
+    for option in [("--attention", "sharded"), ("--ranks", 2, "--ranks-per-host", 1, "-sm", "layer")]:
+        assert "the GPU stays idle" in unasked(*command, *option)
+
+
+def test_a_card_that_nobody_asked_for_gives_up_layers_rather_than_the_context(long_context):
+    # Each layer's cache has 16 MiB for 32,768 tokens.
+    command = (*long_context, "-ngl", "auto", *gpus.NO_EXPERTS)
+    [needed] = mebibytes_used(unasked(*command, "-c", 2**15))
+    log = unasked(*command, "--gpu-memory", int(needed) - 2)
+    assert placement(log) == (1, 0)
+    assert "only 1 of 2 layers" in warnings(log)[0]
+    assert "the context is 32768 tokens" in warnings(log)[1]
 
 
 def test_a_damaged_file_gets_only_its_error(tmp_path):
@@ -162,7 +187,7 @@ def test_perplexity_is_that_of_the_cpus(gpu_program, model_file):
         40,
         "--chunks",
         2,
-        *gpus.PORTABLE,
+        *gpus.EXACT,
     )
     assert numoe.succeed(*command, "-ngl", 9, program=gpu_program).stdout == numoe.succeed(*command).stdout
 

@@ -12,8 +12,8 @@ from support.gguf_files import reciting
 
 EMULATED = numoe.BUILD / "tests" / "numoe_emulated"
 FALLBACK = "warning: running on the CPUs alone: "
-# Only their attention has a GPU's bits with every type of cache.
-PORTABLE = ("--kernels", "portable")
+# With other caches, attention is in fixed point on the CPUs and in f16 on a GPU.
+EXACT = ("-ctk", "bf16", "-ctv", "bf16")
 NO_EXPERTS = ("--cpu-moe", "--stream-experts", "never")
 
 
@@ -33,8 +33,8 @@ def program_for(kind, model):
 
 
 @functools.cache
-def cpu_logits(model, prompt, *options):
-    return numoe.logits(model, prompt, "--ranks", 1, *PORTABLE, *options, tokens=2)
+def cpu_logits(model, prompt, *options, tokens=2):
+    return numoe.logits(model, prompt, "--ranks", 1, "--kernels", "portable", *options, tokens=tokens)
 
 
 def first_card_only():
@@ -42,18 +42,18 @@ def first_card_only():
     return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]}
 
 
-def run_with_cpu_bits(program, model, prompt, *options, cache=(), environment=None):
+def run_with_cpu_bits(program, model, prompt, *options, cache=EXACT, tokens=2, environment=None):
     """Returns the log."""
     logits, log = numoe.logits_and_log(
         model,
         prompt,
         *options,
         *cache,
-        tokens=2,
+        tokens=tokens,
         program=program,
         environment=environment or first_card_only(),
     )
-    numoe.assert_same_bits(logits, cpu_logits(model, prompt, *cache))
+    numoe.assert_same_bits(logits, cpu_logits(model, prompt, *cache, tokens=tokens))
     return log
 
 

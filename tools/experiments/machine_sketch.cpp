@@ -39,6 +39,22 @@ constexpr std::array kCpuGenerations{CpuGeneration{"haswell", 4, 2133, engine::k
                                      CpuGeneration{"zen4", 12, 4800, 20, 100},
                                      CpuGeneration{"zen5", 12, 6000, 25, 150}};
 
+/// From NVIDIA's data sheets.
+struct CardKind {
+  std::string_view name;
+  uint64_t gibibytes;
+  double gigabytes_per_second;
+  double multiprocessors;
+  double gigahertz;
+};
+
+constexpr std::array kCardKinds{
+    CardKind{"rtx3060", 12, 360, 28, 1.78},     CardKind{"rtx3090", 24, 936, 82, 1.70},
+    CardKind{"rtx4090", 24, 1008, 128, 2.52},   CardKind{"rtx5090", 32, 1792, 170, 2.41},
+    CardKind{"a6000", 48, 768, 84, 1.80},       CardKind{"l40s", 48, 864, 142, 2.52},
+    CardKind{"a100", 80, 1935, 108, 1.41},      CardKind{"h100", 80, 3350, 132, 1.98},
+    CardKind{"rtxpro6000", 96, 1792, 188, 2.62}};
+
 /// Of its channels' peak, a socket is taken to reach the share that a Haswell does.
 double socket_bytes_of(const CpuGeneration& cpu) {
   const CpuGeneration& haswell = kCpuGenerations[0];
@@ -105,6 +121,25 @@ MachineSketch MachineSketch::parse(const std::string& text) {
               : 1e9 * quantity("bandwidth", fields["bandwidth"], {{"", 1}, {"gb/s", 1}}, 1e4, "300GB/s"),
           generation.core_gigabytes * 1e9,
           generation.core_gigaproducts * 1e9};
+}
+
+backend::Card card_named(const std::string& name) {
+  // The driver and CUDA's context take some.
+  constexpr uint64_t kUnusableBytes = 768 * kMiB;
+  const auto* kind = std::ranges::find(
+      kCardKinds, std::regex_replace(ascii_lowercase(name), std::regex("[-_ ]"), ""), &CardKind::name);
+  if (kind == kCardKinds.end())
+    throw Error("--gpus knows no card '{}'; give the nearest of {}, and lower its memory with --gpu-memory",
+                name, card_names());
+  return {std::string(kind->name),
+          kind->gibibytes * kGiB - kUnusableBytes,
+          {kind->gigabytes_per_second * 1e9, kind->multiprocessors * kind->gigahertz * 1e9}};
+}
+
+std::string card_names() {
+  std::vector<std::string_view> names(kCardKinds.size());
+  std::ranges::transform(kCardKinds, names.begin(), &CardKind::name);
+  return fmt::format("{}", fmt::join(names, ", "));
 }
 
 node::Topology MachineSketch::topology() const {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "backend/accelerator.h"
 #include "engine/protocol/control.pb.h"
 #include "node/topology.h"
 
@@ -25,5 +26,9 @@ struct MachineSketch {
   double core_bytes = 0;
   double core_multiply_adds = 0;
 };
+
+/// Throws an Error unless it is one of `card_names`.
+backend::Card card_named(const std::string& name);
+std::string card_names();
 
 }  // namespace numoe::tools

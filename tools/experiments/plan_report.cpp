@@ -4,6 +4,7 @@
 
 #include "coordinator/loading/loading.h"
 #include "engine/protocol/messages.h"
+#include "engine/sharding/plan.h"
 #include "node/topology.h"
 #include "tools/experiments/report.h"
 
@@ -40,6 +41,15 @@ std::vector<std::string> list_assumptions(const PlanReport& report) {
                                 origin(report.is_measured)));
   }
   lines.push_back(fmt::format("a barrier takes {:.1f} µs (assumed)", engine::kBarrierSeconds * 1e6));
+  for (const control::GpuLoad::Card& card : report.proposals[0].load.gpu().cards()) {
+    lines.push_back(
+        fmt::format("CUDA{} has a peak of {:.0f} GB/s, reads the host's memory at {:.0f} GB/s, and runs our "
+                    "kernels as an H100 "
+                    "does for its size (assumed)",
+                    card.number(), card.bytes_per_second() / 1e9, card.link_bytes_per_second() / 1e9));
+  }
+  if (!report.proposals[0].load.gpu().cached_experts().empty())
+    lines.emplace_back("a cache of experts hits only by chance, though real text does better");
   lines.emplace_back("tokens choose experts at random, no weight is in a CPU's cache, and nothing else runs");
   return lines;
 }
@@ -99,7 +109,10 @@ std::string describe_placement(const Proposal& proposal) {
   const size_t used = coordinator::ranks_in_use(proposal.load);
   const size_t ranks = proposal.forecast.ranks.size();
   return fmt::format(
-      "--attention {} --experts {} --split-mode {}{}", coordinator::attention_of(proposal.load),
+      "{} --experts {} --split-mode {}{}",
+      proposal.load.has_gpu() ? fmt::format("-ngl {} -ub {}", engine::gpu_layer_count(proposal.load),
+                                            proposal.load.max_step_tokens())
+                              : fmt::format("--attention {}", coordinator::attention_of(proposal.load)),
       coordinator::experts_of(proposal.load), coordinator::split_mode_of(proposal.load),
       used < ranks ? fmt::format(" --tensor-split {}", fmt::join(shares_in_use(proposal.load), ",")) : "");
 }
@@ -142,6 +155,16 @@ Record rank_entry(size_t rank, const control::Resources& own, const engine::Rank
           {"rows", rows}};
 }
 
+Record card_entry(const control::GpuLoad::Card& card, const engine::CardNeeds& needs) {
+  return {{"device", fmt::format("CUDA{}", card.number())},
+          {"name", card.name()},
+          {"layers", {{"begin", needs.layers.begin}, {"end", needs.layers.end}}},
+          {"bytes", needs.bytes()},
+          {"cache_bytes", needs.cache_bytes},
+          {"free_bytes", card.room_bytes()},
+          {"cached_experts", needs.cached_experts}};
+}
+
 std::string forecast_heading(const engine::Workload& workload) {
   return fmt::format("{:>8} {:>8}", fmt::format("tg{}", workload.answer_tokens),
                      fmt::format("pp{}", workload.prompt_tokens));
@@ -162,6 +185,8 @@ std::string plan_in_detail(const PlanReport& plan) {
       prefill_rate(chosen, plan.workload), plan.workload.depth,
       forecast_heading(plan.workload) + "  placement, the chosen one first");
   for (const Proposal& proposal : plan.proposals) out += forecast_line(proposal, plan.workload);
+  if (chosen.load.has_gpu())
+    out += fmt::format("\n{}\n", fmt::join(coordinator::describe_cards(chosen.load, plan.cards), "\n"));
   return out + fmt::format(
                    "\n{}\n{}\nPer token: {} exchanges, {} of them between hosts, and {} barriers of a rank's "
                    "threads.\n"
@@ -204,6 +229,12 @@ Record plan_entry(const PlanReport& plan) {
   all["alternatives"] = Record::array();
   for (const Proposal& other : std::span(plan.proposals).subspan(1))
     all["alternatives"].push_back(placement_entry(other, plan.workload));
+  const control::Load& load = plan.proposals[0].load;
+  all["n_ubatch"] = load.max_step_tokens();
+  all["n_gpu_expert_layers"] = load.gpu().card_of_experts().size();
+  all["gpus"] = Record::array();
+  for (const control::GpuLoad::Card& card : load.gpu().cards())
+    all["gpus"].push_back(card_entry(card, plan.cards.cards[all["gpus"].size()]));
   for (size_t rank = 0; rank < plan.hardware.ranks.size(); ++rank)
     all["ranks"].push_back(
         rank_entry(rank, plan.hardware.ranks[rank], plan.proposals[0].forecast.ranks[rank]));

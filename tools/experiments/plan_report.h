@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 
+#include "engine/model/gpu_needs.h"
 #include "engine/planning/planner.h"
 
 namespace numoe::tools {
@@ -15,6 +16,7 @@ struct PlanReport {
   bool is_measured;
   engine::Workload workload;
   std::vector<engine::Proposal> proposals;  ///< The chosen one first.
+  engine::GpuNeeds cards = {};
 };
 
 /// The answer comes first. Several plans get a line each, and one gets its details.

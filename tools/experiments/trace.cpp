@@ -119,7 +119,6 @@ Record describe_use(Observations ranks) {
   for (const control::Observation& rank : ranks) {
     seconds.push_back(std::vector(rank.layer_seconds().begin(), rank.layer_seconds().end()));
     choices.resize(std::max(choices.size(), static_cast<size_t>(rank.expert_use_size())));
-    // Every rank that routes a layer makes the same choices.
     for (size_t layer = 0; const auto& use : rank.expert_use()) {
       if (!use.choices().empty()) choices[layer].assign(use.choices().begin(), use.choices().end());
       ++layer;

@@ -120,6 +120,8 @@ void routes::stats(const Service& service, HttpTransaction& http) {
               {"prompt_tokens", status.totals.prompt_tokens},
               {"cached_tokens", status.totals.cached_tokens},
               {"generated_tokens", status.totals.generated_tokens},
+              {"expert_choices", status.ranks[0].expert_cache().choices()},
+              {"expert_cache_hits", status.ranks[0].expert_cache().hits()},
               {"slots", describe_slots(service, status)},
               {"ranks", ranks}});
 }

@@ -35,9 +35,9 @@ LatentExperts::LatentExperts(const Weights& weights, const MoeConfig& config, si
 
 const Activations& LatentExperts::apply(const Pass& pass, Activations& input) {
   const size_t tokens = input.count();
-  const Rows scores = router_.score(pass, input.rows());
-  pass.backend.wait();
-  router_.choose(pass, scores);
+  router_.choose(pass, input.rows(), experts_.await_choices(tokens));
+  experts_.take_choices(pass, router_.choices(), [] {});
+  router_.post(pass);
   const Rows x = pass.gathered(input, input_readers_);
   const Choices choices = router_.collect(pass);
   pass.backend.multiply({{&down_, x, pass.posted(latent_, tokens)}, shared_.hidden_product(pass, x)});

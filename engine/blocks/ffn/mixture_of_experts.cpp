@@ -40,7 +40,7 @@ void MixtureOfExperts::add_shared_expert(const Weights& weights, const MoeConfig
                               {weights.plan().workers()});
   }
   // On the host, the shared expert joins the jobs of the others, which saves barriers and exchanges. Another
-  // device runs it while the host routes.
+  // device runs it while the host works on those.
   if (weights.is_on_host()) joining_ = {&ffn, {}, false, is_summed, gates_.rows().data};
 }
 
@@ -85,15 +85,15 @@ Choices MixtureOfExperts::route(const Pass& pass, Activations& input) {
   joining_.has_begun = joining_.ffn != nullptr && !input.must_travel();
   if (joining_.has_begun)
     pass.backend.add(joining_.ffn->hidden_product(pass, for_shared_.apply(pass, x, {0, x.count})));
-  const Rows scores = router_.score(pass, for_router_.rows_for(x));
-  pass.backend.wait([&] {
+  router_.choose(pass, for_router_.rows_for(x), experts_.await_choices(x.count));
+  experts_.take_choices(pass, router_.choices(), [&] {
     if (!shared_ || joining_.ffn != nullptr || !pass.is_lead) return;
     pass.backend.multiply({shared_->hidden_product(pass, for_shared_.apply(pass, x, {0, x.count}))});
     pass.backend.multiply({shared_->output_product(pass, false)});
   });
 
   // The choices go first, since the experts' job cannot be cut into tasks without them.
-  router_.choose(pass, scores);
+  router_.post(pass);
   pass.exchanges.post(gates_);
   pass.exchanges.post(input);
   experts_.post_input(pass);

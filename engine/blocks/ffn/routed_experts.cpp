@@ -67,6 +67,10 @@ RoutedExperts::RoutedExperts(const Weights& weights, const MoeConfig& config)
   token_of_place_ = host.array<uint32_t>("experts.tokens", rows_.outputs.count);
   terms_ = host.array<backend::WeightedSum::Term>("experts.terms", rows_.outputs.count + host.step_tokens());
   weights.workspace().expect({.products = config.experts + 1});
+  if (!weights.is_on_host() && weights.rank() == 0) {
+    device_ = weights.accelerator();
+    device_table_ = weights.keep_any(std::span<const Expert>(experts_));
+  }
   if (plan_.whole_experts) return;
   hidden_ = Activations::by_column(host, "experts.hidden", rows_.hidden, shares_.hidden_rows,
                                    Readers::of(plan_.workers(), {weights.format("ffn_down_exps")}));
@@ -94,11 +98,17 @@ const Activations& RoutedExperts::apply(const Pass& layer_pass, Choices choices,
   return sum_;
 }
 
-void RoutedExperts::sort(Choices choices, std::span<const uint8_t> aside) {
-  places_.sort(choices.size(), [&](size_t choice) {
-    const size_t expert = choices[choice].expert;
-    return aside.empty() || aside[expert] == 0 ? expert : config_.experts + expert;
-  });
+const Activations& RoutedExperts::apply_unsorted(Choices choices, Rows input) {
+  const Rows sum = sum_.resize(input.count);
+  if (device_ != nullptr) {
+    device_->apply_experts({experts_[0], device_table_.data(), choices.data(), config_.glu, input,
+                            rows_.hidden.first(choices.size()), rows_.outputs.first(choices.size()), sum});
+  }
+  return sum_;
+}
+
+void RoutedExperts::sort(Choices choices) {
+  places_.sort(choices.size(), [&](size_t choice) { return choices[choice].expert; });
   for (size_t choice = 0; choice < choices.size(); ++choice)
     token_of_place_[places_.places()[choice]] = static_cast<uint32_t>(choice / config_.active);
 }

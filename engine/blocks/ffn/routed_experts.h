@@ -8,12 +8,7 @@
 
 namespace numoe::engine {
 
-/// down · glu(gate · x, up · x).
-struct Expert {
-  Matrix gate;
-  Matrix up;
-  Matrix down;
-};
+using backend::Expert;
 
 /// All experts, without their weights; see Weights::outlines.
 std::vector<Expert> outline_experts(const Weights& weights, const MoeConfig& config);
@@ -46,13 +41,16 @@ class RoutedExperts {
   /// Requires that every rank with experts has the choices, and the input once its next job begins. The
   /// result is as a Block's.
   const Activations& apply(const Pass& layer_pass, Choices choices, Rows input, const SharedExpert& shared);
+  /// The same on a card, with the choices in its memory. Requires at most Accelerator::kMostUnsortedTokens.
+  const Activations& apply_unsorted(Choices choices, Rows input);
   [[nodiscard]] std::array<const kernels::WeightFormat*, 2> input_formats() const { return input_formats_; }
 
-  // The stages of `apply`, for an ExpertStream, which takes some of the experts *aside* to its own device.
+  // The stages of `apply`, for BorrowedExperts, which take some *aside* to their own device. A choice of one
+  // of those has the number of all experts added.
 
-  /// Sorts the places by expert, so that an expert's weights are read once for all its tokens. `aside` has a
-  /// flag for each expert, or none. Their places follow all others.
-  void sort(Choices choices, std::span<const uint8_t> aside = {});
+  /// Sorts the places by expert, so that an expert's weights are read once for all its tokens. Those
+  /// that are aside come last.
+  void sort(Choices choices);
   /// Of the experts that are not aside, with no sum. The leads get all their outputs.
   void apply_unsummed(const Pass& layer_pass, Rows input);
   [[nodiscard]] Range places_aside(size_t expert) const {
@@ -82,6 +80,9 @@ class RoutedExperts {
   Shares all_places_;
   Shares places_by_rank_;
   std::vector<Expert> experts_;
+  // Only on a card's own rank.
+  backend::Accelerator* device_ = nullptr;
+  std::span<const Expert> device_table_;
   std::array<const kernels::WeightFormat*, 2> input_formats_;
   ExpertRows rows_;
   // The same rows. Neither travels if ranks own whole experts.

@@ -70,17 +70,24 @@ Router::Router(const Weights& weights, const MoeConfig& config)
                .tensor_rows = config.experts,
                .may_have_scale = false},
               config.experts) {
-  rule_.selection_bias = weights.on_host().optional_vector("exp_probs_b", config.experts,
-                                                           weights.has("exp_probs_b") ? ".weight" : ".bias");
+  rule_.selection_bias =
+      weights.optional_vector("exp_probs_b", config.experts, weights.has("exp_probs_b") ? ".weight" : ".bias")
+          .data();
+  Workspace& host = weights.on_host().workspace();
+  const size_t most_choices = host.step_tokens() * config.active;
   if (config.routes_by_hash) {
     const size_t vocabulary = weights.outside_layers().shape("token_embd").all_rows();
-    rule_.fixed_choices = weights.indices("ffn_gate_tid2eid", {config.active, vocabulary}, config.experts);
+    experts_by_id_ = weights.indices("ffn_gate_tid2eid", {config.active, vocabulary}, config.experts);
+    fixed_ = host.own_array<uint32_t>(most_choices);
   }
-
-  Workspace& host = weights.on_host().workspace();
+  if (!weights.is_on_host()) {
+    on_card_ = weights.workspace().array<backend::ExpertChoice>("router.on_card", most_choices);
+    unawaited_ =
+        host.own_array<backend::ExpertChoice>(backend::Accelerator::kMostUnsortedTokens * config.active);
+  }
   own_tokens_ = host.array<uint32_t>("router.tokens", host.step_tokens());
-  scores_ = host.rows("router.scores", config.experts);
-  choices_ = host.array<backend::ExpertChoice>("router.choices", host.step_tokens() * config.active);
+  scores_ = weights.workspace().rows("router.scores", config.experts);
+  choices_ = host.array<backend::ExpertChoice>("router.choices", most_choices);
   // They travel as f32, which copies any bits.
   const size_t floats = config.active * sizeof(backend::ExpertChoice) / sizeof(float);
   choices_table_ = weights.by_token(
@@ -88,8 +95,9 @@ Router::Router(const Weights& weights, const MoeConfig& config)
       {weights.at_experts().plan().workers()});
 }
 
-Rows Router::score(const Pass& pass, Rows input) {
+void Router::choose(const Pass& pass, Rows input, bool awaits) {
   choices_table_.resize(input.count);
+  is_awaited_ = awaits;
   const bool is_divided = pass.divides(input.count);
   size_t count = 0;
   pass.for_own_tokens(input.count, [&](Range own) {
@@ -98,24 +106,30 @@ Rows Router::score(const Pass& pass, Rows input) {
   });
   matrix_.multiply(pass, is_divided, input, scores_.first(is_divided ? count : input.count),
                    own_tokens_.data());
-  return scores_.first(count);
+  pass.backend.route({rule_, layer_, scores_.first(count), is_divided ? own_tokens_.data() : nullptr,
+                      look_up_experts(pass, input.count),
+                      awaits ? choices() : unawaited_.first(choices().size()), on_card_.data()});
 }
 
-void Router::choose(const Pass& pass, Rows scores) {
-  const size_t tokens = choices_table_.count();
-  pass.host.route(rule_, scores, pass.divides(tokens) ? own_tokens_.data() : nullptr,
-                  choices_.first(tokens * rule_.active), layer_);
-  pass.exchanges.post(choices_table_);
+const uint32_t* Router::look_up_experts(const Pass& pass, size_t tokens) const {
+  // The last layer routes only the tokens that get logits.
+  const bool has_all = tokens == pass.batch.tokens.size();
+  for (size_t token = 0; token < tokens && !fixed_.empty(); ++token) {
+    const size_t id = pass.batch.tokens[has_all ? token : pass.batch.outputs[token]].id;
+    std::copy_n(&experts_by_id_[id * rule_.active], rule_.active, &fixed_[token * rule_.active]);
+  }
+  return fixed_.data();
 }
 
 Choices Router::collect(const Pass& pass) const {
   pass.exchanges.collect(choices_table_);
-  const Choices choices = choices_.first(choices_table_.count() * rule_.active);
-  if (pass.observer != nullptr && pass.is_lead) {
-    for (const backend::ExpertChoice& choice : choices)
-      pass.observer->count_choice(layer_, choice.expert, rule_.experts);
+  const bool counts = pass.expert_use != nullptr && pass.rank == pass.leads.begin;
+  if (is_awaited_) {
+    if (counts) pass.expert_use->count({layer_, rule_.experts, choices()});
+    return choices();
   }
-  return choices;
+  if (counts) pass.expert_use->count_later({layer_, rule_.experts, unawaited_.first(choices().size())});
+  return on_card_.first(choices().size());
 }
 
 }  // namespace numoe::engine

@@ -36,14 +36,20 @@ class Router {
   /// This rank's rows of it, in a small step.
   [[nodiscard]] const Matrix& matrix() const { return matrix_.own_rows(); }
 
-  /// Runs a job of products. The scores land in the host's memory.
-  [[nodiscard]] Rows score(const Pass& pass, Rows input);
-  /// Makes `active` choices for each of the lead's tokens, the best first, and posts them.
-  void choose(const Pass& pass, Rows scores);
-  /// Gives every rank with experts the choices of all tokens.
+  /// Runs a job of products, and then makes `active` choices for each of the lead's tokens, the best first.
+  /// If the host `awaits` them, they are in `choices` after the back end's next `wait`.
+  void choose(const Pass& pass, Rows input, bool awaits);
+  [[nodiscard]] std::span<backend::ExpertChoice> choices() const {
+    return choices_.first(choices_table_.count() * rule_.active);
+  }
+  void post(const Pass& pass) const { pass.exchanges.post(choices_table_); }
+  /// Gives every rank with experts the choices of all tokens. Unless they were awaited, they are in the
+  /// memory of the layer's device.
   [[nodiscard]] Choices collect(const Pass& pass) const;
 
  private:
+  [[nodiscard]] const uint32_t* look_up_experts(const Pass& pass, size_t tokens) const;
+
   backend::RoutingRule rule_;
   size_t layer_;
   ReplicatedMatrix matrix_;
@@ -51,6 +57,13 @@ class Router {
   Rows scores_;
   std::span<backend::ExpertChoice> choices_;
   Activations choices_table_;
+  bool is_awaited_ = true;
+  // Only for a layer on a card.
+  std::span<backend::ExpertChoice> on_card_;
+  std::span<backend::ExpertChoice> unawaited_;  ///< The host's copy, which lasts to the end of the step.
+  // Only for hash routing.
+  std::span<const uint32_t> experts_by_id_;
+  std::span<uint32_t> fixed_;
 };
 
 }  // namespace numoe::engine

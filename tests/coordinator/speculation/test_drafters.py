@@ -133,9 +133,9 @@ def test_drafts_have_the_same_bits_however_the_model_is_split(pair, run, kind, n
 def test_a_gpu_changes_no_draft(pair, run, gpu_program, kind, name, offload):
     model, drafter = pair(kind, name)
     settings = {"prompt": "The tide came in", "tokens": 6}
-    result = run(model, *drafter, *FIXED, *offload, *gpus.PORTABLE, program=gpu_program, **settings)
+    result = run(model, *drafter, *FIXED, *offload, *gpus.EXACT, program=gpu_program, **settings)
     assert "attention gpu" in result.log
-    expected = run(model, *drafter, *FIXED, *gpus.PORTABLE, **settings)
+    expected = run(model, *drafter, *FIXED, *gpus.EXACT, **settings)
     numoe.assert_same_bits(result.drafts, expected.drafts)
     numoe.assert_same_bits(result.logits, expected.logits)
 
@@ -182,7 +182,7 @@ def test_an_mtp_block_goes_to_the_gpu_with_its_experts_and_its_own_head(run, tmp
         run(
             path,
             *FIXED,
-            *gpus.PORTABLE,
+            *gpus.EXACT,
             "-ngl",
             "all",
             "--spec-type",
@@ -193,7 +193,7 @@ def test_an_mtp_block_goes_to_the_gpu_with_its_experts_and_its_own_head(run, tmp
         for kind in ("mtp", "none")
     )
     assert (gpus.placements(plain.log), gpus.placements(drafting.log)) == ([(0, 3, 2)], [(0, 3, 3)])
-    numoe.assert_same_bits(drafting.drafts, run(path, *FIXED, *gpus.PORTABLE, **settings).drafts)
+    numoe.assert_same_bits(drafting.drafts, run(path, *FIXED, *gpus.EXACT, **settings).drafts)
 
 
 def test_a_draft_model_may_have_other_padding(pair, run, tmp_path):

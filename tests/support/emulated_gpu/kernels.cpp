@@ -8,5 +8,6 @@
 #include "backend/cuda/indexer.cu"
 #include "backend/cuda/quantised_tiles.cu"
 #include "backend/cuda/quantised_vectors.cu"
+#include "backend/cuda/routing.cu"
 #include "backend/cuda/token_steps.cu"
 // NOLINTEND(bugprone-suspicious-include)

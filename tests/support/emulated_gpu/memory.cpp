@@ -20,8 +20,7 @@ constexpr size_t kCardBytes = 2 * kGiB;
 
 struct Card {
   std::map<void*, size_t> allocations;
-  std::deque<std::function<void()>> queue;
-  uint64_t work_done = 0;
+  std::deque<EmulatedStream> streams;
 
   void protect(int protection) const {
     for (const auto& [start, bytes] : allocations) mprotect(start, bytes, protection);
@@ -30,32 +29,40 @@ struct Card {
 
 std::mutex mutex;
 std::map<int, Card> cards;
+std::map<const char*, size_t> pinned;
 
-int card_of(cudaStream_t stream) { return stream != cudaStreamPerThread ? stream->card : current_card; }
+EmulatedStream& stream_of(cudaStream_t stream) {
+  thread_local std::map<int, EmulatedStream> own;
+  return stream != cudaStreamPerThread ? *stream : own[current_card];
+}
 
-cudaError_t run_until(int number, uint64_t count) {
+cudaError_t finish(EmulatedStream& stream, uint64_t count = UINT64_MAX) {
   const std::scoped_lock lock(mutex);
-  Card& card = cards[number];
-  card.protect(PROT_READ | PROT_WRITE);
-  for (; card.work_done < count && !card.queue.empty(); ++card.work_done, card.queue.pop_front())
-    card.queue.front()();
-  card.protect(PROT_NONE);
+  cards[stream.card].protect(PROT_READ | PROT_WRITE);
+  stream.run_until(count);
+  cards[stream.card].protect(PROT_NONE);
   return cudaSuccess;
 }
 
-}  // namespace
-
-void enqueue(int card, std::function<void()> work) {
-  const std::scoped_lock lock(mutex);
-  cards[card].queue.push_back(std::move(work));
+bool is_pinned(const char* start, size_t bytes) {
+  const auto after = pinned.upper_bound(start);
+  return after != pinned.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second;
 }
 
+}  // namespace
 }  // namespace numoe::emulated
 
 using namespace numoe::emulated;
 
+void EmulatedStream::enqueue(std::function<void()> work) { queue.push_back(std::move(work)); }
+
+void EmulatedStream::run_until(uint64_t count) {
+  for (; work_done < count && !queue.empty(); ++work_done, queue.pop_front()) queue.front()();
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr && *visible == '\0') return cudaErrorNoDevice;
   *count = 1 + static_cast<int>(std::ranges::count(std::string_view(visible != nullptr ? visible : ""), ','));
   return cudaSuccess;
 }
@@ -84,7 +91,10 @@ cudaError_t cudaFree(void* memory) {
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes,
                               size_t rows, int /*kind*/, cudaStream_t stream) {
-  enqueue(card_of(stream), [=] {
+  // A card's second stream is for experts. A real copy from pageable memory would hold up the host.
+  const bool is_for_experts = stream != cudaStreamPerThread && stream->number % 2 == 1;
+  if (is_for_experts && !is_pinned(static_cast<const char*>(from), bytes)) return cudaErrorInvalidValue;
+  stream_of(stream).enqueue([=] {
     for (size_t row = 0; row < rows; ++row)
       std::memcpy(static_cast<char*>(to) + row * to_stride,
                   static_cast<const char*>(from) + row * from_stride, bytes);
@@ -92,14 +102,45 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_stride, const void* from, size
   return cudaSuccess;
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  if (event->card != card_of(stream)) return cudaErrorInvalidValue;
-  event->work_before = cards[event->card].work_done + cards[event->card].queue.size();
+cudaError_t cudaHostRegister(void* start, size_t bytes, int /*flags*/) {
+  pinned[static_cast<const char*>(start)] = bytes;
   return cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return run_until(event->card, event->work_before); }
+cudaError_t cudaHostUnregister(void* start) {
+  pinned.erase(static_cast<const char*>(start));
+  return cudaSuccess;
+}
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return run_until(card_of(stream), UINT64_MAX); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int /*flags*/) {
+  std::deque<EmulatedStream>& streams = cards[current_card].streams;
+  *stream = &streams.emplace_back(EmulatedStream{.number = streams.size()});
+  return cudaSuccess;
+}
 
-cudaError_t cudaDeviceSynchronize() { return run_until(current_card, UINT64_MAX); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (event->card != stream->card) return cudaErrorInvalidValue;
+  *event = {event->card, stream, stream->work_done + stream->queue.size()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event) {
+  if (event->stream != nullptr)
+    stream->enqueue([then = *event] { then.stream->run_until(then.work_before); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return event->stream != nullptr ? finish(*event->stream, event->work_before) : cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return ++event->queries < 3 ? cudaErrorNotReady : cudaEventSynchronize(event);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return finish(stream_of(stream)); }
+
+cudaError_t cudaDeviceSynchronize() {
+  for (EmulatedStream& stream : cards[current_card].streams) finish(stream);
+  return cudaSuccess;
+}

@@ -3,6 +3,7 @@
 #include <boost/context/fiber.hpp>
 #include <boost/context/pooled_fixedsize_stack.hpp>
 #include <stdexcept>
+#include <vector>
 
 #include "cuda_runtime.h"
 #include "kernels/half.h"
@@ -103,6 +104,34 @@ void multiply_bytes(uint32_t upper, uint32_t lower, uint32_t column, int (&sums)
       sums[index] = __dp4a(static_cast<int>(lanes[lane / 4 * 4 + quad][index / 2]),
                            static_cast<int>(lanes[(lane % 4 * 2 + index % 2) * 4 + quad][2]), sums[index]);
     }
+  }
+}
+
+uint32_t pack_halves(float low, float high) {
+  return kernels::from_float<kernels::F16>(low).bits | uint32_t{kernels::from_float<kernels::F16>(high).bits}
+                                                           << 16;
+}
+
+// Tensor cores add exact products, and round the sum towards zero.
+void multiply_halves(uint4 rows, uint2 column, float (&sums)[4]) {
+  static const std::vector<float> kValues = [] {
+    std::vector<float> values(UINT16_MAX + 1);
+    for (size_t bits = 0; bits < values.size(); ++bits)
+      values[bits] = half_to_float(static_cast<uint16_t>(bits));
+    return values;
+  }();
+  const emulated::Words* lanes = emulated::meet_warp({rows.x, rows.y, rows.z, rows.w, column.x, column.y});
+  const unsigned lane = threadIdx.x % emulated::kWarp;
+  for (unsigned index = 0; index < 4; ++index) {
+    double sum = sums[index];
+    for (unsigned pair = 0; pair < 8; ++pair) {
+      const uint32_t of_row = lanes[lane / 4 * 4 + pair % 4][index / 2 + pair / 4 * 2];
+      const uint32_t of_column = lanes[(lane % 4 * 2 + index % 2) * 4 + pair % 4][4 + pair / 4];
+      sum += double{kValues[of_row & 0xFFFFU] * kValues[of_column & 0xFFFFU]} +
+             kValues[of_row >> 16] * kValues[of_column >> 16];
+    }
+    constexpr uint64_t kBitsBeyondFloat = (uint64_t{1} << 29) - 1;
+    sums[index] = static_cast<float>(std::bit_cast<double>(std::bit_cast<uint64_t>(sum) & ~kBitsBeyondFloat));
   }
 }
 

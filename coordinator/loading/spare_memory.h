@@ -1,0 +1,20 @@
+#pragma once
+
+#include "coordinator/loading/card_budget.h"
+#include "coordinator/loading/expert_places.h"
+
+namespace numoe::coordinator {
+
+struct SpareUses {
+  ExpertCaching caching;
+  size_t most_step_tokens;
+};
+
+/// Spends what the cards have left beside their layers: on the experts that were asked for, on longer steps
+/// if experts are streamed, and on the other experts, as whole layers or in a cache.
+void spend_spare_memory(CardBudget& budget, const ExpertPlaces& places, SpareUses uses);
+
+/// Warns of experts that were asked onto a card in vain.
+void warn_of_ungranted(const CardBudget& budget, const ExpertPlaces& places);
+
+}  // namespace numoe::coordinator

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/blocks/ffn/cache_policy.h"
+#include "engine/blocks/ffn/expert_source.h"
+
+namespace numoe::engine {
+
+/// A card's copies of those of a layer's experts that the text has lately chosen most. Nothing waits for an
+/// upload: until it has arrived, the expert is a miss like any other, and the CPUs compute it.
+class ExpertCache {
+ public:
+  /// Only the coordinator has one. The source must relay nothing.
+  ExpertCache(const Weights& weights, const MoeConfig& config, const ExpertSource& source);
+
+  /// Starts the uploads that earlier steps call for. No work in progress may use this layer's cache.
+  void refresh(const Pass& pass);
+  /// Learns a step's choices. What it `holds` then stays the same until the next `refresh`.
+  void note(const Pass& pass, Choices choices);
+
+  [[nodiscard]] bool holds(size_t number) const {
+    return policy_.slot_of(number) && is_arriving_[number] == 0;
+  }
+  [[nodiscard]] Expert at(size_t number) const { return source_.at(number, start_of(number)); }
+
+ private:
+  [[nodiscard]] std::byte* start_of(size_t number) const {
+    return slots_.data() + policy_.slot_of(number).value_or(0) * source_.bytes();
+  }
+
+  const ExpertSource& source_;
+  backend::Accelerator* device_;
+  size_t layer_;
+  size_t active_;
+  CachePolicy policy_;
+  std::span<std::byte> slots_;
+  std::vector<uint8_t> is_arriving_;  ///< By expert.
+  std::vector<RowCopy> pieces_;       ///< Of the upload in progress.
+};
+
+}  // namespace numoe::engine
