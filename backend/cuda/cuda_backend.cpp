@@ -164,10 +164,10 @@ class CudaBackend final : public Accelerator {
 
   void start_upload(size_t ticket, std::span<const RowCopy> pieces) override {
     check(queue_.select_card());
-    for (const RowCopy& piece : pieces) start_copy(piece, copies_.get());
+    for (const RowCopy& piece : pieces) start_copy(piece, background_.get());
     Event& arrived = uploads_[ticket];
     if (!arrived) arrived = make_event();
-    check(cudaEventRecord(arrived.get(), copies_.get()));
+    check(cudaEventRecord(arrived.get(), background_.get()));
   }
 
   bool has_arrived(size_t ticket) override {
@@ -241,6 +241,7 @@ class CudaBackend final : public Accelerator {
   std::vector<std::unique_ptr<std::byte, Unpin>> pinned_;
   Queue queue_;
   Stream copies_ = make_stream();
+  Stream background_ = make_stream();  ///< For uploads, which no work waits for.
   Event waited_for_ = make_event();
   std::array<StreamBuffer, kStreamBuffers> buffers_;
   std::map<size_t, Event> uploads_;  ///< By ticket.

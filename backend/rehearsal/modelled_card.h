@@ -51,7 +51,7 @@ class ModelledCard final : public Accelerator {
   [[nodiscard]] std::span<std::byte> memory() const override { return {}; }
   void copy_now(const RowCopy& /*rows*/) const override {}
   [[nodiscard]] bool pin(std::span<const std::byte> /*bytes*/) override { return true; }
-  // A cache is taken to be full, and its uploads to be free.
+  // A cache's uploads are taken to be free.
   void start_upload(size_t /*ticket*/, std::span<const RowCopy> /*pieces*/) override {}
   bool has_arrived(size_t /*ticket*/) override { return true; }
   double measure_stream(std::span<const std::byte> /*from*/) override { return speeds_.link_bytes; }

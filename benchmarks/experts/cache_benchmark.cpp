@@ -105,13 +105,10 @@ void replay_lru(const LayerRoutes& layer, size_t slots, Tally& tally) {
 void replay_ours(const LayerRoutes& layer, size_t slots, Tally& tally) {
   engine::CachePolicy policy(layer.counts.size(), slots, {});
   for (const LayerRoutes::Step& step : layer.steps) {
-    std::vector<size_t> arriving;
-    while (const std::optional<size_t> expert = policy.admit()) arriving.push_back(*expert);
-    tally.uploads += static_cast<double>(arriving.size());
+    const std::optional<size_t> arriving = policy.admit();
+    tally.uploads += arriving ? 1 : 0;
     count(
-        step,
-        [&](size_t expert) { return policy.slot_of(expert) && std::ranges::count(arriving, expert) == 0; },
-        tally);
+        step, [&](size_t expert) { return policy.slot_of(expert) && expert != arriving; }, tally);
     policy.note(step.choices, layer.active);
   }
 }

@@ -25,6 +25,9 @@ struct CardBudget {
   }
   [[nodiscard]] size_t fullest() const { return cards_by_spare().front(); }
   [[nodiscard]] bool fits() const { return spare_bytes(fullest()) >= 0; }
+  [[nodiscard]] bool leaves_experts_to_cpus() const {
+    return load.gpu().card_of_experts().size() < needs.experts.size();
+  }
 
   const engine::ModelFiles& files;
   const comm::Hosts& hosts;

@@ -100,15 +100,10 @@ class CardFitter : CardBudget {
     while (!even_out() && load.context() > least_context_)
       load.set_context(std::max<uint64_t>(load.context() / 4 * 3, least_context_));
     if (!fits() && load.gpu().streaming() == control::GpuLoad::WHEN_FASTER) {
-      const size_t card = fullest();
-      const uint64_t with_streaming = needs.cards[card].bytes();
+      why_no_streaming_ = fmt::format("{} in all, but {}", format_bytes(needs.cards[fullest()].bytes()),
+                                      rooms[fullest()].describe());
       load.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
-      if (even_out()) {
-        spdlog::warn(
-            "prefill leaves the experts to the CPUs, since streaming them needs {} in all, but {}; lower -ub "
-            "or -c",
-            format_bytes(with_streaming), rooms[card].describe());
-      }
+      even_out();
     }
   }
 
@@ -139,10 +134,11 @@ class CardFitter : CardBudget {
     const size_t card = fullest();
     if (!fits()) {
       throw backend::Unusable(
-          "the layers of CUDA{} need {} without their experts, {} of it for the cache, but {}; lower -ngl, "
+          "the layers of CUDA{} need {} without their experts, {} of it for the cache, but {}; lower {}"
           "-c or -ub",
           rooms[card].number, format_bytes(needs.cards[card].bytes()),
-          format_bytes(needs.cards[card].cache_bytes), rooms[card].describe());
+          format_bytes(needs.cards[card].cache_bytes), rooms[card].describe(),
+          engine::gpu_layer_count(load) > 1 ? "-ngl, " : "");
     }
     if (load.context() < wanted.context())
       spdlog::warn("the context is {} tokens, not {}, since {}; for more, lower -ngl", load.context(),
@@ -171,6 +167,10 @@ class CardFitter : CardBudget {
   }
 
   void warn_of_idle_options() const {
+    if (options_.gpu.streaming == Streaming::kAuto && load.gpu().streaming() == control::GpuLoad::NEVER &&
+        leaves_experts_to_cpus())
+      spdlog::warn("prefill leaves the experts to the CPUs, since streaming them needs {}; lower -ub or -c",
+                   why_no_streaming_);
     if (options_.gpu.streaming == Streaming::kAlways && !needs.streams())
       spdlog::warn(
           "--stream-experts always does nothing, since the GPU has all its experts or a step has too few "
@@ -183,6 +183,7 @@ class CardFitter : CardBudget {
 
   const ModelOptions& options_;
   uint64_t least_context_;
+  std::string why_no_streaming_;
 };
 
 /// An option that is about the CPUs' share of the layers, and so declines a card that nobody asked for.
@@ -223,7 +224,7 @@ void add_gpu(const engine::ModelFiles& files, const ModelOptions& options, const
     if (asked != GpuOptions{.layers = 0}) spdlog::warn("options for the GPU do nothing with -ngl 0");
     return;
   }
-  const bool is_unasked = asked == GpuOptions{};
+  const bool is_unasked = asked == GpuOptions{} && (!described || described->empty());
   control::Load wanted = load;
   // A GPU's buffers take memory whether they are used or not.
   wanted.set_max_step_tokens(

@@ -31,7 +31,7 @@ class Spender {
         add(layer, wished_card(budget_, wish, experts.layer_card));
     }
     take_back_excess();
-    if (leaves_experts_to_cpus()) lengthen_steps();
+    if (will_leave_experts()) lengthen_steps();
     add_to_own_cards();
     add_to_other_cards();
     add_to_own_cards();
@@ -53,9 +53,10 @@ class Spender {
     return static_cast<int64_t>(bytes);
   }
 
-  /// Then it takes no more whole layers, since the same memory serves more choices in a cache.
+  /// Then it takes no more whole layers, since the same memory serves more choices in a cache. With room for
+  /// over three quarters, a cache gains less than its layers' trips to the host cost.
   [[nodiscard]] bool wants_cache(size_t card) const {
-    return uses_.caching != ExpertCaching::kNever && open_bytes(card) > budget_.spare_bytes(card);
+    return uses_.caching != ExpertCaching::kNever && 3 * open_bytes(card) > 4 * budget_.spare_bytes(card);
   }
 
   void add(size_t layer, size_t card) {
@@ -90,7 +91,7 @@ class Spender {
     }
   }
 
-  [[nodiscard]] bool leaves_experts_to_cpus() const {
+  [[nodiscard]] bool will_leave_experts() const {
     int64_t spare = 0;
     for (size_t card = 0; card < added_.size(); ++card) spare += budget_.spare_bytes(card) - open_bytes(card);
     return spare < 0 || std::ranges::any_of(budget_.needs.experts, [&](const auto& entry) {
@@ -153,7 +154,14 @@ class Spender {
 }  // namespace
 
 void spend_spare_memory(CardBudget& budget, const ExpertPlaces& places, SpareUses uses) {
-  Spender(budget, places, uses).spend();
+  // All experts may fit only once there are no buffers for streaming them.
+  CardBudget whole = budget;
+  whole.load.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
+  whole.measure();
+  Spender(whole, places, {ExpertCaching::kNever, 0}).spend();
+  if (whole.leaves_experts_to_cpus()) return Spender(budget, places, uses).spend();
+  *budget.load.mutable_gpu()->mutable_card_of_experts() = whole.load.gpu().card_of_experts();
+  budget.measure();
 }
 
 void warn_of_ungranted(const CardBudget& budget, const ExpertPlaces& places) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace numoe::engine {
@@ -20,8 +21,19 @@ class ExpertDirectory {
     return rank < lists_.size() ? lists_[rank][entry] : nullptr;
   }
 
+  void when_complete(std::function<void()> action) { actions_.push_back(std::move(action)); }
+  /// For when all lists are there, and the rows are loaded.
+  void complete(bool is_pinned) {
+    is_pinned_ = is_pinned;
+    for (const std::function<void()>& action : actions_) action();
+  }
+  /// A copy from other memory would hold the host up until it is done.
+  [[nodiscard]] bool is_pinned() const { return is_pinned_; }
+
  private:
   std::vector<std::vector<const std::byte*>> lists_{1};
+  std::vector<std::function<void()>> actions_;
+  bool is_pinned_ = true;
 };
 
 }  // namespace numoe::engine

@@ -52,15 +52,16 @@ void Cards::reach_experts(ShardMemory& memory, std::span<const control::RankRepo
   }
   const bool is_pinned =
       std::ranges::all_of(spans, [&](std::span<const std::byte> bytes) { return pin(bytes); });
-  if (!is_pinned)
-    spdlog::warn(
-        "cannot pin the weights for the GPU, so prefill leaves their experts to the CPUs; free some memory");
+  memory.experts.complete(is_pinned);
+  if (!is_pinned) {
+    return spdlog::warn(
+        "cannot pin the weights for the GPU, so no experts are streamed or replaced in its cache; free some "
+        "memory");
+  }
   const auto largest = std::ranges::max(spans, {}, &std::span<const std::byte>::size);
   for (size_t card = 0; card < cards_.size(); ++card) {
-    if (!needs_.cards[card].streams) continue;
-    // At a byte a second, streaming is never the faster way.
-    cards_[card]->balance.link_bytes =
-        backend::StreamBalance::Rate(is_pinned ? cards_[card]->measure_stream(largest) : 1);
+    if (needs_.cards[card].streams)
+      cards_[card]->balance.link_bytes = backend::StreamBalance::Rate(cards_[card]->measure_stream(largest));
   }
 }
 

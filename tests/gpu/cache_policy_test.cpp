@@ -15,12 +15,12 @@ size_t choose(CachePolicy& policy, uint32_t expert, size_t tokens = 1) {
   return uploads;
 }
 
-TEST(CachePolicy, GivesFreeSlotsOnlyToExpertsThatWereChosen) {
+TEST(CachePolicy, StartsWithTheFirstExperts) {
   CachePolicy policy(8, 2, {});
   EXPECT_FALSE(policy.admit());
-  EXPECT_EQ(choose(policy, 5) + choose(policy, 3), 2);
-  EXPECT_EQ(policy.slot_of(5), 0);
-  EXPECT_EQ(policy.slot_of(3), 1);
+  EXPECT_EQ(policy.slot_of(0), 0);
+  EXPECT_EQ(policy.slot_of(1), 1);
+  EXPECT_FALSE(policy.slot_of(2));
 }
 
 TEST(CachePolicy, NeedsMoreThanOneMissAndThenReplacesTheColdest) {
@@ -38,7 +38,7 @@ TEST(CachePolicy, RationsUploads) {
   CachePolicy policy(64, 1, {.half_life = 1, .margin = 1, .choices_of_upload = 32});
   size_t uploads = 0;
   for (uint32_t expert = 0; expert < 64; ++expert) uploads += choose(policy, expert, 4);
-  EXPECT_EQ(uploads, 1 + 64 * 4 / 32);
+  EXPECT_EQ(uploads, 64 * 4 / 32);
 }
 
 TEST(CachePolicy, GoesByTheEndOfALongPrompt) {

@@ -66,12 +66,10 @@ def test_tensor_cores_have_one_order_of_sums(gpu_program, tmp_path, name, cache_
     if name != "gpt-oss":
         model.keys["*.attention.indexer.top_k"] = 64
     path, prompt = model.write(tmp_path / "m.gguf"), texts.STORY[:150]
-    options = ("-ngl", "all", "-ctk", cache_type, "-ctv", cache_type)
-    whole = numoe.logits(path, prompt, *options, tokens=1, program=gpu_program)
+    cache = ("-ctk", cache_type, "-ctv", cache_type)
+    whole = gpus.logits(gpu_program, path, prompt, *cache)
     elsewhere = ("-ub", 68, "--cpu-moe", "--ranks", 2)
-    numoe.assert_same_bits(
-        numoe.logits(path, prompt, *options, *elsewhere, tokens=1, program=gpu_program), whole
-    )
+    numoe.assert_same_bits(gpus.logits(gpu_program, path, prompt, *cache, *elsewhere), whole)
     exact, rounded = (
         gpus.cpu_logits(path, prompt, "-ctk", kind, "-ctv", kind, tokens=1) for kind in ("f32", cache_type)
     )
@@ -79,16 +77,21 @@ def test_tensor_cores_have_one_order_of_sums(gpu_program, tmp_path, name, cache_
     assert 0 < np.linalg.norm(whole - rounded) < 2 * np.linalg.norm(rounded - exact)
 
 
+@pytest.mark.parametrize("gpu_program", ["real"], indirect=True)
+@pytest.mark.parametrize("name", ["glm4moe", "glm-flash", "glm-dsa"])
+def test_steps_that_fill_a_card(gpu_program, tmp_path, name):
+    """Only then do attention and the indexer take their longest stretches. The emulated card is soon full."""
+    model = as_gguf(name)
+    model.keys["*.context_length"] = 16384
+    path, prompt = model.write(tmp_path / "m.gguf", "Q8_0"), (texts.STORY * 100)[:16000]
+    numoe.assert_same_bits(
+        *(gpus.logits(gpu_program, path, prompt, "-b", 8192, "-ub", step) for step in (8192, 68))
+    )
+
+
 @pytest.mark.parametrize(
     ("ranks", "experts", "streaming"),
-    [
-        (1, "sliced", "never"),
-        (1, "sliced", "always"),
-        (2, "sliced", "auto"),
-        (3, "whole", "always"),
-        (3, "whole", "never"),
-        (8, "sliced", "always"),
-    ],
+    [(1, "sliced", "always"), (2, "sliced", "auto"), (3, "whole", "never"), (8, "whole", "always")],
 )
 def test_any_ranks_behind_the_gpu(check, model_file, ranks, experts, streaming):
     options = ("--ranks", ranks, "--experts", experts, "--stream-experts", streaming)

@@ -57,7 +57,7 @@ def test_rarer_kinds_of_experts_cached_and_streamed(gpu_program, model_file, nam
     log = gpus.run_with_cpu_bits(
         gpu_program, model_file(name, "Q8_0"), PROMPT * 2, *options, "-ub", 20, tokens=4
     )
-    assert hit_rate(log) > 0
+    assert hit_rate(log) == 100
 
 
 def test_options_keep_experts_out_of_it(tight):
@@ -70,7 +70,6 @@ def test_the_server_reports_it(tight, page):
     path, options = tight
     with serving(path, *options, "-c", 128, "-np", 1, "--spec-type", "none", program=gpus.EMULATED) as server:
         server.complete(PROMPT, n_predict=60, temperature=2, seed=1)
-        slots, _ = slots_of(server.log)
         page.goto(server.url)
         expect(page.locator("#hits")).to_contain_text(f"{hit_rate(server.log)}% of choices")
         figures, logged = server.figures(), hit_rate(server.log)
@@ -80,7 +79,7 @@ def test_the_server_reports_it(tight, page):
     active = as_gguf("qwen3moe").keys["*.expert_used_count"]
     assert choices == 59 * 2 * active
     assert round(100 * hits / choices) == logged
-    assert uploads > slots
+    assert 0 < uploads <= (choices + len(PROMPT) * 2 * active) / 32
 
 
 def test_choices_that_stay_on_the_card_are_counted(model_file, tmp_path):

@@ -1,5 +1,7 @@
 """Plans with cards, described or present."""
 
+import math
+
 import pytest
 
 from launch.test_plan import FLASH, GIB, GLM, X3950, plan, plan_and_log
@@ -16,6 +18,22 @@ def test_a_model_that_fits_is_bound_by_its_card():
     # A token reads 3.6 G of its weights, and the card has a peak of 768 GB/s.
     limit = 768e9 / (3.6e9 * 34 / 32)
     assert limit / 3 < made["forecast"]["decode_ts"] < limit
+
+
+def test_whole_layers_give_way_to_the_cache_gradually():
+    options = ("--shape", "glm-4.7-flash", "--type", "q4_0", *DESKTOP, "--gpus", "rtx3090")
+    needed = math.ceil(plan(*options)["gpus"][0]["bytes"] / 2**20)
+    plans = [plan(*options, "--gpu-memory", needed - short) for short in (0, 500, 8000)]
+    enough, nearly, few = (made["n_gpu_expert_layers"] for made in plans)
+    assert (enough, few) == (46, 0) and 10 < nearly < 46
+    # The cache starts full, so a prompt sends fewer experts.
+    assert plans[2]["forecast"]["prefill_ts"] > 1.2 * plan(*options, "--cpu-moe")["forecast"]["prefill_ts"]
+
+
+def test_described_cards_are_used_beside_a_described_link():
+    assert (
+        plan(*FLASH, *DESKTOP, "--host-count", 2, "--link", "1gbe", "--gpus", "a6000")["attention"] == "gpu"
+    )
 
 
 def test_two_cards_cache_experts_and_stream_them_in_long_steps():

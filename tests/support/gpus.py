@@ -57,6 +57,13 @@ def run_with_cpu_bits(program, model, prompt, *options, cache=EXACT, tokens=2, e
     return log
 
 
+def logits(program, model, prompt, *options):
+    """Those after the prompt, with all layers on the GPU."""
+    found, log = numoe.logits_and_log(model, prompt, "-ngl", "all", *options, tokens=1, program=program)
+    assert "attention gpu" in log
+    return found
+
+
 def long_context_run(model, path, context):
     """The arguments of a run that ends at once, of a Qwen with so long a context."""
     model = reciting(model, "a", ["b", "<|im_end|>"])

@@ -24,7 +24,7 @@ void BorrowedExperts::take_aside(const Pass& pass, std::span<backend::ExpertChoi
   for (const backend::ExpertChoice& choice : choices) {
     if (!is_cached(choice.expert)) most_tokens = std::max(most_tokens, ++tokens_for_cpus_[choice.expert]);
   }
-  may_stream_ = stream_ && most_tokens >= backend::StreamBalance::kLeastTokens;
+  may_stream_ = stream_ && source_.is_pinned() && most_tokens >= backend::StreamBalance::kLeastTokens;
   if (may_stream_) stream_->choose(tokens_for_cpus_);
   for (backend::ExpertChoice& choice : choices) {
     if (tokens_for_cpus_[choice.expert] == 0) choice.expert += static_cast<uint32_t>(source_.count());

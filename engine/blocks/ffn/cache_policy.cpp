@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 namespace numoe::engine {
@@ -11,7 +12,9 @@ CachePolicy::CachePolicy(size_t experts, size_t slots, Tuning tuning)
       fading_(static_cast<float>(std::exp2(-1 / tuning.half_life))),
       slot_count_(slots),
       heat_(experts),
-      slots_(experts, kNoSlot) {}
+      slots_(experts, kNoSlot) {
+  std::iota(slots_.begin(), slots_.begin() + static_cast<ptrdiff_t>(slots), 0);
+}
 
 void CachePolicy::note(std::span<const backend::ExpertChoice> choices, size_t active) {
   // Less counts as nothing, which keeps slow subnormals away.
@@ -29,22 +32,16 @@ void CachePolicy::note(std::span<const backend::ExpertChoice> choices, size_t ac
 }
 
 std::optional<size_t> CachePolicy::admit() {
-  const bool is_full = used_slots_ == slot_count_;
-  if (is_full && credit_ < 1) return std::nullopt;
+  if (credit_ < 1) return std::nullopt;
   std::optional<size_t> hottest;
   std::optional<size_t> coldest;
   for (size_t expert = 0; expert < heat_.size(); ++expert) {
     if (slots_[expert] == kNoSlot && (!hottest || heat_[expert] > heat_[*hottest])) hottest = expert;
     if (slots_[expert] != kNoSlot && (!coldest || heat_[expert] < heat_[*coldest])) coldest = expert;
   }
-  if (!hottest || heat_[*hottest] <= (is_full && coldest ? heat_[*coldest] + tuning_.margin : 0))
-    return std::nullopt;
-  if (is_full && coldest) {
-    slots_[*hottest] = std::exchange(slots_[*coldest], kNoSlot);
-    --credit_;
-  } else {
-    slots_[*hottest] = static_cast<uint32_t>(used_slots_++);
-  }
+  if (!hottest || !coldest || heat_[*hottest] <= heat_[*coldest] + tuning_.margin) return std::nullopt;
+  slots_[*hottest] = std::exchange(slots_[*coldest], kNoSlot);
+  --credit_;
   return hottest;
 }
 

@@ -20,6 +20,7 @@ class CachePolicy {
     double choices_of_upload = 32;  ///< The ration, since an upload costs more than a miss.
   };
 
+  /// The first experts start with the slots.
   CachePolicy(size_t experts, size_t slots, Tuning tuning);
 
   /// A step's, with `active` for each token.
@@ -38,7 +39,6 @@ class CachePolicy {
   Tuning tuning_;
   float fading_;
   size_t slot_count_;
-  size_t used_slots_ = 0;
   double credit_ = 0;  ///< The uploads that the ration still allows.
   // By expert.
   std::vector<float> heat_;

@@ -13,18 +13,23 @@ class ExpertCache {
  public:
   /// Only the coordinator has one. The source must relay nothing.
   ExpertCache(const Weights& weights, const MoeConfig& config, const ExpertSource& source);
+  ExpertCache(const ExpertCache&) = delete;
+  ExpertCache& operator=(const ExpertCache&) = delete;
+  ~ExpertCache() = default;
 
-  /// Starts the uploads that earlier steps call for. No work in progress may use this layer's cache.
+  /// Starts an upload if earlier steps call for one. One at a time keeps the link free for the step's own
+  /// copies. No work in progress may use this layer's cache.
   void refresh(const Pass& pass);
   /// Learns a step's choices. What it `holds` then stays the same until the next `refresh`.
   void note(const Pass& pass, Choices choices);
 
-  [[nodiscard]] bool holds(size_t number) const {
-    return policy_.slot_of(number) && is_arriving_[number] == 0;
-  }
+  [[nodiscard]] bool holds(size_t number) const { return policy_.slot_of(number) && number != arriving_; }
   [[nodiscard]] Expert at(size_t number) const { return source_.at(number, start_of(number)); }
 
  private:
+  void fill();
+  /// The copies that take an expert to its slot.
+  std::span<const RowCopy> pieces_of(size_t number);
   [[nodiscard]] std::byte* start_of(size_t number) const {
     return slots_.data() + policy_.slot_of(number).value_or(0) * source_.bytes();
   }
@@ -35,8 +40,8 @@ class ExpertCache {
   size_t active_;
   CachePolicy policy_;
   std::span<std::byte> slots_;
-  std::vector<uint8_t> is_arriving_;  ///< By expert.
-  std::vector<RowCopy> pieces_;       ///< Of the upload in progress.
+  std::optional<size_t> arriving_;
+  std::vector<RowCopy> pieces_;
 };
 
 }  // namespace numoe::engine

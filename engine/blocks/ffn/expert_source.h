@@ -18,6 +18,7 @@ class ExpertSource {
   [[nodiscard]] const backend::StreamBalance::Size& size() const { return size_; }
   [[nodiscard]] size_t bytes() const { return static_cast<size_t>(size_.bytes); }
   [[nodiscard]] size_t most_pieces() const { return kMatrices.size() * (near_ranks_.size() + 1); }
+  [[nodiscard]] bool is_pinned() const { return directory_.is_pinned(); }
   [[nodiscard]] bool relays() const { return near_ranks_.size() != shares_.experts.size(); }
 
   /// An expert whose weights start there.

@@ -129,6 +129,7 @@ inline constexpr cudaStream_t cudaStreamPerThread = nullptr;
 
 struct cudaDeviceProp {
   const char* name = "emulated GPU";
+  size_t totalGlobalMem = size_t{2} << 30;
   int major = 9;
   int minor = 0;
   int canUseHostPointerForRegisteredMem = 1;

@@ -10,13 +10,10 @@
 #include <mutex>
 #include <string_view>
 
-#include "base/units.h"
 #include "cuda_runtime.h"
 
 namespace numoe::emulated {
 namespace {
-
-constexpr size_t kCardBytes = 2 * kGiB;
 
 struct Card {
   std::map<void*, size_t> allocations;
@@ -68,7 +65,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* all_bytes) {
-  *free_bytes = *all_bytes = kCardBytes;
+  *free_bytes = *all_bytes = cudaDeviceProp().totalGlobalMem;
   for (const auto& [start, bytes] : cards[current_card].allocations) *free_bytes -= bytes;
   return cudaSuccess;
 }
@@ -91,8 +88,8 @@ cudaError_t cudaFree(void* memory) {
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes,
                               size_t rows, int /*kind*/, cudaStream_t stream) {
-  // A card's second stream is for experts. A real copy from pageable memory would hold up the host.
-  const bool is_for_experts = stream != cudaStreamPerThread && stream->number % 2 == 1;
+  // Two of a back end's three streams are for experts. A real copy from pageable memory would hold up the host.
+  const bool is_for_experts = stream != cudaStreamPerThread && stream->number % 3 != 0;
   if (is_for_experts && !is_pinned(static_cast<const char*>(from), bytes)) return cudaErrorInvalidValue;
   stream_of(stream).enqueue([=] {
     for (size_t row = 0; row < rows; ++row)
