@@ -31,8 +31,8 @@ numoe_folder(backend PUBLIC numoe_kernels numoe_comm)
 include(cmake/gpu.cmake)
 numoe_folder(engine PUBLIC numoe_comm numoe_node numoe_gguf numoe_gpu numoe_control PRIVATE PkgConfig::xxhash)
 numoe_folder(coordinator PUBLIC numoe_engine $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-             PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::xxhash $<BUILD_INTERFACE:Boost::headers>
-                     OpenSSL::Crypto)
+             PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::md4c
+                     $<BUILD_INTERFACE:Boost::headers> OpenSSL::Crypto)
 numoe_folder(tools PUBLIC numoe_coordinator PRIVATE CURL::libcurl OpenSSL::Crypto)
 numoe_folder(launch PUBLIC numoe_tools PRIVATE CLI11::CLI11 PkgConfig::libedit)
 
@@ -82,7 +82,9 @@ set_source_files_properties(${generated}/loopback_library.cpp PROPERTIES SKIP_UN
                             COMPILE_OPTIONS -Wno-overlength-strings)
 
 # The binary carries the pages and the helper that renders templates. Each becomes a string literal to include.
-foreach(file coordinator/chat/render_template.py coordinator/server/page.html tools/experiments/report.html)
+file(GLOB page_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} coordinator/server/page/*)
+list(FILTER page_files INCLUDE REGEX "\\.(html|css|js)$")
+foreach(file coordinator/chat/render_template.py tools/experiments/report.html ${page_files})
   file(READ ${file} text)
   file(CONFIGURE OUTPUT ${generated}/${file}.inc CONTENT [[R"embedded(@text@)embedded"]] @ONLY)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "backend/backend.h"
 #include "backend/stream_balance.h"
@@ -41,6 +42,8 @@ struct Card {
 
 /// Throws Unusable if there are none. They have the numbers from 0 on, as in "CUDA0".
 size_t count_cards();
+/// The memory of each, without starting CUDA on any. Empty if `count_cards` would throw.
+std::vector<uint64_t> list_card_bytes();
 /// Throws Unusable if we cannot use it.
 Card find_card(size_t number);
 

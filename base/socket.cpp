@@ -1,7 +1,5 @@
 #include "base/socket.h"
 
-#include <sys/socket.h>
-
 #include "base/error.h"
 
 namespace numoe {
@@ -11,6 +9,19 @@ std::array<int, 2> socket_pair() {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw Error("cannot open a socket: {}; raise ulimit -n", errno_text());
   return ends;
+}
+
+sockaddr_un local_address(const std::string& name) {
+  sockaddr_un address{AF_UNIX, {}};
+  name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
+  return address;
+}
+
+ucred peer_of(int socket) {
+  ucred peer{-1, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+  socklen_t size = sizeof(peer);
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
 }
 
 bool send_all(int socket, std::string_view bytes) {

@@ -9,10 +9,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from servers import NUMOE, Server, events_of, started
+from servers import NUMOE, Server, descriptors_and_bytes, events_of, started
 
 CHAT = "/v1/chat/completions"
 TOKENS = 12
@@ -68,20 +67,6 @@ def attempt(server: Server, seed: int) -> tuple[str, bool]:
     time.sleep(choose.random() / 50)
     connection.close()
     return kind, has_begun
-
-
-def descriptors_and_bytes(process: int) -> tuple[int, int]:
-    """Of a process and all that it has started."""
-    folder = Path(f"/proc/{process}")
-    own = (
-        len(list((folder / "fd").iterdir())),
-        int((folder / "smaps_rollup").read_text().split("Pss:")[1].split()[0]) * 1024,
-    )
-    children = [
-        child for task in (folder / "task").iterdir() for child in (task / "children").read_text().split()
-    ]
-    parts = [own, *(descriptors_and_bytes(int(child)) for child in children)]
-    return sum(part[0] for part in parts), sum(part[1] for part in parts)
 
 
 def main() -> None:

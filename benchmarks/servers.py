@@ -21,8 +21,8 @@ class Server:
     process: subprocess.Popen[bytes]
     port: int
 
-    def send(self, path: str, body: Any = None) -> http.client.HTTPConnection:
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=3600)
+    def send(self, path: str, body: Any = None, seconds: float = 3600) -> http.client.HTTPConnection:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=seconds)
         payload = body if body is None or isinstance(body, bytes) else json.dumps(body)
         connection.request(
             "GET" if body is None else "POST", path, payload, {"Content-Type": "application/json"}
@@ -35,6 +35,25 @@ class Server:
 
 def events_of(response: http.client.HTTPResponse) -> Iterator[Any]:
     return (json.loads(line[6:]) for line in response if line.startswith(b"data: {"))
+
+
+def children_of(process: int) -> list[int]:
+    found: list[int] = []
+    for task in Path(f"/proc/{process}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # A thread may end meanwhile.
+            found += map(int, (task / "children").read_text().split())
+    return found
+
+
+def descriptors_and_bytes(process: int, with_children: bool = True) -> tuple[int, int]:
+    folder = Path(f"/proc/{process}")
+    try:
+        kibibytes = int((folder / "smaps_rollup").read_text().split("Pss:")[1].split()[0])
+        parts = [(len(list((folder / "fd").iterdir())), kibibytes * 1024)]
+        parts += map(descriptors_and_bytes, children_of(process) if with_children else [])
+    except (FileNotFoundError, ProcessLookupError):
+        return 0, 0
+    return sum(part[0] for part in parts), sum(part[1] for part in parts)
 
 
 @contextmanager

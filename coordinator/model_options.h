@@ -107,7 +107,8 @@ struct ModelOptions {
   std::string probe_name = {};  ///< Unless empty, the planner goes by `probe_json`, from `numoe probe`.
   std::string probe_json = {};
   bool locks_weights = false;
-  std::string kernels = {};  ///< An instruction set; empty is the best that all ranks have.
+  bool keeps_weights = false;  ///< In memory after the process has ended, for the next load.
+  std::string kernels = {};    ///< An instruction set; empty is the best that all ranks have.
   CacheType key_type = CacheType::kF16;
   CacheType value_type = CacheType::kF16;
   RopeOptions rope = {};

@@ -8,6 +8,7 @@
 #include "comm/mpirun.h"
 #include "comm/watchdog.h"
 #include "launch/commands/commands.h"
+#include "launch/front/front.h"
 #include "launch/io/keyboard.h"
 #include "launch/io/text_files.h"
 #include "launch/ranks/hosts.h"
@@ -17,6 +18,10 @@
 
 namespace numoe::launch {
 namespace {
+
+void log_notes(const Options& options) {
+  for (const std::string& note : options.notes) spdlog::warn("{}", note);
+}
 
 /// Empty if this process is the only rank.
 std::vector<comm::HostRanks> choose_hosts(const LoadOptions& command, const Options& options) {
@@ -88,7 +93,7 @@ int execute_on_ranks(const Command& command, const Options& options, engine::Ran
   } else if (const std::vector<comm::HostRanks> hosts = choose_hosts(command, options); !hosts.empty()) {
     return start_ranks(command, hosts, arguments);
   }
-  for (const std::string& note : options.notes) spdlog::warn("{}", note);
+  log_notes(options);
   execute(command, ranks);
   return EXIT_SUCCESS;
 }
@@ -101,14 +106,20 @@ int coordinate(engine::Rank& ranks, const std::vector<std::string>& arguments) {
   tools::remember_command_line(arguments);
   if (const auto* bench = std::get_if<BenchOptions>(&options->command);
       bench != nullptr && !bench->part && (bench->rank_counts.size() > 1 || bench->measures_scaling)) {
-    for (const std::string& note : options->notes) spdlog::warn("{}", note);
+    log_notes(*options);
     sweep_ranks(*bench, arguments);
     return EXIT_SUCCESS;
   }
   if (const auto* plan = std::get_if<PlanOptions>(&options->command);
       plan != nullptr && plan->is_imagined()) {
-    for (const std::string& note : options->notes) spdlog::warn("{}", note);
+    log_notes(*options);
     plan_for_topology(*plan, options->ranks);
+    return EXIT_SUCCESS;
+  }
+  if (const auto* serve = std::get_if<ServeOptions>(&options->command);
+      serve != nullptr && serve->is_front()) {
+    log_notes(*options);
+    run_front(*options, ranks);
     return EXIT_SUCCESS;
   }
   const auto execute_command = [&]<typename Command>(const Command& command) {

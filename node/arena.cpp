@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <tuple>
 
 #include "base/counter.h"
 #include "base/error.h"
@@ -108,6 +109,15 @@ bool Arena::make_huge(Executor& threads) const {
     if (madvise(own.data(), own.size(), kCollapse) != 0) has_failed = true;
   });
   return !has_failed;
+}
+
+void Arena::touch() const {
+  // A fault also maps so many small pages around it.
+  constexpr size_t kFaultBytes = 64 * kKiB;
+  for (const std::span<const std::byte> bytes : used_spans()) {
+    for (size_t at = 0; at < bytes.size(); at += kFaultBytes)
+      std::ignore = static_cast<const volatile std::byte&>(bytes[at]) == std::byte{};
+  }
 }
 
 std::vector<std::span<const std::byte>> Arena::used_spans() const {

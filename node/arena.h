@@ -39,6 +39,9 @@ class Arena final : public Memory {
   /// could.
   bool make_huge(Executor& threads) const;
 
+  /// Maps the pages of a segment that has them already, so that no step waits for that.
+  void touch() const;
+
   /// Why the kernel refused to bind the memory, or empty.
   [[nodiscard]] const std::string& binding_failure() const { return binding_failure_; }
 

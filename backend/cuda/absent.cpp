@@ -13,6 +13,8 @@ namespace {
 
 size_t count_cards() { refuse(); }
 
+std::vector<uint64_t> list_card_bytes() { return {}; }
+
 Card find_card(size_t /*number*/) { refuse(); }
 
 std::unique_ptr<Accelerator> open_gpu(size_t /*number*/, const DeviceSizes& /*sizes*/) { refuse(); }

@@ -35,6 +35,20 @@ size_t count_cards() {
   return static_cast<size_t>(count);
 }
 
+std::vector<uint64_t> list_card_bytes() {
+  std::vector<uint64_t> bytes;
+  try {
+    for (size_t number = 0, count = count_cards(); number < count; ++number) {
+      cudaDeviceProp card{};
+      require_success(cudaGetDeviceProperties(&card, static_cast<int>(number)));
+      bytes.push_back(card.major < kOldestGeneration ? 0 : card.totalGlobalMem);
+    }
+  } catch (const Unusable&) {
+    bytes.clear();
+  }
+  return bytes;
+}
+
 Card find_card(size_t number) {
   if (const size_t count = count_cards(); number >= count)
     throw Unusable("there is no CUDA{} among the {} visible cards; check nvidia-smi and CUDA_VISIBLE_DEVICES",

@@ -75,6 +75,7 @@ control::Load outline_ranks(const ModelOptions& options) {
     *load.mutable_link() = control::message_of({link->latency, link->jitter, link->bytes_per_second});
   load.mutable_numa_nodes()->Add(options.numa_nodes.begin(), options.numa_nodes.end());
   load.set_locks_weights(options.locks_weights);
+  load.set_keeps_weights(options.keeps_weights);
   load.set_instruction_set(options.kernels);
   load.set_context(options.context);
   load.set_least_context(options.least_context != 0 ? options.least_context : options.context);

@@ -142,6 +142,11 @@ void load_on_ranks(Ranks& ranks, const ModelOptions& options, ModelState& model)
                real.hosts.size() > 1 ? fmt::format(", split mode {}", split_mode_of(model.load)) : "",
                model.reports[0].resources().instruction_set());
   log_ranks(model, chosen.forecast);
+  if (options.keeps_weights) {
+    spdlog::info("{} of {} ranks found their weights kept; they stay in memory until numoe weights free",
+                 std::ranges::count_if(model.reports, &control::RankReport::found_kept_weights),
+                 model.reports.size());
+  }
   log_drafter(options.speculation, model.load);
   warn_of_refusals(model.reports);
   if (options.caches_prompts)

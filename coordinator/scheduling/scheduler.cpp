@@ -81,7 +81,7 @@ std::vector<Ticket> Scheduler::submit(Request request, const Tokenizer& tokenize
   return tickets;
 }
 
-void Scheduler::with_idle_slot(size_t slot, FunctionRef<void(Slots&)> action) {
+void Scheduler::with_idle_slot(std::optional<size_t> slot, FunctionRef<void(Slots&)> action) {
   std::unique_lock lock(mutex_);
   if (stop_cause_) throw OwnFault("{}", *stop_cause_);
   const auto work = [&](Slots& slots) {
@@ -98,6 +98,14 @@ void Scheduler::with_idle_slot(size_t slot, FunctionRef<void(Slots&)> action) {
     lock.lock();
     throw OwnFault("{}", stop_cause_.value_or(""));
   }
+}
+
+std::vector<control::Measurement> Scheduler::count_experts() {
+  control::Measure request;
+  request.set_counts_experts(true);
+  std::vector<control::Measurement> ranks;
+  with_idle_slot(std::nullopt, [&](Slots& /*slots*/) { ranks = ranks_.measure(request); });
+  return ranks;
 }
 
 Status Scheduler::status() const {
@@ -123,8 +131,9 @@ bool Scheduler::wait_for_work() {
 void Scheduler::run_slot_actions() {
   while (true) {
     std::unique_lock lock(mutex_);
-    const auto due = std::ranges::find(
-        slot_actions_, 0, [&](const SlotAction& action) { return slots_.all()[action.slot].reserved; });
+    const auto due = std::ranges::find(slot_actions_, 0, [&](const SlotAction& action) {
+      return action.slot ? slots_.all()[*action.slot].reserved : 0;
+    });
     if (due == slot_actions_.end()) return;
     SlotAction action = std::move(*due);
     slot_actions_.erase(due);
@@ -216,6 +225,7 @@ bool Scheduler::try_to_start(Entries::iterator entry) {
   entry->outcome.slot = *slot;
   if (!std::exchange(entry->has_begun, true)) {
     entry->clock = clock;
+    status_.queue.add(entry->latest.seconds() - clock.seconds());
     entry->outcome.prompt_tokens = task.prompt.size();
     entry->outcome.cached_tokens = slots_.length(*slot);
     status_.totals.cached_tokens += slots_.length(*slot);
@@ -380,7 +390,10 @@ void Scheduler::sample() {
     });
     std::erase_if(choosing_, [&](Sampling* sampling) { return !end_token(*sampling); });
   }
-  for (const Sampling& sampling : samplings_) settle_draft(sampling);
+  for (const Sampling& sampling : samplings_) {
+    note_times(sampling);
+    settle_draft(sampling);
+  }
   samplings_.clear();
 }
 
@@ -416,10 +429,23 @@ bool Scheduler::end_token(Sampling& sampling) {
          speculator_.drafted(entry.outcome.slot)[sampling.rows_taken - 1] == entry.generator.tokens().back();
 }
 
+// The tokens of a draft share the time of their step.
+void Scheduler::note_times(const Sampling& sampling) {
+  const double seconds = std::exchange(sampling.entry->latest, {}).seconds();
+  const size_t written = sampling.entry->generator.written();
+  if (written > sampling.rows_taken)
+    status_.token.add(seconds / static_cast<double>(sampling.rows_taken), sampling.rows_taken);
+  else if (written != 0)
+    status_.first_token.add(seconds);
+}
+
 void Scheduler::settle_draft(const Sampling& sampling) {
   Entry& entry = *sampling.entry;
   const size_t slot = entry.outcome.slot;
   const size_t drafted = sampling.logits.count - 1;
+  const size_t undrafted = speculator_.has_declined(slot) ? 1 : 0;
+  entry.outcome.undrafted_tokens += undrafted;
+  status_.totals.undrafted_tokens += undrafted;
   // Every row before the last gave the token that was drafted.
   const size_t accepted = speculator_.verify(slot, [&](size_t row) {
     if (row + 1 < sampling.rows_taken) return std::optional(speculator_.drafted(slot)[row]);

@@ -9,41 +9,10 @@
 #include "coordinator/prompt_cache/slots.h"
 #include "coordinator/scheduling/generator.h"
 #include "coordinator/scheduling/job.h"
+#include "coordinator/scheduling/status.h"
 #include "coordinator/speculation/speculator.h"
-#include "engine/protocol/control.pb.h"
 
 namespace numoe::coordinator {
-
-/// What a scheduler is doing, and has done.
-struct Status {
-  struct Slot {
-    bool is_busy = false;
-    size_t tokens = 0;  ///< In the KV cache.
-    size_t prompt_tokens = 0;
-    size_t generated_tokens = 0;
-  };
-
-  struct Totals {
-    size_t steps = 0;
-    size_t runs = 0;
-    size_t prompt_tokens = 0;  ///< Without the cached ones.
-    size_t cached_tokens = 0;
-    size_t cache_hits = 0;  ///< Requests with any cached token.
-    size_t generated_tokens = 0;
-    size_t drafted_tokens = 0;
-    size_t accepted_tokens = 0;
-    size_t preemptions = 0;
-    double prompt_seconds = 0;
-    double generation_seconds = 0;
-  };
-
-  std::vector<Slot> slots;
-  size_t waiting = 0;
-  size_t saved_bytes = 0;
-  Totals totals;
-  std::vector<control::Measurement> ranks;
-  double measured_at = 0;  ///< In seconds since the load. While idle, the ranks' figures stand still.
-};
 
 /// A request holds several slots only while no other request waits for its first.
 struct Request {
@@ -69,8 +38,11 @@ class Scheduler {
 
   [[nodiscard]] std::vector<Ticket> submit(Request request, const Tokenizer& tokenizer,
                                            const TokenTexts& texts);
-  /// Has `run`'s thread do something with a slot once that is idle, and waits for it.
-  void with_idle_slot(size_t slot, FunctionRef<void(Slots&)> action);
+  /// Has `run`'s thread do something with a slot once that is idle, and waits for it. With none, it is done
+  /// before the next step.
+  void with_idle_slot(std::optional<size_t> slot, FunctionRef<void(Slots&)> action);
+  /// Each rank's figures, with its use of experts.
+  [[nodiscard]] std::vector<control::Measurement> count_experts();
 
   [[nodiscard]] Status status() const;
   [[nodiscard]] std::optional<std::string> stop_cause() const;
@@ -90,6 +62,7 @@ class Scheduler {
     bool has_begun = false;
     bool was_passed_over = false;  ///< By shorter prompts, in the last step.
     Stopwatch clock = {};          ///< Of the prompt, and then of the answer.
+    Stopwatch latest = {};         ///< Since its arrival, and then since its last step with tokens.
     Progress logged = {};
   };
   using Entries = std::list<Entry>;
@@ -106,7 +79,7 @@ class Scheduler {
   };
 
   struct SlotAction {
-    size_t slot;
+    std::optional<size_t> slot;
     std::packaged_task<void(Slots&)> work;
   };
 
@@ -135,6 +108,7 @@ class Scheduler {
   bool begin_token(Sampling& sampling);
   /// Returns whether the draft guessed it, so that the next row counts too.
   bool end_token(Sampling& sampling);
+  void note_times(const Sampling& sampling);
   void settle_draft(const Sampling& sampling);
   [[nodiscard]] static Outcome outcome_of(const Entry& entry, Ending otherwise);
   void retire(Entry& entry);

@@ -97,8 +97,9 @@ struct Outcome {
   size_t prompt_tokens = 0;
   size_t cached_tokens = 0;  ///< Taken from the prompt cache.
   size_t generated_tokens = 0;
-  size_t drafted_tokens = 0;   ///< Guesses that the model verified.
-  size_t accepted_tokens = 0;  ///< Guesses that were right.
+  size_t drafted_tokens = 0;    ///< Guesses that the model verified.
+  size_t accepted_tokens = 0;   ///< Guesses that were right.
+  size_t undrafted_tokens = 0;  ///< The drafter was idle for them, since it would not have paid.
   // In its steps of decode, of the layers with a cache of experts on a GPU. Other answers may have shared
   // those.
   size_t expert_choices = 0;

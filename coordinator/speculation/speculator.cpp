@@ -34,7 +34,9 @@ void Speculator::draft(size_t room) {
   tuner_.begin_round(requests_);
   const auto can_grow = [&] { return !open_.empty() && step_tokens_ < most_step_tokens_; };
   size_t waiting_tokens = backlog();
-  for (bool goes_on = can_grow() && should_begin(); goes_on; goes_on = can_grow() && should_go_on()) {
+  const bool is_declined = can_grow() && !should_begin();
+  for (const Draft* draft : open_) attempts_[draft->sequence].is_declined = is_declined;
+  for (bool goes_on = can_grow() && !is_declined; goes_on; goes_on = can_grow() && should_go_on()) {
     const Stopwatch clock;
     drafter_->extend(open_);
     tuner_.note_guessing(std::exchange(waiting_tokens, 0), clock.seconds());
@@ -74,7 +76,10 @@ bool Speculator::check_latest_guess(Attempt& attempt) {
   const Guess& guess = attempt.draft.guesses.back();
   attempt.chance *= tuner_.chance_alone(guess.confidence);
   if (guess.confidence < options_.least_confidence) return false;
-  if (options_.autotunes && !tuner_.should_check(attempt.chance)) return false;
+  if (options_.autotunes && !tuner_.should_check(attempt.chance)) {
+    attempt.is_declined = attempt.checked.empty();
+    return false;
+  }
   attempt.checked.push_back(guess.token);
   ++step_tokens_;
   return true;
@@ -93,6 +98,7 @@ size_t Speculator::verify(size_t sequence, FunctionRef<std::optional<Token>(size
   written_ += row + 1;
   attempt.draft.guesses.clear();
   attempt.checked.clear();
+  attempt.is_declined = false;
   return row;
 }
 

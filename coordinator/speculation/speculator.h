@@ -29,6 +29,9 @@ class Speculator {
   /// What the step is to have after the text's last token: all with logits, and revocable.
   [[nodiscard]] std::span<const Token> drafted(size_t sequence) const { return attempts_[sequence].checked; }
 
+  /// Whether that is nothing because a guess would not have paid.
+  [[nodiscard]] bool has_declined(size_t sequence) const { return attempts_[sequence].is_declined; }
+
   /// Has `choose` pick a token from each row of the sequence's logits in turn, until one is not the guess or
   /// the answer ends, for which it returns nothing. Returns how many of the drafted tokens stay.
   size_t verify(size_t sequence, FunctionRef<std::optional<Token>(size_t row)> choose);
@@ -46,6 +49,7 @@ class Speculator {
     size_t tokens_left = 0;
     std::vector<Token> checked;  ///< All guesses, or all but the last.
     double chance = 1;           ///< The probability that all guesses are right.
+    bool is_declined = false;
   };
 
   [[nodiscard]] size_t backlog() const;

@@ -62,6 +62,12 @@ class WeightLoader {
   /// we would run wrongly.
   void refuse_unclaimed() const;
 
+  [[nodiscard]] std::span<const Chunk> chunks() const { return chunks_; }
+  /// Says that some memory has its matrices already.
+  void leave_out(const Memory& memory) {
+    std::erase_if(chunks_, [&](const Chunk& chunk) { return chunk.memory == &memory; });
+  }
+
   /// See read_chunks.
   void read_matrices(node::ThreadPool& pool, bool keep_file_cached = true) {
     read_chunks(file_, std::move(chunks_), pool, keep_file_cached);

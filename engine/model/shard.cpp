@@ -21,8 +21,7 @@ Shard::Shard(const ModelFiles& files, const control::Load& load, const Owner& ow
   const Architecture architecture = read_architecture(files.model, weights);
   model.emplace(weights, architecture, teams);
   if (load.drafter() != control::NO_DRAFTER) add_drafter(files, weights, architecture, owner);
-  loader->refuse_unclaimed();
-  if (drafter_ && drafter_->loader) drafter_->loader->refuse_unclaimed();
+  for (const WeightLoader* own : loaders()) own->refuse_unclaimed();
   batches_.emplace(load.max_step_tokens(), step_outputs(load), model->vocabulary_size(), pages,
                    caches.needs_checkpoints());
 
@@ -61,12 +60,15 @@ void Shard::add_drafter(const ModelFiles& files, const Weights& model_weights,
                           traits.needs_checkpoints);
 }
 
+std::vector<WeightLoader*> Shard::loaders() {
+  if (drafter_ && drafter_->loader) return {&*loader, &*drafter_->loader};
+  return {&*loader};
+}
+
 void Shard::read_weights(node::ThreadPool& pool, bool keep_file_cached) {
-  loader->read_matrices(pool, keep_file_cached);
+  for (WeightLoader* own : loaders()) own->read_matrices(pool, keep_file_cached);
   loader.reset();
-  if (!drafter_ || !drafter_->loader) return;
-  drafter_->loader->read_matrices(pool, keep_file_cached);
-  drafter_->loader.reset();
+  if (drafter_) drafter_->loader.reset();
 }
 
 DrafterTraits Shard::drafter_traits() const {

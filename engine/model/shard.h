@@ -32,6 +32,8 @@ class Shard {
   Shard& operator=(const Shard&) = delete;
   ~Shard() = default;
 
+  /// The model's, and that of any draft file. Requires that the weights are not read yet.
+  [[nodiscard]] std::vector<WeightLoader*> loaders();
   /// See WeightLoader::read_matrices.
   void read_weights(node::ThreadPool& pool, bool keep_file_cached);
 

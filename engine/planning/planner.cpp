@@ -165,6 +165,9 @@ class Planner {
                                     sum(&RankForecast::weight_bytes), sum(&RankForecast::cache_bytes),
                                     sum(&RankForecast::scratch_bytes), short_pool->name,
                                     format_bytes(short_pool->free_bytes));
+    if (const uint64_t kept = hardware_.ranks[short_pool->ranks[0]].kept_bytes(); kept != 0)
+      proposal.shortage +=
+          fmt::format(" beside {} of kept weights, which numoe weights free releases", format_bytes(kept));
     return proposal;
   }
 

@@ -7,6 +7,7 @@
 #include "comm/shared_memory.h"
 #include "engine/planning/hardware.h"
 #include "engine/protocol/messages.h"
+#include "engine/rank/weight_sharing.h"
 #include "node/shortfalls.h"
 
 namespace numoe::engine {
@@ -37,6 +38,26 @@ kernels::InstructionSet common_instruction_set(const std::vector<Hello>& hellos,
   }
   throw Error("the ranks cannot run '{}' kernels{}; give --kernels one of: {}", wanted,
               load.has_gpu() ? " beside a GPU" : "", fmt::join(common, ", "));
+}
+
+/// The kept weights of a load's own model are as good as free, since it takes or replaces them. Returns the
+/// bytes of the other idle ones.
+uint64_t reclaim_kept_weights(const control::Load& load, node::Topology& topology) {
+  uint64_t others = 0;
+  for (const node::KeptSlice& slice : node::list_kept_slices()) {
+    if (slice.is_in_use) continue;
+    if (!load.keeps_weights() || slice.label.model != kept_name_of(load.model_path())) {
+      others += slice.bytes;
+      continue;
+    }
+    if (slice.label.nodes.empty()) topology.free_bytes += slice.bytes;
+    for (const unsigned node : slice.label.nodes) {
+      if (!topology.nodes.contains(node)) continue;
+      topology.nodes[node].free_bytes += slice.bytes / slice.label.nodes.size();
+      topology.free_bytes += slice.bytes / slice.label.nodes.size();
+    }
+  }
+  return others;
 }
 
 }  // namespace
@@ -87,13 +108,15 @@ Handshake shake_hands(const comm::World& world, comm::Group& group, const node::
   std::vector<node::CpuList> neighbours;
   for (size_t rank = host.begin; rank < host.end; ++rank)
     neighbours.emplace_back(hellos[rank].permitted_cpus().begin(), hellos[rank].permitted_cpus().end());
-  const node::Topology topology = machine.topology().confined_to(control::as_span(load.numa_nodes()));
+  node::Topology topology = machine.topology().confined_to(control::as_span(load.numa_nodes()));
+  const uint64_t kept_bytes = reclaim_kept_weights(load, topology);
   const std::vector<node::Binding> bindings =
       node::assign_bindings(topology, neighbours, load.threads_per_host());
 
   const size_t own = world.rank() - host.begin;
   Handshake handshake{bindings[own], describe_bindings(topology, bindings, world.host_of(world.rank()))[own],
                       common_instruction_set(hellos, load)};
+  handshake.resources.set_kept_bytes(kept_bytes);
   handshake.resources.set_instruction_set(std::string(handshake.instruction_set.name));
   if (const std::string line = comm::shared_memory_shortfall(); !line.empty() && own == 0 && world.size() > 1)
     handshake.resources.add_shortfalls(line);

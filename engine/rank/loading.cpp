@@ -16,6 +16,7 @@
 #include "engine/rank/cards.h"
 #include "engine/rank/handshake.h"
 #include "engine/rank/rank.h"
+#include "engine/rank/weight_sharing.h"
 
 namespace numoe::engine {
 
@@ -133,26 +134,6 @@ void require_one_version(const gguf::ModelFile& file, uint64_t coordinators_vers
   if (phases.world.hosts().size() > 1) require_equal_copies(file, phases, pool);
 }
 
-/// Moves a rank's matrices, before they are read, to where the coordinator's cards can fetch its experts.
-void share_weights(ShardMemory& memory, node::ThreadPool& pool, control::RankReport& report) {
-  const size_t bytes = memory.weights.shared_bytes();
-  if (bytes == 0) return;
-  const int segment = create_segment(bytes);
-  const Mapping mapping = segment >= 0 ? map_segment(segment) : Mapping();
-  const std::string failure = errno_text();
-  if (segment >= 0) release_segment(segment);
-  if (!mapping) {
-    throw Error(
-        "cannot share {} of weights with the GPU: {}; raise the sysctls kernel.shmmax and kernel.shmall",
-        format_bytes(bytes), failure);
-  }
-  memory.weights.share(mapping.get());
-  report.set_has_small_pages(!memory.weights.make_huge(pool));
-  report.mutable_shared()->set_segment(segment);
-  for (const std::byte* rows : memory.experts.own())
-    report.mutable_shared()->add_offsets(rows != nullptr ? memory.weights.shared_offset(rows) : 0);
-}
-
 }  // namespace
 
 Handshake Rank::start_threads(const control::Load& load, StartupPhases& phases) {
@@ -172,15 +153,16 @@ Handshake Rank::start_threads(const control::Load& load, StartupPhases& phases) 
 
 void Rank::load_shard(const control::Load& load, const Handshake& handshake, StartupPhases& phases) {
   std::optional<ModelFiles> files;
+  std::optional<WeightSharing> sharing;
   phases.run([&] {
     const Pulse::Scope seeking_on_disk(pulse_, Pulse::State::kResting);
     files.emplace(gguf::ModelFile(load.model_path()), load);
     if (load.has_gpu() && world_.rank() == 0)
       cards_ = std::make_unique<Cards>(load, measure_gpu_needs(*files, load, group_->hosts()));
-    shard_ = std::make_unique<Shard>(
-        *files, load,
-        Shard::Owner{world_.rank(), group_->hosts(), handshake.binding.nodes,
-                     cards_ ? cards_->all() : std::vector<backend::Accelerator*>(), true});
+    const Shard::Owner owner{world_.rank(), group_->hosts(), handshake.binding.nodes,
+                             cards_ ? cards_->all() : std::vector<backend::Accelerator*>(), true};
+    shard_ = std::make_unique<Shard>(*files, load, owner);
+    sharing.emplace(*shard_, *files, load, owner).attach();
     ShardMemory& memory = shard_->memory;
     if (cards_ && !cards_->pin(memory.scratch)) {
       throw Error("cannot pin {} of buffers for the GPU; free some memory, or lower -ub",
@@ -198,9 +180,13 @@ void Rank::load_shard(const control::Load& load, const Handshake& handshake, Sta
   ShardMemory& memory = shard_->memory;
   const Range first_host = group_->hosts()[0];
   phases.run([&] {
-    if (!memory.experts.own().empty() && world_.rank() != 0 && first_host.contains(world_.rank()))
-      share_weights(memory, *pool_, phases.own);
+    const Pulse::Scope freeing_memory(pulse_, Pulse::State::kResting);
+    sharing->free_stale();
+  });
+  phases.run([&] {
+    sharing->create(*pool_, phases.own);
     shard_->read_weights(*pool_, file_fits_beside_weights(phases));
+    sharing->finish(phases.own);
     files.reset();
     malloc_trim(0);  // The header held a whole tokenizer.
     phases.own.set_local_share(memory.weights.measure_local_share().value_or(-1));

@@ -75,6 +75,8 @@ std::string describe_savings(const coordinator::Outcome& outcome) {
   std::string text;
   if (outcome.drafted_tokens != 0)
     text = fmt::format(", {} of {} drafted tokens accepted", outcome.accepted_tokens, outcome.drafted_tokens);
+  if (2 * outcome.undrafted_tokens > outcome.decoded_tokens())
+    text += fmt::format(", the drafter idle for {} tokens since it did not pay", outcome.undrafted_tokens);
   if (outcome.expert_choices != 0) {
     text += fmt::format(
         ", {:.0f}% of chosen experts found in the GPU's cache",

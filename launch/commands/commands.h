@@ -1,6 +1,8 @@
 #pragma once
 
 #include "coordinator/runtime/model_state.h"
+#include "coordinator/server/http/access.h"
+#include "coordinator/server/http/listener.h"
 #include "launch/options/options.h"
 #include "tools/output.h"
 
@@ -24,6 +26,7 @@ void execute(const DoctorOptions& options);
 void execute(const TokenizeOptions& options);
 void execute(const SynthOptions& options);
 void execute(const PullOptions& options);
+void execute(const WeightsOptions& options);
 
 // What several commands need.
 /// Fetches the model first if it is named on the hub and not yet here.
@@ -38,6 +41,10 @@ ModelOptions model_options(const LoadOptions& options);
 coordinator::AnswerDefaults answer_defaults(const AnswerOptions& options, const coordinator::Model& model);
 coordinator::ChatFormat chat_format(const AnsweringOptions& options, const coordinator::Model& model);
 void load_for_answers(coordinator::Model& model, engine::Rank& ranks, const AnsweringOptions& options);
+/// Throws an Error if keys were asked for and there is none, so that no slip leaves a server open.
+coordinator::Access access_for(const ServeOptions& options);
+/// Logs the address, and warns if it is open to all.
+void log_listening(const coordinator::Listener& listener, const coordinator::Access& access);
 /// For the log.
 std::string describe_savings(const coordinator::Outcome& outcome);
 std::string describe_outcome(const coordinator::Outcome& outcome);

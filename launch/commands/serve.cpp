@@ -31,7 +31,6 @@ std::vector<std::string> keys_in_file(const std::string& path) {
   return keys;
 }
 
-/// Throws an Error if keys were asked for and there is none, so that no slip leaves the server open.
 std::vector<std::string> keys_for(const ServeOptions& options) {
   std::optional<std::string> list = options.api_keys;
   const char* variable = std::getenv("LLAMA_API_KEY");
@@ -50,19 +49,6 @@ std::vector<std::string> keys_for(const ServeOptions& options) {
   std::ranges::sort(keys);
   keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
   return keys;
-}
-
-coordinator::Access access_for(const ServeOptions& options) {
-  coordinator::Access access{keys_for(options),
-                             items_of(ascii_lowercase(options.origins), ","),
-                             {ascii_lowercase(options.host), ascii_lowercase(comm::own_host_name())}};
-  for (std::string& origin : access.origins) {
-    if (origin != "*" && origin.find("://") == std::string::npos)
-      throw Error("--cors-origins has '{}', which is no origin; write it as in http://localhost:3000",
-                  origin);
-    if (origin.ends_with('/') && !origin.ends_with("://")) origin.pop_back();
-  }
-  return access;
 }
 
 coordinator::ServiceSettings service_settings(const ServeOptions& options, const coordinator::Model& model) {
@@ -88,17 +74,38 @@ void log_progress(uint64_t request, const coordinator::Progress& progress) {
 
 }  // namespace
 
+coordinator::Access access_for(const ServeOptions& options) {
+  coordinator::Access access{keys_for(options),
+                             items_of(ascii_lowercase(options.origins), ","),
+                             {ascii_lowercase(options.host), ascii_lowercase(comm::own_host_name())}};
+  for (std::string& origin : access.origins) {
+    if (origin != "*" && origin.find("://") == std::string::npos)
+      throw Error("--cors-origins has '{}', which is no origin; write it as in http://localhost:3000",
+                  origin);
+    if (origin.ends_with('/') && !origin.ends_with("://")) origin.pop_back();
+  }
+  return access;
+}
+
+void log_listening(const coordinator::Listener& listener, const coordinator::Access& access) {
+  spdlog::info("listening on {}", listener.url());
+  if (!listener.is_on_loopback() && access.keys.empty())
+    spdlog::warn("anyone who can reach this host can use the model; add --api-key");
+}
+
 void execute(const ServeOptions& options, engine::Rank& ranks) {
-  const coordinator::Access access = access_for(options);
+  const bool is_child = options.front_process != 0;
+  if (options.most_models != 0 || !options.loads_on_demand)
+    spdlog::warn("--models-max and --no-models-autoload do nothing without --models-preset or --models-dir");
+  const coordinator::Access access = is_child ? coordinator::Access{{}, {}, {}, true} : access_for(options);
   coordinator::Model model(model_path(options.model));
   coordinator::ChatFormat format = chat_format(options, model);
   const coordinator::ServiceSettings settings = service_settings(options, model);
   std::optional<coordinator::Service> service;
   // Before the load, so that clients are told to wait.
-  coordinator::Server server(options.host, options.port, access);
-  spdlog::info("listening on {}", server.listener().url());
-  if (!server.listener().is_on_loopback() && access.keys.empty())
-    spdlog::warn("anyone who can reach this host can use the model; add --api-key");
+  coordinator::Server server(
+      {is_child ? options.front_socket : options.host, options.port, options.front_process}, access);
+  if (!is_child) log_listening(server.listener(), access);
 
   load_for_answers(model, ranks, options);
   coordinator::Scheduler& scheduler = service.emplace(settings, model, format).scheduler;
@@ -109,9 +116,10 @@ void execute(const ServeOptions& options, engine::Rank& ranks) {
   };
   const ShutdownHandler shutdown(ranks, [&](const std::string& cause) { server.close(cause); });
   server.open(*service);
-  spdlog::info("ready at {}: {} slot{} in a context of {} tokens, and up to {} for earlier prompts",
-               server.listener().url(), options.engine.slots, options.engine.slots == 1 ? "" : "s",
-               model.context(), format_bytes(model.state().cache_bytes.value_or(0)));
+  spdlog::info("ready{}: {} slot{} in a context of {} tokens, and up to {} for earlier prompts",
+               is_child ? "" : " at " + server.listener().url(), options.engine.slots,
+               options.engine.slots == 1 ? "" : "s", model.context(),
+               format_bytes(model.state().cache_bytes.value_or(0)));
   try {
     model.state().thread.get();
   } catch (const std::exception& error) {

@@ -86,7 +86,8 @@ void execute(const DoctorOptions& /*options*/) {
     }
   };
   print(tools::check_settings("/"));
-  print({tools::check_memlock(), tools::check_shared_memory(), tools::check_mpi()});
+  print({tools::check_memlock(), tools::check_shared_memory(), tools::check_kept_weights(),
+         tools::check_mpi()});
   print(tools::check_nodes());
   print_result(fmt::format("\n{} to check. Nothing was changed.\n", faults));
 }

@@ -142,6 +142,19 @@ void describe(CLI::App& app, ServeOptions& serve) {
                  "Sites whose pages may call the server, or *; a list with commas");
   app.add_option("--slot-save-path", serve.slot_folder, "The folder to which requests may save slots")
       ->type_name("FOLDER");
+  app.add_option("--models-preset", serve.models_preset, "Serve the models of an INI file, as llama.cpp does")
+      ->type_name("FILE");
+  app.add_option("--models-dir", serve.models_folder, "Serve the models in a folder")->type_name("FOLDER");
+  add_number(app, "--models-max", serve.most_models, 0, kMostRanks,
+             "The most to hold at once; 0 is as many as fit");
+  app.add_flag("--models-autoload,!--no-models-autoload", serve.loads_on_demand,
+               "Load a model when a request names it; on by default");
+  add_number(
+      app, "--replicas", serve.replicas, 0, 64,
+      "Run a model so many times, each on its own cores; auto is once for each group of nodes that suits it")
+      ->transform([](const std::string& text) { return text == "auto" ? "0" : text; });
+  app.add_option("--front-socket", serve.front_socket)->group("");
+  app.add_option("--front-process", serve.front_process)->group("");
   add_answering(app, serve);
 }
 

@@ -174,6 +174,13 @@ void describe(CLI::App& app, PullOptions& pull) {
       ->required();
 }
 
+void describe(CLI::App& app, WeightsOptions& weights) {
+  add_choice(app, "ACTION", weights.frees, {{"list", false}, {"free", true}},
+             "list, or free those that no process uses");
+  app.add_flag("--all", weights.frees_all, "Free those in use too, once their processes end");
+  app.add_option("-m,--model", weights.model_path, "Only those of this model")->type_name("FILE");
+}
+
 /// Fills in what follows from the options once all are parsed.
 void settle(LoadOptions& options, bool has_hosts) {
   if (options.engine.kernels == "auto") options.engine.kernels.clear();
@@ -230,6 +237,7 @@ void add_commands(CLI::App& app, Options& options) {
   add_command<TokenizeOptions>(app, options, "tokenize", "Print a text's token ids as a JSON array");
   add_command<SynthOptions>(app, options, "synth", "Write a random-weight model with a real model's shape");
   add_command<PullOptions>(app, options, "pull", "Fetch a model from Hugging Face, and print its path");
+  add_command<WeightsOptions>(app, options, "weights", "List or free what --keep-weights has left in memory");
 }
 
 }  // namespace numoe::launch

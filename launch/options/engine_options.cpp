@@ -135,6 +135,8 @@ void add_placement(CLI::App& app, ModelOptions& engine, BenchOptions* sweep) {
          "Use only these NUMA nodes of each host, such as 0-3")
       ->type_name("LIST");
   app.add_flag("--mlock", engine.locks_weights, "Keep the weights out of swap");
+  app.add_flag("--keep-weights", engine.keeps_weights,
+               "Leave the weights in memory at the end, and take those that an earlier start has left");
   add_number(app, "--ranks-per-host", engine.ranks_per_host, 0, kMostRanks,
              "Treat runs of this many ranks as separate hosts, which exchange through MPI; 0 is off");
 }

@@ -102,6 +102,18 @@ struct ServeOptions : AnsweringOptions {
   std::string api_key_file;
   std::string origins;
   std::string slot_folder;
+  // Of a front.
+  std::string models_preset;
+  std::string models_folder;
+  size_t most_models = 0;  ///< 0 is as many as fit.
+  bool loads_on_demand = true;
+  size_t replicas = 1;  ///< 0 lets the cost model choose.
+  // Of a front's child.
+  std::string front_socket;
+  int front_process = 0;
+
+  [[nodiscard]] bool lists_models() const { return !models_preset.empty() || !models_folder.empty(); }
+  [[nodiscard]] bool is_front() const { return lists_models() || replicas != 1; }
 };
 
 struct ChatOptions : AnsweringOptions {
@@ -197,18 +209,46 @@ struct PullOptions {
   std::string hub_name;
 };
 
+struct WeightsOptions {
+  bool frees = false;
+  bool frees_all = false;
+  std::string model_path;
+};
+
+/// An option as it was given.
+struct Setting {
+  std::string option;  ///< Its first long name.
+  std::vector<std::string> words;
+  std::vector<std::string> excluded_options = {};
+};
+using Settings = std::vector<Setting>;
+
+/// The higher ones, after those of the lower that they neither repeat nor exclude.
+Settings layered(Settings lower, const Settings& higher);
+std::vector<std::string> words_of(const Settings& settings);
+
 struct Options {
   size_t ranks = 0;  ///< 0 is one for each NUMA node.
   bool quiet = false;
   double peer_timeout = comm::kDefaultPeerTimeout;
   std::vector<std::string> notes;  ///< On the options that do nothing.
+  // Of a command that runs on the ranks.
+  Settings of_environment;
+  Settings of_command_line;
   std::variant<RunOptions, ChatOptions, ServeOptions, BenchOptions, PerplexityOptions, PlanOptions,
-               ProbeOptions, DoctorOptions, TokenizeOptions, SynthOptions, PullOptions>
+               ProbeOptions, DoctorOptions, TokenizeOptions, SynthOptions, PullOptions, WeightsOptions>
       command;
 };
 
 /// Empty if the arguments only asked for help or the version, which has been printed. Throws an Error for bad
 /// ones.
 std::optional<Options> parse_options(std::vector<std::string> arguments);
+
+/// For `serve`, from keys as in a preset: the names of options without their dashes, or of their variables.
+/// Those that do nothing here get a line in `notes`. Throws an Error for an unknown one.
+Settings settings_from_keys(const std::vector<std::pair<std::string, std::string>>& values,
+                            std::vector<std::string>& notes);
+/// Empty unless it is a word such as true, off or 1.
+std::optional<bool> truth_of(const std::string& word);
 
 }  // namespace numoe::launch

@@ -7,103 +7,11 @@
 #include "base/error.h"
 #include "coordinator/tokenizer/unicode.h"
 #include "launch/options/describe.h"
+#include "launch/options/foreign.h"
+#include "launch/options/settings.h"
 
 namespace numoe::launch {
 namespace {
-
-struct ForeignOptions {
-  std::string_view names;
-  std::string_view reason;
-};
-
-// Only options whose absence changes no answer and opens no door. Others, such as --lora, are refused.
-constexpr std::array kForeignOptions{
-    ForeignOptions{"--numa", "each rank's memory and threads are always bound to its node"},
-    ForeignOptions{"-C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll",
-                   "threads are always pinned, and spin only within a step; --numa-nodes confines them"},
-    ForeignOptions{"-fit --fit", "the plan always fits the model to the memory"},
-    ForeignOptions{"-tb --threads-batch", "prefill uses the threads of -t"},
-    ForeignOptions{"--threads-http", "each connection has a thread"},
-    ForeignOptions{"--mmap -mmp --no-mmap -dio --direct-io --no-direct-io",
-                   "each rank always reads its weights into its own memory"},
-    ForeignOptions{"-rtr --run-time-repack --no-repack", "weights are always repacked"},
-    ForeignOptions{"-thp --transparent-huge-pages", "huge pages are always asked for"},
-    ForeignOptions{
-        "-fmoe --fused-moe -no-fmoe --no-fused-moe -muge --merge-up-gate-experts -mqkv --merge-qkv",
-        "matrices with the same input are always multiplied together"},
-    ForeignOptions{"-fa --flash-attn -no-fa --no-flash-attn -amb --attention-max-batch",
-                   "attention always works block by block"},
-    ForeignOptions{"-mla --mla-use", "latent attention is always absorbed"},
-    ForeignOptions{"-ger --grouped-expert-routing", "routing is as the model's file says"},
-    ForeignOptions{"-gr --graph-reuse -no-gr --no-graph-reuse", "there is no graph to build"},
-    ForeignOptions{"-smgs --split-mode-graph-scheduling -sas --scheduler-async -mea --max-extra-alloc",
-                   "the plan lays out all work and buffers"},
-    ForeignOptions{"-smf32 --split-mode-f32 -smf16 --split-mode-f16", "an exchange never changes a result"},
-    ForeignOptions{"-nkvo --no-kv-offload", "a layer's cache is where its attention runs"},
-    ForeignOptions{"-wb --warmup-batch --no-warmup --warmup", "the load leaves nothing to warm up"},
-    ForeignOptions{"--jinja", "the chat template is always rendered by Jinja"},
-    ForeignOptions{"--reasoning-format", "reasoning is always kept apart from the answer"},
-    ForeignOptions{"--metrics --slots --props --webui",
-                   "the server always has /metrics, /slots, /props and its page"},
-    ForeignOptions{"-cb --cont-batching -kvu --kv-unified",
-                   "requests are always batched, and share one context"},
-    ForeignOptions{"--cache-prompt --cache-reuse -sps --slot-prompt-similarity --swa-full --ctx-checkpoints "
-                   "--swa-checkpoints",
-                   "the prompt cache always resumes where prompts part; --cache-ram sizes it"},
-    ForeignOptions{"--no-context-shift --context-shift --keep", "an answer ends when the context is full"},
-    ForeignOptions{"-to --timeout", "a request lasts for as long as its client waits"},
-    ForeignOptions{"-cnv --conversation -no-cnv --no-conversation -i --interactive -if --interactive-first",
-                   "numoe chat is always a conversation, and numoe run never"},
-    ForeignOptions{"--no-display-prompt --simple-io", "standard output has only the answer"},
-    ForeignOptions{"-v --verbose --log-disable --log-file --perf --no-perf",
-                   "the log goes to standard error, and -q quiets it"},
-    ForeignOptions{"--no-escape", "a prompt is taken as it is"},
-    ForeignOptions{"--no-mmproj", "only text is read"},
-    ForeignOptions{"-np --parallel", "only numoe serve answers several requests at once"},
-    ForeignOptions{"--draft-min --draft-n-min --spec-draft-n-min --draft-p-split --spec-draft-p-split",
-                   "a draft is one chain, of any length that pays"},
-    ForeignOptions{"--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits",
-                   "n-grams of 2 to 32 tokens are always looked up"},
-    ForeignOptions{
-        "-ngld --gpu-layers-draft --n-gpu-layers-draft -devd --device-draft -td --threads-draft -cd "
-        "--ctx-size-draft -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft",
-        "a drafter is placed with the model, and shares its threads, context and cache types"},
-};
-
-/// Why an option of llama.cpp or ik_llama.cpp does nothing in a command that lacks it. Empty for any other.
-std::string_view why_without_effect(std::string_view option) {
-  for (const auto& [names, reason] : kForeignOptions) {
-    if ((' ' + std::string(names) + ' ').find(' ' + std::string(option) + ' ') != std::string::npos)
-      return reason;
-  }
-  return "";
-}
-
-/// CLI11 has no long names with one dash, which llama.cpp's users type.
-const std::map<std::string, std::string> kShortForms{{"-hf", "--hf-repo"},
-                                                     {"-pg", "--prompt-and-gen"},
-                                                     {"-npl", "--n-parallel"},
-                                                     {"-ub", "--ubatch-size"},
-                                                     {"-ctk", "--cache-type-k"},
-                                                     {"-ctv", "--cache-type-v"},
-                                                     {"-ngl", "--n-gpu-layers"},
-                                                     {"-dev", "--device"},
-                                                     {"-mg", "--main-gpu"},
-                                                     {"-cmoe", "--cpu-moe"},
-                                                     {"-ncmoe", "--n-cpu-moe"},
-                                                     {"-ot", "--override-tensor"},
-                                                     {"-sm", "--split-mode"},
-                                                     {"-ts", "--tensor-split"},
-                                                     {"-np", "--parallel"},
-                                                     {"-sp", "--special"},
-                                                     {"-cram", "--cache-ram"},
-                                                     {"-sys", "--system-prompt"},
-                                                     {"-sysf", "--system-prompt-file"},
-                                                     {"-st", "--single-turn"},
-                                                     {"-md", "--model-draft"},
-                                                     {"-mtp", "--spec-type=mtp"},
-                                                     {"--multi-token-prediction", "--spec-type=mtp"},
-                                                     {"-co", "--color"}};
 
 /// Paths may be in any encoding, but these reach the model or a client.
 void require_utf8_if_text(const CLI::Option* option, std::string_view value, const std::string& typed) {
@@ -184,30 +92,13 @@ void settle_bench(const CLI::App& command, BenchOptions& bench, Options& options
   if (bench.rank_counts.size() == 1) options.ranks = bench.rank_counts[0];
 }
 
-/// As it was typed, and why.
-using UnusedOptions = std::vector<std::pair<std::string, std::string_view>>;
-
-/// One line for all, unless -v is among them.
-std::vector<std::string> describe_unused(const UnusedOptions& unused) {
-  std::vector<std::string> names;
-  std::vector<std::string> lines;
-  for (const auto& [name, reason] : unused) {
-    names.push_back(name);
-    lines.push_back(fmt::format("{} does nothing here: {}", name, reason));
-  }
-  if (lines.size() < 2 || std::ranges::count(names, "-v") + std::ranges::count(names, "--verbose") != 0)
-    return lines;
-  return {fmt::format("these options do nothing here: {}; add -v to see why", fmt::join(names, " "))};
-}
-
 /// Expands the short forms, and moves the options that do nothing here to `unused`.
 std::vector<std::string> translate(const CLI::App& command, const std::vector<std::string>& arguments,
                                    UnusedOptions& unused) {
   const bool runs_model = command.get_option_no_throw("--kernels") != nullptr;
   std::vector<std::string> words;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const auto form = kShortForms.find(arguments[i]);
-    const std::string& word = form != kShortForms.end() ? form->second : arguments[i];
+    const std::string word = long_form_of(arguments[i]);
     const std::string name = word.substr(0, word.find('='));
     const std::string& typed = name == word ? arguments[i] : name;
     const CLI::Option* option = is_option_name(name) ? command.get_option_no_throw(name) : nullptr;
@@ -241,6 +132,12 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
   if (!commands.empty()) {
     UnusedOptions unused;
     arguments = translate(*commands.front(), arguments, unused);
+    if (commands.front()->get_option_no_throw("--kernels") != nullptr) {
+      options.of_command_line = settings_in(*commands.front(), std::span(arguments).subspan(1));
+      options.of_environment = read_environment(*commands.front(), unused);
+      arguments = words_of(layered(options.of_environment, options.of_command_line));
+      arguments.insert(arguments.begin(), commands.front()->get_name());
+    }
     options.notes = describe_unused(unused);
   } else if (arguments[0] != "-h" && arguments[0] != "--help" && arguments[0] != "--version") {
     throw Error("there is no command '{}'; see 'numoe --help'", arguments[0]);
@@ -257,7 +154,13 @@ std::optional<Options> parse_options(std::vector<std::string> arguments) {
     fmt::print("{}\n", app.version());
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    throw Error("{}; see 'numoe {} --help'", error.what(), command);
+    const auto is_named = [&](const Setting& setting) {
+      return std::string_view(error.what()).starts_with(setting.option + ':');
+    };
+    const bool is_inherited = std::ranges::any_of(options.of_environment, is_named) &&
+                              std::ranges::none_of(options.of_command_line, is_named);
+    throw Error("{}; {}see 'numoe {} --help'", error.what(),
+                is_inherited ? "mend its LLAMA_ARG_ variable, or " : "", command);
   }
   if (auto* bench = std::get_if<BenchOptions>(&options.command))
     settle_bench(*commands.front(), *bench, options);

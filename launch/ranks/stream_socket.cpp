@@ -19,18 +19,7 @@ void require(bool succeeded) {
     throw Error("cannot pass the terminal to rank 0: {}; start the ranks with mpirun", errno_text());
 }
 
-/// In the abstract namespace, so that no file is left behind.
-sockaddr_un address_of(const std::string& name) {
-  sockaddr_un address{AF_UNIX, {}};
-  name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
-  return address;
-}
-
-bool is_own_user(int connection) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
+bool is_own_user(int connection) { return peer_of(connection).uid == geteuid(); }
 
 /// Descriptors travel beside at least one byte of data.
 struct Parcel {
@@ -51,7 +40,7 @@ StreamSocket::StreamSocket() : descriptor_(socket(AF_UNIX, SOCK_STREAM | SOCK_CL
 StreamSocket::~StreamSocket() { close(descriptor_); }
 
 void StreamSocket::listen(const std::string& name) const {
-  const sockaddr_un address = address_of(name);
+  const sockaddr_un address = local_address(name);
   require(bind(descriptor_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0 &&
           ::listen(descriptor_, 1) == 0);
 }
@@ -77,7 +66,7 @@ std::optional<int> StreamSocket::lend(const Streams& streams, std::string_view m
 void StreamSocket::stop_listening() const { shutdown(descriptor_, SHUT_RDWR); }
 
 std::string StreamSocket::borrow(const std::string& name) const {
-  const sockaddr_un address = address_of(name);
+  const sockaddr_un address = local_address(name);
   Parcel parcel;
   require(connect(descriptor_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0 &&
           is_own_user(descriptor_) && recvmsg(descriptor_, &parcel.message, 0) == 1 &&

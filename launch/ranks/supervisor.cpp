@@ -14,6 +14,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "launch/io/text_files.h"
+#include "node/kept_slices.h"
 #include "tools/child.h"
 
 namespace numoe::launch {
@@ -81,6 +82,9 @@ int run_supervised(std::span<const comm::HostRanks> hosts, const std::vector<std
   }
   if (const std::optional<int> status = reported.get()) return *status;
   fmt::print(stderr, "\n{}", mpirun_output.text());
+  if (const uint64_t kept = node::idle_kept_bytes(); kept != 0)
+    fmt::print(stderr, "Kept weights take {} of memory, which numoe weights free releases.\n",
+               format_bytes(kept));
   throw Error(
       "a rank was lost or did not start, as mpirun says above; after signal 9 check whether memory ran out, "
       "and if mpirun cannot start, bring the loopback interface up or use --ranks 1");

@@ -24,6 +24,7 @@ build    libssl-dev            openssl-devel
 build    libxxhash-dev         xxhash-devel
 build    libboost-dev          boost-devel
 build    libedit-dev           libedit-devel
+build    libmd4c-dev           md4c-devel
 build    python3-jinja2        python3-jinja2
 test     libgtest-dev          gtest-devel
 test     libgmock-dev          gmock-devel
@@ -38,8 +39,10 @@ test     gzip                  gzip
 test     openssh-client        openssh-clients
 test     locales               glibc-locale-source
 test     chromium              chromium
-package  file                  file
-package  dpkg-dev              dpkg-dev
+monitor  prometheus            prometheus
+deb      file                  file
+deb      dpkg-dev              dpkg-dev
+rpm      rpm                   rpm-build
 sanitize clang                 clang
 sanitize llvm                  llvm
 sanitize libclang-rt-dev       compiler-rt

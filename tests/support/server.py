@@ -75,9 +75,9 @@ class Server:
         usual = {"temperature": 0, "n_predict": 4, "n_probs": 100, "ignore_eos": True}
         return self.json("/completion", {"prompt": prompt} | usual | fields)
 
-    def figures(self):
+    def figures(self, query=""):
         """From /metrics, by name and labels."""
-        families = text_string_to_metric_families(self.ask("/metrics").body.decode())
+        families = text_string_to_metric_families(self.ask(f"/metrics{query}").body.decode())
         return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
     def busy_slots(self):
@@ -90,12 +90,14 @@ def events_of(response):
             yield "[DONE]" if line == b"data: [DONE]\n" else json.loads(line[6:])
 
 
+def serving(model, *options, ranks=2, **settings):
+    rank_options = () if "mpirun" in settings else ("--ranks", ranks)
+    return started("-m", model, *rank_options, *numoe.FULLY_SPLIT, *options, **settings)
+
+
 @contextmanager
-def serving(model, *options, ranks=2, environment=None, until="ready at", **launch):
-    rank_options = () if "mpirun" in launch else ("--ranks", ranks)
-    line = numoe.command_line(
-        "serve", "-m", model, *rank_options, *numoe.FULLY_SPLIT, *options, "--port", 0, **launch
-    )
+def started(*options, environment=None, until="ready at", **launch):
+    line = numoe.command_line("serve", *options, "--port", 0, **launch)
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(

@@ -22,6 +22,7 @@ struct Finding {
 std::vector<Finding> check_settings(const std::filesystem::path& root);
 Finding check_memlock();
 Finding check_shared_memory();
+Finding check_kept_weights();
 Finding check_mpi();
 
 /// What one NUMA node achieved while the others were idle.

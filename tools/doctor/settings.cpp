@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "comm/mpirun.h"
 #include "comm/shared_memory.h"
+#include "node/kept_slices.h"
 #include "node/limits.h"
 #include "tools/child.h"
 #include "tools/doctor/findings.h"
@@ -89,6 +90,13 @@ Finding check_shared_memory() {
   const std::string line = comm::shared_memory_shortfall();
   return line.empty() ? Finding{"/dev/shm", format_bytes(comm::free_shared_bytes()) + " free"}
                       : Finding::of_shortfall("/dev/shm", line);
+}
+
+Finding check_kept_weights() {
+  const uint64_t bytes = node::idle_kept_bytes();
+  if (bytes == 0) return {"kept weights", "none are idle"};
+  return {"kept weights", format_bytes(bytes) + " of memory that no process uses",
+          "numoe weights free   # unless a start with --keep-weights is to take them"};
 }
 
 Finding check_mpi() {

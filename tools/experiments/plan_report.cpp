@@ -50,6 +50,12 @@ std::vector<std::string> list_assumptions(const PlanReport& report) {
   }
   if (!report.proposals[0].load.gpu().cached_experts().empty())
     lines.emplace_back("a cache of experts hits only by chance, though real text does better");
+  if (const uint64_t kept = hardware.ranks[0].kept_bytes(); kept != 0) {
+    lines.push_back(
+        fmt::format("{} of kept weights stay in memory; --keep-weights takes this model's, and numoe "
+                    "weights free releases all",
+                    format_bytes(kept)));
+  }
   lines.emplace_back("tokens choose experts at random, no weight is in a CPU's cache, and nothing else runs");
   return lines;
 }

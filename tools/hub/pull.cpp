@@ -107,8 +107,10 @@ fs::path pull(const std::string& name) {
   return path;
 }
 
+std::optional<fs::path> find_pulled(const std::string& name) { return find_cached(ModelName::parse(name)); }
+
 fs::path find_or_pull(const std::string& name) {
-  const std::optional<fs::path> cached = find_cached(ModelName::parse(name));
+  const std::optional<fs::path> cached = find_pulled(name);
   return cached ? *cached : pull(name);
 }
 

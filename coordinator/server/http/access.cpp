@@ -68,6 +68,7 @@ void Access::check_site(HttpTransaction& http, bool is_on_loopback) const {
 
 Owner Access::check_key(HttpTransaction& http) const {
   constexpr std::string_view kScheme = "bearer ";
+  if (is_behind_front) return Owner{std::stoull(http.header(kOwnerHeader))};
   if (keys.empty()) return Owner::kEveryone;
   std::string bearer = http.header("Authorization");
   if (ascii_lowercase(bearer).starts_with(kScheme)) bearer.erase(0, kScheme.size());

@@ -6,6 +6,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 
+#include "base/socket.h"
 #include "base/stopwatch.h"
 
 namespace numoe::coordinator {
@@ -47,7 +48,25 @@ void turn_away(int connection) {
 
 }  // namespace
 
-Listener::Listener(const std::string& host, uint16_t port, Handler handler) : handler_(std::move(handler)) {
+Listener::Listener(const Address& address, Handler handler)
+    : handler_(std::move(handler)), front_process_(address.front_process) {
+  if (front_process_ != 0)
+    listen_locally(address.host);
+  else
+    listen_on_network(address.host, address.port);
+  acceptor_ = std::thread([this] { accept_connections(); });
+}
+
+void Listener::listen_locally(const std::string& name) {
+  const sockaddr_un address = local_address(name);
+  socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (bind(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
+      listen(socket_, SOMAXCONN) != 0)
+    throw Error("cannot listen for the front: {}; raise ulimit -n", errno_text());
+  is_on_loopback_ = true;
+}
+
+void Listener::listen_on_network(const std::string& host, uint16_t port) {
   try {
     boost::asio::io_context context;
     const auto found = tcp::resolver(context).resolve(host, std::to_string(port), tcp::resolver::passive);
@@ -62,7 +81,6 @@ Listener::Listener(const std::string& host, uint16_t port, Handler handler) : ha
     throw Error("cannot listen on {} port {}: {}; choose another --host or --port", host, port,
                 error.code().message());
   }
-  acceptor_ = std::thread([this] { accept_connections(); });
 }
 
 Listener::~Listener() {
@@ -80,6 +98,10 @@ void Listener::accept_connections() {
     if (connection < 0 && errno == EINVAL) return;
     if (connection < 0) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Until some descriptor is free.
+      continue;
+    }
+    if (front_process_ != 0 && peer_of(connection).pid != front_process_) {
+      close(connection);
       continue;
     }
     const std::scoped_lock lock(mutex_);

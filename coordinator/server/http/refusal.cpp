@@ -16,6 +16,7 @@ const char* type_for(HttpStatus status) {
     case kTooManyRequests:
       return "rate_limit_error";
     case kInternalError:
+    case kBadGateway:
       return "server_error";
     case kNotImplemented:
       return "not_supported_error";

@@ -18,6 +18,7 @@ enum HttpStatus : unsigned {
   kHeaderTooLarge = 431,
   kInternalError = 500,
   kNotImplemented = 501,
+  kBadGateway = 502,
   kUnavailable = 503,
 };
 

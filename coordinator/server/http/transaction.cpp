@@ -6,9 +6,11 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 
+#include <charconv>
 #include <sstream>
 
 #include "base/socket.h"
+#include "base/text.h"
 
 namespace numoe::coordinator {
 namespace {
@@ -41,6 +43,19 @@ size_t memory_for(std::string_view body) {
 }
 
 }  // namespace
+
+std::string percent_decoded(std::string_view text) {
+  std::string bytes;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view digits = text.substr(at + 1, 2);
+    unsigned byte = 0;
+    const bool is_escape =
+        text[at] == '%' && std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() == 2;
+    bytes += is_escape ? static_cast<char>(byte) : text[at];
+    at += is_escape ? 2 : 0;
+  }
+  return bytes;
+}
 
 struct HttpTransaction::Messages {
   http::request_parser<http::string_body> parser;
@@ -78,16 +93,18 @@ void HttpTransaction::read_head() { parse_until(false); }
 
 std::string HttpTransaction::method() const { return std::string(messages_->parser.get().method_string()); }
 
-std::string HttpTransaction::path() const {
-  const std::string target(messages_->parser.get().target());
-  return target.substr(0, target.find('?'));
-}
+std::string HttpTransaction::target() const { return std::string(messages_->parser.get().target()); }
+
+std::string HttpTransaction::path() const { return target().substr(0, target().find('?')); }
+
+bool HttpTransaction::has_body() const { return !messages_->parser.is_done(); }
 
 std::string HttpTransaction::query(std::string_view name) const {
-  std::istringstream pairs(std::string(messages_->parser.get().target().substr(path().size())));
+  std::istringstream pairs(target().substr(path().size()));
   pairs.ignore();
   for (std::string pair; std::getline(pairs, pair, '&');) {
-    if (pair.starts_with(fmt::format("{}=", name))) return pair.substr(name.size() + 1);
+    if (pair.starts_with(fmt::format("{}=", name)))
+      return percent_decoded(replace_all(pair.substr(name.size() + 1), "+", " "));
   }
   return "";
 }
@@ -96,10 +113,11 @@ std::string HttpTransaction::header(std::string_view name) const {
   return std::string(messages_->parser.get()[for_beast(name)]);
 }
 
-Json HttpTransaction::read_json() {
+Json HttpTransaction::read_json(std::string* text) {
   if (boost::beast::iequals(header("Expect"), "100-continue")) send("HTTP/1.1 100 Continue\r\n\r\n");
   parse_until(true);
   memory_.grow_to(memory_for(messages_->parser.get().body()));
+  if (text != nullptr) *text = messages_->parser.get().body();
   Json body;
   try {
     body = parse_json(std::exchange(messages_->parser.get().body(), {}));

@@ -30,6 +30,9 @@ class MemoryClaim {
 
 inline constexpr size_t kMostBodyBytes = 32 * kMiB;
 
+/// Of %XX, as in a URL.
+std::string percent_decoded(std::string_view text);
+
 /// Ends the handling of a request that nobody waits for.
 struct ClientGone : std::exception {};
 
@@ -46,12 +49,16 @@ class HttpTransaction {
   void read_head();
   [[nodiscard]] std::string method() const;
   [[nodiscard]] std::string path() const;
+  /// The path and the query.
+  [[nodiscard]] std::string target() const;
+  /// Requires that it is not read yet.
+  [[nodiscard]] bool has_body() const;
   // Empty if there is none.
   [[nodiscard]] std::string query(std::string_view name) const;
   [[nodiscard]] std::string header(std::string_view name) const;
   /// Only now is the client asked for it. Throws a Refusal unless it is a JSON object within the limits,
-  /// and there is memory to work on it.
-  Json read_json();
+  /// and there is memory to work on it. Any `text` gets it as it came.
+  Json read_json(std::string* text = nullptr);
   /// The request is now as large as it gets.
   void end_preparing() { memory_.release(); }
 
@@ -64,6 +71,8 @@ class HttpTransaction {
   /// As the reply, or as the last event if a stream has begun.
   void refuse(const Refusal& refusal, std::string_view event_name = "");
 
+  /// The first begins a reply of unknown length.
+  void send_chunk(std::string_view content_type, std::string_view bytes);
   /// The first begins a stream of server-sent events.
   void send_event(std::string_view name, std::string_view data);
   /// Throws ClientGone if the client has hung up. True if a stream has been silent for long enough that some
@@ -77,6 +86,10 @@ class HttpTransaction {
   /// Whether the connection can carry another request after the reply.
   [[nodiscard]] bool keeps_connection() const;
 
+  /// Only for watching it.
+  [[nodiscard]] int socket() const { return socket_; }
+
+  std::string model;  ///< The name of the one that a front has chosen.
   Owner owner = Owner::kEveryone;
   uint64_t number = 0;  ///< In the log, once the request is queued.
 
@@ -87,7 +100,6 @@ class HttpTransaction {
   void parse_until(bool whole);
   void send(std::string_view bytes);
   void send_head(HttpStatus status, std::string_view content_type, std::string_view start_of_body);
-  void send_chunk(std::string_view content_type, std::string_view bytes);
   [[nodiscard]] std::string framed(std::string_view bytes) const;
 
   int socket_;

@@ -1,0 +1,53 @@
+#include "launch/front/demand.h"
+
+#include "coordinator/loading/loading.h"
+#include "engine/rank/handshake.h"
+#include "engine/rank/weight_sharing.h"
+
+namespace numoe::launch {
+namespace {
+
+engine::Hardware hardware_on(const node::Topology& topology, size_t ranks) {
+  const std::vector<node::Binding> bindings =
+      node::assign_bindings(topology, std::vector(ranks, topology.cpus()), 0);
+  return {engine::describe_bindings(topology, bindings, ""), {{0, ranks}}};
+}
+
+}  // namespace
+
+Demand measure_demand(const std::filesystem::path& model, const ServeOptions& options,
+                      const node::Topology& host) {
+  const gguf::ModelFile file(model);
+  const control::Load load = outline_load(file, options.engine);
+  const engine::Forecast forecast = engine::forecast({file, load}, load, hardware_on(host, 1), {});
+  const engine::RankForecast& own = forecast.ranks[0];
+  return {engine::kept_name_of(file.name()), forecast.seconds_for({}), own.weight_bytes + own.scratch_bytes,
+          load.context(), own.cache_bytes};
+}
+
+size_t choose_replicas(const std::filesystem::path& model, const ServeOptions& options,
+                       const node::Topology& seat) {
+  const gguf::ModelFile file(model);
+  const control::Load load = outline_load(file, options.engine);
+  const engine::ModelFiles files(file, load);
+  const std::vector<unsigned> nodes = seat.usable_nodes();
+  size_t best = 1;
+  double lone_speed = 0;
+  double most_speed = 0;
+  for (size_t replicas = 1; replicas <= nodes.size(); ++replicas) {
+    if (nodes.size() % replicas != 0) continue;
+    const size_t size = nodes.size() / replicas;
+    node::Topology group = seat.confined_to(std::span(nodes).first(size));
+    group.free_bytes /= replicas;
+    const engine::Proposal proposal = engine::propose(files, load, hardware_on(group, size))[0];
+    const double speed = 1 / proposal.forecast.seconds_for({});
+    if (replicas == 1) lone_speed = speed;
+    if (!proposal.shortage.empty() || 2 * speed < lone_speed) break;
+    if (speed * static_cast<double>(replicas) <= most_speed) continue;
+    most_speed = speed * static_cast<double>(replicas);
+    best = replicas;
+  }
+  return best;
+}
+
+}  // namespace numoe::launch

@@ -1,0 +1,30 @@
+#pragma once
+
+// What the cost model says of one of a front's models, from its header alone.
+
+#include <filesystem>
+
+#include "launch/options/options.h"
+#include "node/topology.h"
+
+namespace numoe::launch {
+
+/// Of one replica.
+struct Demand {
+  std::string kept_name;  ///< See node::SliceLabel.
+  double work;            ///< The seconds of a usual request on the whole host.
+  uint64_t fixed_bytes;   ///< Weights and buffers.
+  size_t context;         ///< As given, or else the model's.
+  uint64_t cache_bytes;   ///< For that.
+};
+
+/// Throws an Error if the file cannot be run.
+Demand measure_demand(const std::filesystem::path& model, const ServeOptions& options,
+                      const node::Topology& host);
+
+/// For --replicas auto: the number with the most tokens/s in all, where each has whole nodes that hold it,
+/// and at least half the speed of a lone one.
+size_t choose_replicas(const std::filesystem::path& model, const ServeOptions& options,
+                       const node::Topology& seat);
+
+}  // namespace numoe::launch

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "launch/front/catalog.h"
+#include "launch/front/child_server.h"
+#include "launch/front/demand.h"
+#include "launch/front/prompt_trail.h"
+#include "launch/front/seating.h"
+
+namespace numoe::launch {
+
+using Clock = std::chrono::steady_clock;
+
+struct Replica {
+  enum class State { kDown, kLoading, kReady, kStopping };
+
+  node::CpuList cpus;
+  Settings settings;  ///< For its cards and threads, where the model's own are silent.
+
+  State state = State::kDown;
+  std::unique_ptr<ChildServer> child = nullptr;  ///< The latest.
+  Clock::time_point deadline = {};               ///< For its next start, or for killing it.
+  bool was_ready = false;                        ///< The latest child.
+  size_t deaths_in_a_row = 0;
+  uint64_t deaths = 0;
+  size_t requests = 0;  ///< In progress.
+  uint64_t last_use = 0;
+  PromptTrail trail = {};
+};
+
+/// A model of the catalog, with its place on the host and its children. A Fleet's lock guards what changes.
+struct HostedModel {
+  enum class Phase { kUnloaded, kQueued, kLoaded, kDraining };
+
+  explicit HostedModel(CatalogEntry own) : entry(std::move(own)) {}
+
+  [[nodiscard]] size_t requests() const {
+    size_t count = 0;
+    for (const Replica& replica : replicas) count += replica.requests;
+    return count;
+  }
+  [[nodiscard]] bool has_replica(Replica::State state) const {
+    return std::ranges::count(replicas, state, &Replica::state) != 0;
+  }
+  [[nodiscard]] bool has_children() const {
+    return std::ranges::any_of(replicas,
+                               [](const Replica& replica) { return replica.state != Replica::State::kDown; });
+  }
+  [[nodiscard]] bool holds_memory() const { return phase == Phase::kLoaded || phase == Phase::kDraining; }
+
+  CatalogEntry entry;
+  Seat seat;
+  std::vector<unsigned> nodes;
+  std::deque<Replica> replicas;
+  std::mutex measuring;
+  std::optional<Demand> demand;  ///< Empty until its file could be read.
+
+  Phase phase = Phase::kUnloaded;
+  bool is_wanted = false;  ///< Even with no request that waits.
+  size_t waiting = 0;
+  uint64_t last_use = 0;
+  uint64_t loads = 0;
+  uint64_t failed_loads = 0;
+  std::string failure;  ///< Of the latest load, or empty.
+};
+
+/// A host, as a front finds it at its start.
+struct FrontHost {
+  node::Topology topology;
+  std::vector<uint64_t> card_bytes;
+  size_t most_loaded;  ///< 0 is no limit.
+};
+
+/// Measures the models that are here, gives each its seat and its replicas, and logs them.
+void seat_models(const FrontHost& host, std::deque<HostedModel>& models);
+
+}  // namespace numoe::launch

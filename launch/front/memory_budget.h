@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+
+#include "launch/front/hosted_model.h"
+
+namespace numoe::launch {
+
+/// Divides a host's memory among a front's models. Left alone, each child would size its caches for all of
+/// it.
+class MemoryBudget {
+ public:
+  /// Of one replica.
+  struct Allowance {
+    Settings settings;  ///< They keep any sizes that the model was told.
+    size_t context;
+    uint64_t bytes;
+  };
+
+  MemoryBudget(const FrontHost& host, const std::deque<HostedModel>& models);
+
+  // These require that the model is measured.
+  [[nodiscard]] Allowance allowance(const HostedModel& model) const;
+  /// The models of which one must give way before this one loads: loaded ones, and those with kept weights.
+  [[nodiscard]] std::vector<const HostedModel*> in_the_way(const HostedModel& model) const;
+
+ private:
+  [[nodiscard]] uint64_t needed_bytes(const HostedModel& model) const {
+    return allowance(model).bytes * model.replicas.size();
+  }
+  [[nodiscard]] uint64_t held_bytes(const HostedModel& model) const;
+  [[nodiscard]] uint64_t bytes_of_nodes(const HostedModel& model) const;
+
+  FrontHost host_;  ///< Its free memory includes the models' kept weights.
+  const std::deque<HostedModel>& models_;
+};
+
+}  // namespace numoe::launch

@@ -1,0 +1,157 @@
+"""Requests through a front, while its children come and go."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from support import fronts, numoe, processes
+from support.server import serving, started, wait_for
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return fronts.write_models(tmp_path_factory.mktemp("models"))
+
+
+def chances(server, **fields):
+    return server.complete("High water", **fields)["completion_probabilities"]
+
+
+def test_requests_go_by_their_model_and_get_a_lone_servers_bits(models):
+    with started("--models-dir", models) as front:
+        assert set(fronts.states(front).values()) == {"unloaded"}
+        for name in ("glm", "qwen"):
+            with serving(models / f"{name}.gguf", ranks=1) as lone:
+                assert chances(front, model=name) == chances(lone)
+        assert fronts.states(front) == {"glm": "loaded", "llama": "unloaded", "qwen": "loaded"}
+        chat = {"model": "qwen", "messages": [{"role": "user", "content": "Tide?"}], "max_tokens": 2}
+        assert front.json("/v1/messages", chat)["model"] == "qwen"
+        assert (
+            "glm, llama, qwen" in front.error(404, "/v1/chat/completions", chat | {"model": "gpt"})["message"]
+        )
+        assert "names no model" in front.error(400, "/completion", {"prompt": "a"})["message"]
+
+        figures = front.figures()
+        assert figures[("llamacpp:tokens_predicted_total", "glm", "0")] == 4
+        assert figures[("numoe_requests_total", "qwen", "/v1/messages", "200")] == 1
+        assert figures[("numoe_replica_ready", "llama", "0")] == 0
+        children = processes.descendants(front.process.pid)
+        front.process.kill()
+        processes.expect_all_to_end(children)
+
+
+def test_children_are_no_way_around_the_keys(models):
+    one, other = ({"Authorization": f"Bearer {key}"} for key in ("one", "other"))
+    with started("--models-dir", models, environment={"LLAMA_API_KEY": "one,other"}) as front:
+        body = {"model": "glm", "prompt": "A long and secret prompt", "n_predict": 1}
+        front.error(401, "/completion", body)
+        front.error(401, "/models/load", body)
+        front.json("/completion", body, one)
+        assert front.json("/completion", body, one)["timings"]["cache_n"] > 0
+        assert front.json("/completion", body, other)["timings"]["cache_n"] == 0
+
+        [child] = fronts.children_of(front, "glm")
+        listening = subprocess.run(["ss", "-Hltnp"], capture_output=True, text=True, check=True).stdout
+        assert f"pid={front.process.pid}," in listening and f"pid={child}," not in listening
+        words = Path(f"/proc/{child}/cmdline").read_bytes().split(b"\0")
+        address = b"\0" + words[words.index(b"--front-socket") + 1]
+        with socket.socket(socket.AF_UNIX) as direct, suppress(ConnectionResetError, BrokenPipeError):
+            direct.connect(address.ljust(108, b"\0"))
+            direct.sendall(b"GET /props HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert direct.recv(100) == b""
+
+
+def test_the_idlest_is_unloaded_when_memory_is_short(models):
+    """Each asks for 0.4 of the free memory for its prompts, which it never touches."""
+    meminfo = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
+    free = int(meminfo["MemAvailable"].split()[0]) // 1024
+    with suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) >> 20)
+    with started("--models-dir", models, "--cache-ram", free * 2 // 5) as front:
+        for name in ("glm", "qwen", "glm", "llama"):
+            chances(front, model=name)
+        assert fronts.states(front) == {"glm": "loaded", "llama": "loaded", "qwen": "unloaded"}
+
+
+def test_no_model_is_unloaded_in_mid_answer(models):
+    with (
+        started("--models-dir", models, "--models-max", 1, "-c", 60000) as front,
+        ThreadPoolExecutor() as pool,
+    ):
+        connection, events = fronts.begin_answer(front, "glm")
+        waiting = pool.submit(chances, front, model="qwen")
+        front.logged(r"\[glm\] unloading")
+        decoded = front.json("/stats?model=glm")["generated_tokens"]
+        assert all("content" in next(events) for _ in range(decoded + 300))
+        assert not waiting.done()
+        events.close()
+        connection.close()
+        assert len(waiting.result()) == 4
+        assert fronts.states(front) == {"glm": "unloaded", "llama": "unloaded", "qwen": "loaded"}
+
+
+def test_models_load_and_unload_as_told(models):
+    with started("--models-dir", models, "--no-models-autoload") as front:
+        assert "/models/load" in front.error(400, "/completion", {"model": "glm", "prompt": "a"})["message"]
+        front.json("/models/load", {"model": "glm"})
+        assert len(chances(front, model="glm")) == 4
+        front.json("/models/unload", {"model": "glm"})
+        wait_for(lambda: not processes.children(front.process.pid))
+        assert fronts.states(front)["glm"] == "unloaded"
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_child_is_started_again_and_touches_no_other(models, fate):
+    with started("--models-dir", models, "--peer-timeout", 3, "-c", 60000) as front:
+        expected = chances(front, model="glm")
+        (_lost, lost), (_other, other) = (fronts.begin_answer(front, name) for name in ("glm", "qwen"))
+        [child] = fronts.children_of(front, "glm")
+        os.kill(child, fate)
+        *_, last = lost
+        assert "is being started again" in last["error"]["message"]
+        assert chances(front, model="glm") == expected
+        assert all("content" in next(other) for _ in range(100))
+        figures = front.figures()
+        assert [figures[("numoe_replica_deaths_total", name, "0")] for name in ("glm", "qwen")] == [1, 0]
+        processes.expect_all_to_end([child])
+
+
+def test_a_conversation_goes_back_to_its_replica(models):
+    def turn(messages):
+        response = front.ask("/v1/chat/completions", {"messages": messages, "max_tokens": 2})
+        return response.getheader("X-Numoe-Replica"), json.loads(response.body)["timings"]["cache_n"]
+
+    with started("-m", models / "glm.gguf", "--replicas", 2) as front:
+        chats = [[{"role": "user", "content": topic * 10}] for topic in ("Tides. ", "Ferries? ")]
+        homes = [turn(chat)[0] for chat in chats]
+        assert sorted(homes) == ["0", "1"]
+        for index in (1, 1, 0, 0, 1):
+            chats[index] += [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "More"}]
+            replica, cached = turn(chats[index])
+            assert replica == homes[index] and cached > 30
+
+
+def test_a_short_soak(models):
+    script = Path(__file__).parents[3] / "benchmarks/front_soak.py"
+    files = sorted(models.glob("*.gguf"))
+    command = [
+        sys.executable,
+        script,
+        *files,
+        "--numoe",
+        numoe.PROGRAM,
+        "--requests",
+        "600",
+        "--round",
+        "150",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=numoe.HANG_SECONDS, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
