@@ -1,4 +1,4 @@
-# What `cmake --install` installs, and the Debian package of it.
+# What `cmake --install` installs, and the packages of it.
 include(GNUInstallDirs)
 
 add_executable(print_man_page man_page.cpp)
@@ -21,7 +21,7 @@ install(FILES ${page}.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright) # Where Debian looks for it.
-install(FILES numoe.service DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+install(FILES numoe.service numoe.container dashboard.json DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 
 # The library's public headers include only each other and the standard library. They become <numoe/NAME.h>.
 set(headers ${CMAKE_CURRENT_BINARY_DIR}/include)
@@ -59,9 +59,8 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/numoeConfig.cmake ${CMAKE_CURRENT_BINA
               ${PROJECT_SOURCE_DIR}/cmake/libraries.cmake DESTINATION ${package} COMPONENT library)
 install(DIRECTORY ${headers}/numoe TYPE INCLUDE COMPONENT library)
 
-# The Debian package has the program, and not the library.
+# A package has the program, and not the library.
 set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} numoe Unspecified /)
-set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The numoe authors")
 set(CPACK_PACKAGE_DESCRIPTION "numoe starts one MPI rank on each NUMA socket, and each rank keeps its slice
@@ -72,4 +71,12 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # Beside the libraries: mpirun, which does not start without an ssh; the helper for chat templates; and `pull`.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, openssh-client, python3-jinja2, ca-certificates")
+set(CPACK_RPM_PACKAGE_REQUIRES "openmpi, openssh-clients, python3-jinja2, ca-certificates")
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_RPM_PACKAGE_LICENSE MIT)
+set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
+set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/share/man /usr/share/man/man1)
+# Fedora's Open MPI offers its libraries under other names than rpmbuild would ask for.
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define __requires_exclude ^libmpi")
 include(CPack)
