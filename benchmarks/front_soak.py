@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -77,7 +78,7 @@ class Soak:
             is_stream = kind == "stream" and response.status == 200
             parts = list(events_of(response)) if is_stream else [json.load(response)]
         if "error" in parts[-1]:
-            if "is being started again" in parts[-1]["error"]["message"]:
+            if re.search("is being started again|ended with signal 9", parts[-1]["error"]["message"]):
                 return "told of a killed child"
             return "refused" if kind == "bad" and response.status in (400, 404) else f"WRONG: {parts[-1]}"
         return "right" if text_of(parts) == self.expected[model, topic] else f"WRONG: {kind}"

@@ -104,7 +104,7 @@ void Fleet::measure(HostedModel& model) {
     model.demand = demand;
   } catch (const Error& error) {
     const std::scoped_lock lock(mutex_);
-    model.failure = error.what();
+    model.fail(error.what());
     throw Refusal(coordinator::kInternalError, "'{}' cannot be loaded: {}", model.entry.name, model.failure);
   }
 }
@@ -229,7 +229,7 @@ void Fleet::admit() {
     changed_.notify_all();
     if (!is_needed) continue;
     model.last_use = ++uses_;
-    model.failure.clear();
+    model.has_failed = false;
     ++model.loads;
     for (Replica& replica : model.replicas) {
       replica.deadline = {};
@@ -318,7 +318,7 @@ void Fleet::note_end(HostedModel& model, Replica& replica, const std::string& ca
   }
   spdlog::error("'{}' cannot be loaded: {}", model.entry.name, cause);
   model.phase = Phase::kDraining;
-  model.failure = cause;
+  model.fail(cause);
   ++model.failed_loads;
 }
 

@@ -73,7 +73,7 @@ class Front {
     fleet_.wait_until_settled();
     fleet_.inspect([&](const MemoryBudget& /*budget*/) {
       const HostedModel& first = fleet_.models()[0];
-      if (fleet_.models().size() == 1 && first.entry.loads_at_start && !first.failure.empty())
+      if (fleet_.models().size() == 1 && first.entry.loads_at_start && first.has_failed)
         throw Error("{}", first.failure);
     });
     is_starting_ = false;

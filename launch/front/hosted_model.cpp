@@ -25,7 +25,7 @@ void try_to_measure(const FrontHost& host, HostedModel& model) {
     if (const auto path = path_here(model.entry.options.model))
       model.demand = measure_demand(*path, model.entry.options, host.topology);
   } catch (const Error& error) {
-    model.failure = error.what();
+    model.fail(error.what());
     spdlog::warn("[{}] {}", model.entry.name, model.failure);
   }
 }

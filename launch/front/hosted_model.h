@@ -52,6 +52,11 @@ struct HostedModel {
   }
   [[nodiscard]] bool holds_memory() const { return phase == Phase::kLoaded || phase == Phase::kDraining; }
 
+  void fail(std::string cause) {
+    has_failed = true;
+    failure = std::move(cause);
+  }
+
   CatalogEntry entry;
   Seat seat;
   std::vector<unsigned> nodes;
@@ -65,7 +70,8 @@ struct HostedModel {
   uint64_t last_use = 0;
   uint64_t loads = 0;
   uint64_t failed_loads = 0;
-  std::string failure;  ///< Of the latest load, or empty.
+  bool has_failed = false;  ///< The latest load.
+  std::string failure;      ///< It outlasts that flag, for requests that wake late.
 };
 
 /// A host, as a front finds it at its start.

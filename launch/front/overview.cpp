@@ -55,8 +55,9 @@ Json describe_hosted(Fleet& fleet, const HostedModel& model) {
              {"aliases", model.entry.aliases}};
   fleet.inspect([&](const MemoryBudget& budget) {
     const std::string& failure = model.entry.fault.empty() ? model.failure : model.entry.fault;
-    entry["status"] = {{"value", status_of(model)}, {"failed", !failure.empty()}};
-    if (!failure.empty()) entry["status"]["error"] = failure;
+    const bool has_failed = model.has_failed || !model.entry.fault.empty();
+    entry["status"] = {{"value", status_of(model)}, {"failed", has_failed}};
+    if (has_failed) entry["status"]["error"] = failure;
     if (model.demand) entry["max_model_len"] = budget.allowance(model).context;
     entry["nodes"] = model.nodes;
     entry["gpus"] = model.seat.cards;
