@@ -36,7 +36,7 @@ def question(model: int, topic: int) -> dict[str, Any]:
 
 def streamed_seconds(server: Server, tokens: int) -> float:
     """The best of some tries."""
-    times = []
+    times: list[float] = []
     for _ in range(5):
         start = time.perf_counter()
         body = question(0, 0) | {"stream": True, "max_tokens": tokens}

@@ -3,12 +3,12 @@
 namespace numoe::coordinator {
 
 Server::Server(const Address& address, Access access)
-    : gate_(address, std::move(access),
-            [this](const Route& route, HttpTransaction& http) { respond(route, http); }) {}
+    : gateway_(address, std::move(access),
+               [this](const Route& route, HttpTransaction& http) { respond(route, http); }) {}
 
 void Server::close(const std::string& cause) {
   if (const Service* service = service_) service->scheduler.stop(cause);
-  gate_.wait_for_requests();
+  gateway_.wait_for_requests();
 }
 
 const Service& Server::ready_service() const {
@@ -29,7 +29,7 @@ void Server::respond(const Route& route, HttpTransaction& http) const {
   Figures figures;
   report_model(service.scheduler.status(), service.load.context(), figures);
   if (http.query("experts") == "1") report_experts(service.scheduler.count_experts(), figures);
-  gate_.report(figures);
+  gateway_.report(figures);
   http.reply(kOk, Figures::kContentType, figures.text());
 }
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "coordinator/server/gate.h"
+#include "coordinator/server/gateway.h"
 #include "coordinator/server/routes/routes.h"
 
 namespace numoe::coordinator {
@@ -12,7 +12,7 @@ class Server {
  public:
   Server(const Address& address, Access access);
 
-  [[nodiscard]] const Listener& listener() const { return gate_.listener(); }
+  [[nodiscard]] const Listener& listener() const { return gateway_.listener(); }
   /// The service must outlive the server.
   void open(const Service& service) { service_ = &service; }
   /// Fails all requests, now and later, and gives the open ones a moment to tell their clients.
@@ -23,7 +23,7 @@ class Server {
   [[nodiscard]] const Service& ready_service() const;
 
   std::atomic<const Service*> service_ = nullptr;
-  Gate gate_;
+  Gateway gateway_;
 };
 
 }  // namespace numoe::coordinator

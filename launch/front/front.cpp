@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "comm/mpirun.h"
-#include "coordinator/server/gate.h"
+#include "coordinator/server/gateway.h"
 #include "coordinator/server/http/field.h"
 #include "coordinator/server/http/upstream.h"
 #include "launch/commands/commands.h"
@@ -53,13 +53,13 @@ class Front {
  public:
   Front(const Options& given, const ServeOptions& options, const coordinator::Access& access)
       : fleet_(read_catalog(given), options),
-        gate_({options.host, options.port}, access,
-              [this](const coordinator::Route& route, HttpTransaction& http) { respond(route, http); }) {}
+        gateway_({options.host, options.port}, access,
+                 [this](const coordinator::Route& route, HttpTransaction& http) { respond(route, http); }) {}
   Front(const Front&) = delete;
   Front& operator=(const Front&) = delete;
   ~Front() { fleet_.close("the server has ended"); }
 
-  [[nodiscard]] const coordinator::Listener& listener() const { return gate_.listener(); }
+  [[nodiscard]] const coordinator::Listener& listener() const { return gateway_.listener(); }
 
   /// Throws an Error if there is only one model, and that fails.
   void load_first_models() {
@@ -81,7 +81,7 @@ class Front {
 
   void close(const std::string& cause) {
     fleet_.close(cause);
-    gate_.wait_for_requests();
+    gateway_.wait_for_requests();
   }
 
  private:
@@ -126,7 +126,7 @@ class Front {
       coordinator::Figures figures;
       gather_metrics(fleet_, asked.empty() ? nullptr : &model_named(asked), http.query("experts") == "1",
                      figures);
-      gate_.report(figures);
+      gateway_.report(figures);
       http.reply(coordinator::kOk, coordinator::Figures::kContentType, figures.text());
     } else {
       respond_for_model(route, http);
@@ -181,7 +181,7 @@ class Front {
 
   Fleet fleet_;
   std::atomic<bool> is_starting_ = true;
-  coordinator::Gate gate_;
+  coordinator::Gateway gateway_;
 };
 
 /// Each connection takes two descriptors.

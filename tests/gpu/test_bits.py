@@ -1,4 +1,4 @@
-"""With a bf16 or f32 cache, a GPU has the portable kernels' bits, which other tests compare with transformers."""
+"""With a bf16 or f32 cache, a GPU has the portable kernels' bits, which others compare with transformers."""
 
 import numpy as np
 import pytest
@@ -61,7 +61,7 @@ def test_f32_keys_beside_q8_values(check, model_file):
     [("gpt-oss", "f16"), ("deepseek4", "f16"), ("glm-dsa", "f16"), ("qwen4exp", "q8_0")],
 )
 def test_tensor_cores_have_one_order_of_sums(gpu_program, tmp_path, name, cache_type):
-    """attention_gpu_test.cpp bounds their error. Here the yardstick is what rounding the cache costs anyway."""
+    """attention_gpu_test.cpp bounds their error. Here the yardstick is what rounding the cache costs."""
     model = as_gguf(name)
     if name != "gpt-oss":
         model.keys["*.attention.indexer.top_k"] = 64

@@ -76,7 +76,7 @@ def test_another_plan_or_a_changed_file_is_loaded_afresh(host, model_file, tmp_p
     assert found == 0 and len(host.states()) == 2
 
     # In place, with its size and its time of modification as they were.
-    times, model = os.stat(path), as_gguf("glm4moe")
+    times, model = path.stat(), as_gguf("glm4moe")
     model.tensors["blk.0.attn_output.weight"] = -model.tensors["blk.0.attn_output.weight"]
     model.write(path)
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))

@@ -38,7 +38,7 @@ def children_of(front, name):
 
 
 def begin_answer(front, name, **fields):
-    """Returns the connection and the events of an answer that has begun, and lasts until its context is full."""
+    """Returns the connection and the events of an answer that lasts until its context is full."""
     connection = front.send("/completion", ENDLESS | {"model": name} | fields)
     events = events_of(connection.getresponse())
     next(events)

@@ -88,7 +88,8 @@ cudaError_t cudaFree(void* memory) {
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes,
                               size_t rows, int /*kind*/, cudaStream_t stream) {
-  // Two of a back end's three streams are for experts. A real copy from pageable memory would hold up the host.
+  // Two of a back end's three streams are for experts. A real copy from pageable memory would hold up the
+  // host.
   const bool is_for_experts = stream != cudaStreamPerThread && stream->number % 3 != 0;
   if (is_for_experts && !is_pinned(static_cast<const char*>(from), bytes)) return cudaErrorInvalidValue;
   stream_of(stream).enqueue([=] {

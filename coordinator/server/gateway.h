@@ -24,11 +24,11 @@ struct Route {
 
 /// What a server and a front have in common. It finds a request's route, checks its site and its key, serves
 /// the page, turns exceptions into replies, and counts those.
-class Gate {
+class Gateway {
  public:
   using Handler = std::function<void(const Route&, HttpTransaction&)>;
 
-  Gate(const Address& address, Access access, Handler handler);
+  Gateway(const Address& address, Access access, Handler handler);
 
   [[nodiscard]] const Listener& listener() const { return listener_; }
   void report(Figures& figures) const;

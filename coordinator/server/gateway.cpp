@@ -1,4 +1,4 @@
-#include "coordinator/server/gate.h"
+#include "coordinator/server/gateway.h"
 
 #include <spdlog/spdlog.h>
 
@@ -32,7 +32,7 @@ constexpr std::array kRoutes{
     Route{"/stats", "GET", routes::stats},
     Route{"/health", "GET", nullptr},
     Route{"/metrics", "GET", nullptr},
-    // The gate answers these itself.
+    // The gateway answers these itself.
     Route{"/", "GET", nullptr},
     Route{"/page/{id}", "GET", nullptr},
     Route{"/markdown", "POST", nullptr},
@@ -75,18 +75,18 @@ Refusal refusal_for_exception() {
 
 }  // namespace
 
-Gate::Gate(const Address& address, Access access, Handler handler)
+Gateway::Gateway(const Address& address, Access access, Handler handler)
     : access_(std::move(access)),
       handler_(std::move(handler)),
       listener_(address, [this](HttpTransaction& http) { handle(http); }) {}
 
-void Gate::wait_for_requests() const {
+void Gateway::wait_for_requests() const {
   constexpr double kMostSeconds = 0.25;
   for (const Stopwatch clock; open_requests_ != 0 && clock.seconds() < kMostSeconds;)
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
 }
 
-void Gate::report(Figures& figures) const {
+void Gateway::report(Figures& figures) const {
   // The front counts them.
   if (access_.is_behind_front) return;
   const std::scoped_lock lock(mutex_);
@@ -98,7 +98,7 @@ void Gate::report(Figures& figures) const {
   }
 }
 
-void Gate::handle(HttpTransaction& http) {
+void Gateway::handle(HttpTransaction& http) {
   try {
     http.read_head();
   } catch (const Refusal& refusal) {
@@ -122,7 +122,7 @@ void Gate::handle(HttpTransaction& http) {
   count(http.status());
 }
 
-void Gate::answer(HttpTransaction& http, const Route* route) {
+void Gateway::answer(HttpTransaction& http, const Route* route) {
   try {
     dispatch(http, route);
   } catch (const ClientGone&) {
@@ -137,7 +137,7 @@ void Gate::answer(HttpTransaction& http, const Route* route) {
   }
 }
 
-void Gate::dispatch(HttpTransaction& http, const Route* route) {
+void Gateway::dispatch(HttpTransaction& http, const Route* route) {
   access_.check_site(http, listener_.is_on_loopback());
   const std::string method = http.method() == "HEAD" ? "GET" : http.method();
   if (method == "OPTIONS") return http.reply(kNoContent, "text/plain", "");
