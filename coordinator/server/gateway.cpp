@@ -12,17 +12,17 @@ namespace {
 constexpr unsigned kClientLeft = 499;
 
 constexpr std::array kRoutes{
-    Route{"/v1/chat/completions", "POST", routes::chat_completions},
-    Route{"/v1/completions", "POST", routes::completions},
-    Route{"/v1/responses", "POST", routes::responses, "error"},
-    Route{"/v1/messages", "POST", routes::messages, "error"},
+    Route{"/v1/chat/completions", "POST", routes::chat_completions, true},
+    Route{"/v1/completions", "POST", routes::completions, true},
+    Route{"/v1/responses", "POST", routes::responses, true, "error"},
+    Route{"/v1/messages", "POST", routes::messages, true, "error"},
     Route{"/v1/messages/count_tokens", "POST", routes::count_tokens},
     Route{"/models/load", "POST", nullptr},
     Route{"/models/unload", "POST", nullptr},
     Route{"/v1/models", "GET", routes::models},
     Route{"/v1/models/{id}", "GET", routes::model},
-    Route{"/completion", "POST", routes::completion},
-    Route{"/completions", "POST", routes::completion},
+    Route{"/completion", "POST", routes::completion, true},
+    Route{"/completions", "POST", routes::completion, true},
     Route{"/apply-template", "POST", routes::apply_template},
     Route{"/tokenize", "POST", routes::tokenize},
     Route{"/detokenize", "POST", routes::detokenize},

@@ -19,6 +19,7 @@ struct Route {
   std::string_view method;
   /// Null for those that a server and a front each answer in their own way.
   void (*handler)(const Service&, HttpTransaction&);
+  bool can_stream = false;
   std::string_view error_event = {};  ///< The name that an error has in its streams.
 };
 

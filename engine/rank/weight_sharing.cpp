@@ -72,7 +72,8 @@ void WeightSharing::free_stale() const {
     const std::vector<unsigned>& nodes = slice.label.nodes;
     const bool is_elsewhere =
         !nodes.empty() && std::ranges::find_first_of(nodes, label_->nodes) == nodes.end();
-    const bool is_of_use = is_elsewhere && slice.is_whole && slice.label.file_version == label_->file_version;
+    const bool is_of_use = is_elsewhere && slice.is_whole && slice.label.ranks == label_->ranks &&
+                           slice.label.file_version == label_->file_version;
     if (slice.label.model == label_->model && !slice.is_in_use && !is_of_use) slice.free();
   }
 }

@@ -22,7 +22,7 @@ constexpr std::array kFrontOptions{"--host",         "--port",         "--api-ke
                                    "--api-key-file", "--cors-origins", "--models-preset",
                                    "--models-dir",   "--models-max",   "--models-autoload",
                                    "--front-socket", "--front-process"};
-constexpr std::array kModelOptions{"--model", "--hf-repo", "--alias"};
+constexpr std::array kModelOptions{"--model", "--hf-repo", "--hf-file", "--alias"};
 
 /// Removes those of some options, and returns them.
 Settings take_out(Settings& settings, std::span<const char* const> options) {
@@ -185,10 +185,11 @@ std::vector<CatalogEntry> read_catalog(const Options& given) {
   if (!serve.model.path.empty() || !serve.model.hub_name.empty()) {
     const std::string own_name =
         serve.model.path.empty() ? serve.model.hub_name : fs::path(serve.model.path).filename().string();
-    add(serve.alias.empty() ? own_name : serve.alias, [&](CatalogEntry& entry) {
-      entry.loads_at_start = true;
-      return Settings(lone_model);
-    });
+    add(serve.alias.empty() ? own_name : serve.alias.substr(0, serve.alias.find(',')),
+        [&](CatalogEntry& entry) {
+          entry.loads_at_start = true;
+          return Settings(lone_model);
+        });
   }
   for (const PresetSection& section : std::span(sections).subspan(1))
     add(section.name, [&](CatalogEntry& entry) { return read_section(section, entry); });

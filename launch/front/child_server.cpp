@@ -69,27 +69,35 @@ std::string ChildServer::run(const node::Machine& machine) {
 
 // The pipe closes when rank 0 and any supervisor have ended.
 void ChildServer::follow_log(int pipe) {
-  bool is_ready = false;
+  constexpr int kQuietMilliseconds = 2000;
   std::string text;
   std::array<char, 4 * kKiB> buffer{};
   for (const Stopwatch clock;;) {
     // A small model loads in a moment, and a large one need not be asked all the time.
-    const int milliseconds = is_ready ? -1 : std::clamp(static_cast<int>(clock.seconds() * 50), 5, 250);
+    const int milliseconds =
+        is_ready_ ? kQuietMilliseconds : std::clamp(static_cast<int>(clock.seconds() * 50), 5, 250);
     pollfd watched{pipe, POLLIN, 0};
-    if (poll(&watched, 1, milliseconds) > 0) {
+    const bool has_written = poll(&watched, 1, milliseconds) > 0;
+    if (has_written) {
       const ssize_t count = read(pipe, buffer.data(), buffer.size());
       if (count <= 0) return;
       text.append(buffer.data(), static_cast<size_t>(count));
     }
     for (size_t end = 0; (end = text.find('\n')) != std::string::npos; text.erase(0, end + 1))
       pass_on(text.substr(0, end));
-    try {
-      if (is_ready || !coordinator::fetch_from_child(socket_name_, "/health", 1)) continue;
-    } catch (const Error&) {
-      continue;  // Until a descriptor is free.
-    }
-    is_ready = true;
-    orders_.on_ready();
+    if (!is_ready_ || !has_written) check_health();
+  }
+}
+
+void ChildServer::check_health() {
+  try {
+    const bool is_well =
+        coordinator::fetch_from_child(socket_name_, "/health", is_ready_ ? orders_.patience_seconds : 1)
+            .has_value();
+    if (is_ready_ && !is_well) orders_.on_silence(socket_name_);
+    if (is_well && !std::exchange(is_ready_, true)) orders_.on_ready();
+  } catch (const Error& error) {
+    spdlog::debug("[{}] {}", orders_.label, error.what());  // The next time, a descriptor may be free.
   }
 }
 

@@ -19,8 +19,10 @@ class ChildServer {
     std::string label;  ///< For the log.
     std::vector<std::string> arguments;
     node::CpuList cpus;
-    // A thread of its own calls these. The second is the last that it does.
+    double patience_seconds;
+    // A thread of its own calls these, and ends with `on_end`.
     std::function<void()> on_ready;
+    std::function<void(const std::string& socket_name)> on_silence;
     std::function<void(const std::string& cause)> on_end;
   };
 
@@ -36,11 +38,13 @@ class ChildServer {
  private:
   [[nodiscard]] std::string run(const node::Machine& machine);
   void follow_log(int pipe);
+  void check_health();
   void pass_on(const std::string& line);
 
   Orders orders_;
   std::string socket_name_;
   std::string last_error_;
+  bool is_ready_ = false;
   std::mutex mutex_;
   pid_t process_ = 0;  ///< Until it is reaped.
   int pending_signal_ = 0;

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include <future>
 #include "backend/accelerator.h"
 #include "coordinator/server/http/upstream.h"
 #include "engine/rank/handshake.h"
@@ -58,12 +59,7 @@ Fleet::Lease::~Lease() {
 
 bool Fleet::Lease::check_child() const {
   if (coordinator::fetch_from_child(socket_name, "/health", model_.entry.peer_timeout)) return true;
-  const std::scoped_lock lock(fleet_.mutex_);
-  Replica& replica = model_.replicas[index];
-  if (replica.state == State::kReady && replica.child->socket_name() == socket_name) {
-    stop_child(replica, SIGTERM, 1);
-    fleet_.changed_.notify_all();
-  }
+  fleet_.end_silent_child(model_.replicas[index], socket_name);
   return false;
 }
 
@@ -79,7 +75,6 @@ Fleet::Fleet(std::vector<CatalogEntry> catalog, const ServeOptions& options)
       loads_on_demand_(options.loads_on_demand) {
   for (CatalogEntry& entry : catalog) models_.emplace_back(std::move(entry));
   seat_models(host_, models_);
-  budget_.emplace(host_, models_);
   manager_ = std::thread([this] { manage(); });
 }
 
@@ -90,7 +85,7 @@ Fleet::~Fleet() {
 
 void Fleet::inspect(FunctionRef<void(const MemoryBudget&)> read) {
   const std::scoped_lock lock(mutex_);
-  read(*budget_);
+  read(budget_);
 }
 
 void Fleet::measure(HostedModel& model) {
@@ -109,6 +104,13 @@ void Fleet::measure(HostedModel& model) {
   }
 }
 
+void Fleet::end_silent_child(Replica& replica, const std::string& socket_name) {
+  const std::scoped_lock lock(mutex_);
+  if (replica.state != State::kReady || replica.child->socket_name() != socket_name) return;
+  stop_child(replica, SIGTERM, 1);
+  changed_.notify_all();
+}
+
 void Fleet::enqueue(HostedModel& model) {
   if (model.phase != Phase::kUnloaded) return;
   model.phase = Phase::kQueued;
@@ -117,8 +119,15 @@ void Fleet::enqueue(HostedModel& model) {
 }
 
 Fleet::Lease Fleet::acquire(HostedModel& model, const Wish& wish, FunctionRef<void()> on_wait) {
-  measure(model);
   std::unique_lock lock(mutex_);
+  if (!model.demand) {
+    lock.unlock();
+    // It may have to be fetched.
+    std::future<void> measured = std::async(std::launch::async, [&] { measure(model); });
+    while (measured.wait_for(kTick) != std::future_status::ready) on_wait();
+    measured.get();
+    lock.lock();
+  }
   ++model.waiting;
   const auto leave = [](size_t* waiting) { --*waiting; };
   const std::unique_ptr<size_t, decltype(leave)> waiting(&model.waiting, leave);
@@ -221,7 +230,7 @@ void Fleet::admit() {
     HostedModel& model = *queue_.front();
     const bool is_needed = model.waiting != 0 || model.is_wanted;
     const std::vector<const HostedModel*> others =
-        is_needed ? budget_->in_the_way(model) : std::vector<const HostedModel*>();
+        is_needed ? budget_.in_the_way(model) : std::vector<const HostedModel*>();
     if (!others.empty()) return make_way(others, model);
     queue_.pop_front();
     model.phase = is_needed ? Phase::kLoaded : Phase::kUnloaded;
@@ -279,7 +288,7 @@ void Fleet::tend(HostedModel& model) {
 void Fleet::start(HostedModel& model, Replica& replica, size_t index) {
   const CatalogEntry& entry = model.entry;
   std::vector<std::string> arguments =
-      words_of(layered(layered(replica.settings, entry.settings), budget_->allowance(model).settings));
+      words_of(layered(layered(replica.settings, entry.settings), budget_.allowance(model).settings));
   arguments.insert(arguments.end(), {"--alias", entry.name});
   const auto on_ready = [this, &replica] {
     const std::scoped_lock lock(mutex_);
@@ -287,6 +296,7 @@ void Fleet::start(HostedModel& model, Replica& replica, size_t index) {
     replica.was_ready = true;
     changed_.notify_all();
   };
+  const auto on_silence = [this, &replica](const std::string& socket) { end_silent_child(replica, socket); };
   const auto on_end = [this, &model, &replica](const std::string& cause) { note_end(model, replica, cause); };
   replica.state = State::kLoading;
   replica.was_ready = false;
@@ -294,7 +304,7 @@ void Fleet::start(HostedModel& model, Replica& replica, size_t index) {
     replica.child = std::make_unique<ChildServer>(
         machine_,
         ChildServer::Orders{model.replicas.size() == 1 ? entry.name : fmt::format("{}/{}", entry.name, index),
-                            arguments, replica.cpus, on_ready, on_end});
+                            arguments, replica.cpus, entry.peer_timeout, on_ready, on_silence, on_end});
   } catch (const std::system_error& error) {
     spdlog::warn("[{}] cannot start a thread: {}; raise ulimit -u", entry.name, error.what());
     replica.state = State::kDown;

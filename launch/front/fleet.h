@@ -36,6 +36,7 @@ class Fleet {
   struct Wish {
     std::string sketch;  ///< See PromptTrail.
     bool needs_first_replica = false;
+    bool is_streamed = false;
   };
 
   Fleet(std::vector<CatalogEntry> catalog, const ServeOptions& options);
@@ -63,6 +64,7 @@ class Fleet {
   using State = Replica::State;
 
   void measure(HostedModel& model);
+  void end_silent_child(Replica& replica, const std::string& socket_name);
   void enqueue(HostedModel& model);
   [[nodiscard]] std::optional<size_t> choose_replica(const HostedModel& model, const Wish& wish) const;
   void manage();
@@ -77,7 +79,7 @@ class Fleet {
   FrontHost host_;
   bool loads_on_demand_;
   std::deque<HostedModel> models_;
-  std::optional<MemoryBudget> budget_;
+  MemoryBudget budget_{host_, models_};
 
   std::mutex mutex_;
   std::condition_variable changed_;

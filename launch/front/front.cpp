@@ -45,7 +45,15 @@ bool relay_reply(Upstream& child, const Fleet::Lease& lease, HttpTransaction& ht
       return false;
   }
   if (child.status() == coordinator::kOk) lease.note_success();
-  if (!child.is_chunked()) http.reply(child.status(), child.content_type(), child.body());
+  if (child.is_chunked()) return true;
+  if (http.status() != 0) {
+    // The stream was opened while the model loaded, so the child's refusal becomes an event.
+    const coordinator::Json error = coordinator::parse_json(child.body()).at("error");
+    coordinator::Refusal refusal(child.status(), "{}", error.value("message", ""));
+    refusal.details = error;
+    throw coordinator::Refusal(refusal);
+  }
+  http.reply(child.status(), child.content_type(), child.body());
   return true;
 }
 
@@ -142,6 +150,7 @@ class Front {
       const coordinator::Field body(json);
       model = &model_named(body["model"].text_or(http.query("model")));
       if (model->replicas.size() > 1) wish.sketch = sketch_prompt(json, http.owner);
+      wish.is_streamed = route.can_stream && body["stream"] && body["stream"].json() == true;
       // The number of a slot must always mean the same one.
       wish.needs_first_replica =
           route.path.starts_with("/slots") || (body["id_slot"] && body["id_slot"].json() != -1);
@@ -160,8 +169,9 @@ class Front {
   void forward(HostedModel& model, const Fleet::Wish& wish, const coordinator::Route& route,
                const std::string& body, HttpTransaction& http) {
     for (size_t attempt = 0; attempt <= model.replicas.size(); ++attempt) {
-      const Fleet::Lease lease =
-          fleet_.acquire(model, wish, [&] { static_cast<void>(http.needs_keep_alive()); });
+      const Fleet::Lease lease = fleet_.acquire(model, wish, [&] {
+        wish.is_streamed ? http.hold_stream_open() : static_cast<void>(http.needs_keep_alive());
+      });
       Upstream child(lease.socket_name, model.entry.peer_timeout);
       if (!child.send(std::string(route.method), http.target(), http.owner, body)) {
         static_cast<void>(lease.check_child());
@@ -170,8 +180,7 @@ class Front {
       http.set_header("X-Numoe-Replica", std::to_string(lease.index));
       if (relay_reply(child, lease, http)) return;
       // Half of a JSON text has no place for an error.
-      if (http.status() != 0 && !child.content_type().starts_with("text/event-stream"))
-        throw coordinator::ClientGone();
+      if (http.status() != 0 && !wish.is_streamed) throw coordinator::ClientGone();
       break;
     }
     throw coordinator::Refusal(coordinator::kBadGateway,

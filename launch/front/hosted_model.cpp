@@ -7,7 +7,9 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "launch/commands/commands.h"
 #include "node/binding.h"
+#include "node/kept_slices.h"
 #include "tools/hub/pull.h"
 
 namespace numoe::launch {
@@ -19,14 +21,30 @@ std::optional<std::filesystem::path> path_here(const ModelChoice& model) {
                                 : tools::find_pulled(model.hub_name);
 }
 
+bool is_resident(const CatalogEntry& entry) { return entry.loads_at_start || entry.options.replicas != 1; }
+
 /// A file may be mended later, so a fault in it is only a warning.
 void try_to_measure(const FrontHost& host, HostedModel& model) {
   try {
-    if (const auto path = path_here(model.entry.options.model))
+    const ModelChoice& choice = model.entry.options.model;
+    if (const auto path = is_resident(model.entry) ? model_path(choice) : path_here(choice))
       model.demand = measure_demand(*path, model.entry.options, host.topology);
   } catch (const Error& error) {
     model.fail(error.what());
     spdlog::warn("[{}] {}", model.entry.name, model.failure);
+  }
+}
+
+/// Otherwise the next start would find less memory, seat the models differently, and so lose those weights.
+void count_kept_weights_as_free(node::Topology& topology, const std::deque<HostedModel>& models) {
+  for (const node::KeptSlice& slice : node::list_kept_slices()) {
+    const auto is_its = [&](const HostedModel& model) { return model.kept_name() == slice.label.model; };
+    if (slice.is_in_use || std::ranges::none_of(models, is_its)) continue;
+    topology.free_bytes += slice.bytes;
+    for (const unsigned node : slice.label.nodes) {
+      if (topology.nodes.contains(node))
+        topology.nodes[node].free_bytes += slice.bytes / slice.label.nodes.size();
+    }
   }
 }
 
@@ -44,7 +62,7 @@ Tenant tenant_of(const FrontHost& host, const HostedModel& model) {
   const size_t replicas = std::max<size_t>(options.replicas, 1);
   Tenant tenant{.work = model.demand ? model.demand->work * static_cast<double>(replicas) : 0,
                 .bytes = model.demand ? model.demand->fixed_bytes * replicas : 0,
-                .is_resident = model.demand && (model.entry.loads_at_start || options.replicas != 1),
+                .is_resident = model.demand && is_resident(model.entry),
                 .takes_cards = gpu.layers != 0,
                 .nodes = options.engine.numa_nodes,
                 .cards = gpu.cards};
@@ -73,7 +91,7 @@ Settings card_settings(const FrontHost& host, const Seat& seat, size_t replicas,
   return settings;
 }
 
-void add_replicas(const FrontHost& host, HostedModel& model, bool deals_cards) {
+void add_replicas(const FrontHost& host, HostedModel& model) {
   const ServeOptions& options = model.entry.options;
   node::Topology seat = with_only(host.topology, model.seat.cpus);
   seat.cpu_quota = SIZE_MAX;
@@ -88,7 +106,7 @@ void add_replicas(const FrontHost& host, HostedModel& model, bool deals_cards) {
       });
     });
     Settings settings =
-        deals_cards ? card_settings(host, model.seat, count, model.replicas.size()) : Settings();
+        model.was_dealt_cards ? card_settings(host, model.seat, count, model.replicas.size()) : Settings();
     // The children share one quota.
     if (const size_t cores = host.topology.cores.size(); host.topology.cpu_quota < cores) {
       const size_t threads = std::max<size_t>(1, host.topology.cpu_quota * own.cores.size() / cores);
@@ -100,18 +118,25 @@ void add_replicas(const FrontHost& host, HostedModel& model, bool deals_cards) {
 
 }  // namespace
 
-void seat_models(const FrontHost& host, std::deque<HostedModel>& models) {
+void seat_models(FrontHost& host, std::deque<HostedModel>& models) {
   std::vector<Tenant> tenants;
   for (HostedModel& model : models) {
     if (model.entry.fault.empty()) try_to_measure(host, model);
     tenants.push_back(tenant_of(host, model));
   }
+  count_kept_weights_as_free(host.topology, models);
   const std::vector<Seat> seats = assign_seats(host.topology, tenants, host.card_bytes, host.most_loaded);
   for (size_t index = 0; index < models.size(); ++index) {
     HostedModel& model = models[index];
     if (!model.entry.fault.empty()) continue;
     model.seat = seats[index];
-    add_replicas(host, model, !host.card_bytes.empty() && !tenants[index].cards);
+    model.was_dealt_cards = !host.card_bytes.empty() && !tenants[index].cards;
+    add_replicas(host, model);
+    if (model.was_dealt_cards && model.seat.cards.empty() && tenants[index].takes_cards &&
+        model.entry.has("--n-gpu-layers"))
+      spdlog::warn(
+          "[{}] it gets no GPU, since other models have them all; to share one, give it device = CUDA0",
+          model.entry.name);
     spdlog::info(
         "[{}] {}on CPU {} of node {}{}", model.entry.name,
         model.replicas.size() == 1 ? "" : fmt::format("{} replicas ", model.replicas.size()),

@@ -52,6 +52,11 @@ struct HostedModel {
   }
   [[nodiscard]] bool holds_memory() const { return phase == Phase::kLoaded || phase == Phase::kDraining; }
 
+  /// Empty unless it keeps its weights.
+  [[nodiscard]] std::optional<std::string> kept_name() const {
+    return demand && entry.options.engine.keeps_weights ? std::optional(demand->kept_name) : std::nullopt;
+  }
+
   void fail(std::string cause) {
     has_failed = true;
     failure = std::move(cause);
@@ -59,6 +64,7 @@ struct HostedModel {
 
   CatalogEntry entry;
   Seat seat;
+  bool was_dealt_cards = false;  ///< Rather than told them.
   std::vector<unsigned> nodes;
   std::deque<Replica> replicas;
   std::mutex measuring;
@@ -81,7 +87,8 @@ struct FrontHost {
   size_t most_loaded;  ///< 0 is no limit.
 };
 
-/// Measures the models that are here, gives each its seat and its replicas, and logs them.
-void seat_models(const FrontHost& host, std::deque<HostedModel>& models);
+/// Measures the models that are here or resident, gives each its seat and its replicas, and logs them. From
+/// then on, the host's free memory includes their kept weights.
+void seat_models(FrontHost& host, std::deque<HostedModel>& models);
 
 }  // namespace numoe::launch

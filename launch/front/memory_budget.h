@@ -17,11 +17,12 @@ class MemoryBudget {
     uint64_t bytes;
   };
 
-  MemoryBudget(const FrontHost& host, const std::deque<HostedModel>& models);
+  MemoryBudget(const FrontHost& host, const std::deque<HostedModel>& models) : host_(host), models_(models) {}
 
   // These require that the model is measured.
   [[nodiscard]] Allowance allowance(const HostedModel& model) const;
   /// The models of which one must give way before this one loads: loaded ones, and those with kept weights.
+  /// None is in the way of one that cannot fit anyway, whose child then says what it lacks.
   [[nodiscard]] std::vector<const HostedModel*> in_the_way(const HostedModel& model) const;
 
  private:
@@ -30,8 +31,12 @@ class MemoryBudget {
   }
   [[nodiscard]] uint64_t held_bytes(const HostedModel& model) const;
   [[nodiscard]] uint64_t bytes_of_nodes(const HostedModel& model) const;
+  [[nodiscard]] uint64_t bytes_of_cards(const HostedModel& model) const;
+  [[nodiscard]] uint64_t share_of_spare(const HostedModel& model) const;
+  [[nodiscard]] bool can_ever_fit(const HostedModel& model) const;
+  [[nodiscard]] std::vector<const HostedModel*> in_the_way_on_cards(const HostedModel& model) const;
 
-  FrontHost host_;  ///< Its free memory includes the models' kept weights.
+  const FrontHost& host_;
   const std::deque<HostedModel>& models_;
 };
 

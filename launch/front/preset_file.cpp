@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "launch/io/text_files.h"
+#include "launch/options/foreign.h"
 
 namespace numoe::launch {
 namespace {
@@ -29,9 +30,10 @@ std::string_view without_quotes(std::string_view value) {
 }  // namespace
 
 std::vector<PresetSection> read_preset_file(const std::string& path) {
-  // Files that were joined with `cat` have their byte-order marks inside.
-  std::istringstream lines(
-      replace_all(replace_all(read_text_file(path, kMostSettingBytes), "\uFEFF", ""), "\r", "\n"));
+  // Files that were joined with `cat` have their byte-order marks inside, and text from the web no-break
+  // spaces.
+  const std::string text = replace_all(read_text_file(path, kMostSettingBytes), "\uFEFF", "");
+  std::istringstream lines(replace_all(replace_all(text, "\u00A0", " "), "\r", "\n"));
   std::vector<PresetSection> sections{{"*"}};
   size_t current = 0;
   size_t number = 0;
@@ -45,7 +47,9 @@ std::vector<PresetSection> read_preset_file(const std::string& path) {
           static_cast<size_t>(std::ranges::find(sections, name, &PresetSection::name) - sections.begin());
       if (current == sections.size()) sections.push_back({name});
     } else if (equals != std::string_view::npos && equals != 0 && line[0] != '[') {
-      const std::string_view key = trimmed(line.substr(0, equals));
+      // Only variables and the shortest names have capitals that mean something.
+      std::string key(trimmed(line.substr(0, equals)));
+      if (key.size() > 2 && !key.starts_with(kVariablePrefix)) key = ascii_lowercase(key);
       if (key != "version")
         sections[current].values.emplace_back(key, without_quotes(trimmed(line.substr(equals + 1))));
     } else if (!line.empty()) {

@@ -37,6 +37,10 @@ std::vector<Party> form_parties(const node::Topology& topology, std::span<const 
   std::vector<Party> parties(1);
   const Tenant& heaviest = tenants[order.back()];
   parties[0].add(order.back(), heaviest);
+  // It would only lose cores to a model that may never be loaded.
+  const size_t heaviest_resident = std::ranges::max(order, {}, [&](size_t index) {
+    return std::tuple(tenants[index].is_resident, tenants[index].work, index);
+  });
   uint64_t bytes = std::ranges::max(tenants, {}, &Tenant::bytes).bytes;
   size_t cores = 0;
   for (const size_t index : order.first(order.size() - 1)) {
@@ -45,7 +49,7 @@ std::vector<Party> form_parties(const node::Topology& topology, std::span<const 
     const bool is_cheap = tenant.work != 0 && 4 * (cores + wanted) <= topology.cores.size() &&
                           bytes + tenant.bytes <= topology.free_bytes &&
                           (most_loaded == 0 || parties.size() < most_loaded);
-    if (tenant.is_resident || is_cheap) {
+    if ((tenant.is_resident && index != heaviest_resident) || is_cheap) {
       parties.emplace(parties.begin() + 1)->add(index, tenant);
       bytes += tenant.bytes;
       cores += wanted;
@@ -54,6 +58,12 @@ std::vector<Party> form_parties(const node::Topology& topology, std::span<const 
     }
   }
   return parties;
+}
+
+uint64_t free_on_nodes(const node::Topology& topology) {
+  uint64_t bytes = 0;
+  for (const auto& [number, memory] : topology.nodes) bytes += memory.free_bytes;
+  return bytes;
 }
 
 /// Hands out cores from the last node on. The heaviest party gets what is left.
@@ -102,9 +112,8 @@ class CoreDealer {
   }
 
   [[nodiscard]] size_t nodes_for(uint64_t bytes) const {
-    uint64_t all = 0;
-    for (const auto& [number, memory] : topology_.nodes) all += memory.free_bytes;
-    return std::max<size_t>(1, ceil_div(bytes, std::max<uint64_t>(all / nodes_.size(), 1)));
+    return std::max<size_t>(1,
+                            ceil_div(bytes, std::max<uint64_t>(free_on_nodes(topology_) / nodes_.size(), 1)));
   }
 
   static void give(Node& node, size_t count, Party& party) {
@@ -141,6 +150,22 @@ class CoreDealer {
   double all_work_ = 0;
   size_t sharers_ = 0;
 };
+
+/// While a party's nodes cannot hold it, the largest of the others joins the first, and they take turns.
+void deal_cores(const node::Topology& topology, std::span<const Tenant> tenants,
+                std::vector<Party>& parties) {
+  const auto is_cramped = [&](const Party& party) {
+    return free_on_nodes(with_only(topology, party.own.cpus())) <
+           std::min(party.bytes, free_on_nodes(topology));
+  };
+  for (CoreDealer(topology, parties).deal(); parties.size() > 1 && std::ranges::any_of(parties, is_cramped);
+       CoreDealer(topology, parties).deal()) {
+    const auto largest = std::ranges::max_element(parties.begin() + 1, parties.end(), {}, &Party::bytes);
+    for (const size_t index : largest->tenants) parties[0].add(index, tenants[index]);
+    parties.erase(largest);
+    for (Party& party : parties) party.own = {};
+  }
+}
 
 /// Without the nodes that tenants were told to have, unless that leaves none.
 node::Topology untold_part(const node::Topology& topology, std::span<const Tenant> tenants) {
@@ -191,7 +216,7 @@ std::vector<Seat> assign_seats(const node::Topology& topology, std::span<const T
   if (!order.empty()) {
     const node::Topology untold = untold_part(topology, tenants);
     parties = form_parties(untold, tenants, order, most_loaded);
-    CoreDealer(untold, parties).deal();
+    deal_cores(untold, tenants, parties);
   }
   for (size_t index = 0; index < tenants.size(); ++index) {
     if (tenants[index].nodes.empty()) continue;

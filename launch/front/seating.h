@@ -29,7 +29,7 @@ struct Seat {
 /// Threads that spin must not share cores, but cores that are set aside idle with their model. So residents
 /// get their own, in proportion to their work: whole nodes, or cores of one. So do the lightest of the
 /// others, as long as that leaves the heaviest three quarters of the cores and all can be loaded at once. The
-/// rest share its seat.
+/// rest share its seat, and so does any that would otherwise lack memory.
 ///
 /// Cards go to the heaviest first, until they hold it. `most_loaded` is 0 for no limit.
 std::vector<Seat> assign_seats(const node::Topology& topology, std::span<const Tenant> tenants,

@@ -2,6 +2,7 @@
 #include "coordinator/json.h"
 #include "launch/io/text_files.h"
 #include "launch/options/describe.h"
+#include "launch/options/settings.h"
 
 namespace numoe::launch {
 namespace {
@@ -67,6 +68,16 @@ void add_template(CLI::App& app, AnsweringOptions& options) {
       ->check(require_object);
   add_number(app, "--reasoning-budget", options.chat.reasoning_budget, -1, kMostPositions,
              "The most tokens of reasoning; 0 turns it off, and -1 is no limit");
+  const auto set_reasoning = [&options](const std::string& word) {
+    if (truth_of(word) == false) options.chat.reasoning_budget = 0;
+  };
+  const auto check_reasoning = [](const std::string& word) {
+    return word == "auto" || truth_of(word) ? "" : fmt::format("'{}' is not on, off or auto", word);
+  };
+  app.add_option_function<std::string>("--reasoning", set_reasoning,
+                                       "(-rea) off is the same as --reasoning-budget 0")
+      ->type_name("on|off|auto")
+      ->check(check_reasoning);
 }
 
 void add_answering(CLI::App& app, AnsweringOptions& options) {

@@ -194,6 +194,13 @@ void add_model(CLI::App& app, ModelChoice& model, std::vector<std::string>* path
   app.add_option("--hf-repo", model.hub_name, "(-hf) A model on Hugging Face, fetched on first use")
       ->type_name("REPO[:QUANT]")
       ->excludes(file->type_name("FILE"));
+  const auto choose_file = [&model](const std::string& name) {
+    if (model.hub_name.empty()) throw Error("--hf-file names a file in no repository; add -hf REPO");
+    model.hub_name = model.hub_name.substr(0, model.hub_name.find(':')) + ':' + name;
+  };
+  app.add_option_function<std::string>("--hf-file", choose_file, "(-hff) The same as -hf REPO:PATH")
+      ->type_name("PATH")
+      ->excludes(file);
 }
 
 void add_threads_and_steps(CLI::App& app, ModelOptions& engine) {

@@ -35,8 +35,9 @@ bool add_setting(const CLI::App& command, const std::string& key, const std::str
   const std::optional<bool> truth = truth_of(value);
   if (option == nullptr) {
     const std::string_view reason = why_without_effect(name);
-    if (!reason.empty()) unused.emplace_back(key, reason);
-    return !reason.empty() || truth == false;
+    if (reason.empty() && truth != false) return false;
+    unused.emplace_back(key, reason.empty() ? "there is no such option" : reason);
+    return true;
   }
   if (option->get_items_expected_min() != 0 && name == word) {
     settings.push_back(setting_of(*option, {name, value}));

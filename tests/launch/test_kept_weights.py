@@ -120,3 +120,20 @@ def test_replicas_behind_a_front_find_theirs_after_a_death(host, model_file):
     with started("-m", model_file("llama"), "--keep-weights", "--replicas", 2, prefix=host.prefix) as front:
         os.kill(processes.children(front.process.pid)[0], 9)
         front.logged(r"(?s)starting it again.*1 of 1 ranks found their weights kept")
+
+
+def test_a_front_seats_its_models_as_before_whatever_their_kept_weights_take(host, tmp_path):
+    """The second start sees less free memory, by just what is kept."""
+    model = as_gguf("qwen3moe", num_experts=256, moe_intermediate_size=256).write(tmp_path / "m.gguf")
+    nodes = {
+        "HWLOC_THISSYSTEM": "1",
+        "HWLOC_XMLFILE": str(write_topology(tmp_path / "two.xml", [[Node(0, 1, 8)], [Node(1, 1, 8)]])),
+    }
+    options = ("-m", model, "--replicas", "auto", "--keep-weights", "-c", 256, "-ub", 16)
+    script = f'mount --bind {tmp_path}/meminfo /proc/meminfo && exec "$@"'
+    prefix = (*host.prefix, "unshare", "--mount", "sh", "-c", script, "sh")
+    size = model.stat().st_size >> 10
+    for found, free in enumerate([5 * size, 3 * size]):
+        (tmp_path / "meminfo").write_text(f"MemTotal: 16000000 kB\nMemAvailable: {free} kB\n")
+        with started(*options, environment=nodes, prefix=prefix) as front:
+            assert front.log.count(f"{found} of 1 ranks found their weights kept") == 2, front.log

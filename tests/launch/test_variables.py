@@ -1,6 +1,7 @@
 """LLAMA_ARG_* variables in place of options."""
 
 from support import numoe
+from support.chat_models import chatting
 from support.server import started
 
 
@@ -17,8 +18,16 @@ def test_a_server_needs_no_option(model_file):
     }
     with started(environment=environment) as server:
         assert "3 slots in a context of 300 tokens" in server.log
-        assert "LLAMA_ARG_ENDPOINT_METRICS does nothing here" in server.log
+        assert "do nothing here: LLAMA_ARG_ENDPOINT_METRICS LLAMA_ARG_EMBEDDINGS" in server.log
         assert server.json("/v1/models")["data"][0]["id"] == "tiny" and server.port != 1
+
+
+def test_reasoning_can_be_turned_off(tmp_path):
+    chat = {"messages": [{"role": "user", "content": "Tide?"}]}
+    with started(
+        "-m", chatting().write(tmp_path / "m.gguf"), environment={"LLAMA_ARG_REASONING": "off"}
+    ) as server:
+        assert server.json("/apply-template", chat)["prompt"].endswith("<|assistant|></think>")
 
 
 def test_all_ranks_of_other_commands_follow_them(model_file):

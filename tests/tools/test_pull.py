@@ -251,6 +251,15 @@ def test_an_empty_upload_replaces_nothing(hub):
     assert path.read_bytes() == CONTENT
 
 
+def test_variables_may_name_a_repository_and_its_file(hub, model_file):
+    hub.files = {"m-Q8_0.gguf": b"", "m-F32.gguf": model_file("qwen2").read_bytes()}
+    variables = {"LLAMA_ARG_HF_REPO": REPOSITORY, "LLAMA_ARG_HF_FILE": "m-F32.gguf"}
+    assert (
+        "m-F32.gguf: qwen2"
+        in numoe.succeed("run", "-p", "a", "-n", 1, environment=hub.environment | variables).stderr
+    )
+
+
 def test_split_model_is_fetched_once_and_then_runs_without_the_hub(hub, model_file, tmp_path):
     (tmp_path / "upload/Q8_0").mkdir(parents=True)
     as_gguf("qwen2").write(tmp_path / "upload/Q8_0/m.gguf", "Q8_0", split_max_tensors=10)

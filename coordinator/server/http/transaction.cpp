@@ -19,6 +19,7 @@ namespace http = boost::beast::http;
 
 constexpr uint32_t kMostHeadBytes = 64 * kKiB;
 constexpr double kKeepAliveSeconds = 9;
+constexpr std::string_view kEventsType = "text/event-stream; charset=utf-8";
 
 boost::beast::string_view for_beast(std::string_view text) { return {text.data(), text.size()}; }
 
@@ -195,7 +196,7 @@ void HttpTransaction::send_chunk(std::string_view content_type, std::string_view
 }
 
 void HttpTransaction::send_event(std::string_view name, std::string_view data) {
-  send_chunk("text/event-stream; charset=utf-8",
+  send_chunk(kEventsType,
              fmt::format("{}data: {}\n\n", name.empty() ? "" : fmt::format("event: {}\n", name), data));
 }
 
@@ -203,6 +204,10 @@ bool HttpTransaction::needs_keep_alive() const {
   pollfd watched{socket_, POLLRDHUP, 0};
   if (poll(&watched, 1, 0) > 0) throw ClientGone();
   return is_streaming_ && silence_.seconds() > kKeepAliveSeconds;
+}
+
+void HttpTransaction::hold_stream_open() {
+  if (needs_keep_alive() || silence_.seconds() > kKeepAliveSeconds) send_chunk(kEventsType, ":\n\n");
 }
 
 unsigned HttpTransaction::status() const { return has_replied_ ? messages_->response.result_int() : 0; }

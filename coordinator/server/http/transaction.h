@@ -78,6 +78,8 @@ class HttpTransaction {
   /// Throws ClientGone if the client has hung up. True if a stream has been silent for long enough that some
   /// client might.
   [[nodiscard]] bool needs_keep_alive() const;
+  /// For a stream with no event to send yet: after a long silence, sends a comment. Throws as that does.
+  void hold_stream_open();
 
   /// 0 before a reply.
   [[nodiscard]] unsigned status() const;

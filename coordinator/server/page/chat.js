@@ -6,6 +6,7 @@ import { asMarkdown, asPlainText } from "./markdown.js";
 
 let chat = read(`chat.${sessionStorage.getItem("chat")}`) ?? newChat();
 let answering = null;
+let unanswered = ""; // No chat has a question until its answer begins, which may take minutes.
 
 async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -14,6 +15,7 @@ async function* eventsOf(response) {
     rest = events.pop();
     for (const event of events) {
       if (event === "data: [DONE]") return;
+      if (event.startsWith(":")) continue;
       const data = JSON.parse(event.slice("data: ".length));
       if (data.error) throw new Error(data.error.message);
       yield data;
@@ -131,6 +133,7 @@ async function answerTo(messages) {
   const view = showChat();
   const update = () => (view.drawn = view.drawn.then(() => {
     if (!isEmpty() && !own.isDeleted) saveChat(own);
+    if (!isEmpty()) unanswered = "";
     if (own === chat) sessionStorage.setItem("chat", own.id);
     return view.draw();
   }));
@@ -171,7 +174,9 @@ function sendEdit(index, content) {
 }
 
 async function ask(content) {
+  unanswered = content;
   if (!(await answerTo([...chat.messages, { role: "user", content }]))) byId("draft").value ||= content;
+  unanswered = "";
 }
 
 byId("composer").onsubmit = (event) => {
@@ -192,4 +197,6 @@ byId("draft").onkeydown = (event) => {
 byId("clear").onclick = () => openChat(newChat());
 document.addEventListener("login", () => answering || showChat());
 window.addEventListener("storage", showChats);
+window.addEventListener("pagehide", () => sessionStorage.setItem("draft", `${unanswered}\n\n${byId("draft").value}`.trim()));
+byId("draft").value = sessionStorage.getItem("draft") ?? "";
 showChat();

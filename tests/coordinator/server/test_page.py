@@ -65,6 +65,22 @@ def test_markdown_is_shown_but_a_models_text_stays_text(page, tmp_path):
         assert all(url.startswith(server.url) for url in requests)
 
 
+def test_a_file_without_a_fence_is_code_too(page, tmp_path):
+    file = "<!DOCTYPE html>\n<style>\n\n* { margin: 0 }\n</style>\n```\na*b*c &amp; \\_\n</html>"
+    model = scripted(["</think>", f"Here:\n{file}", " **Done**", "<|user|>"])
+    with serving(model.write(tmp_path / "m.gguf"), "--temp", 0, ranks=1) as server:
+        page.goto(server.url)
+        say(page, "A page, please")
+        expect(page.locator(".content strong")).to_have_text("Done")
+        assert page.locator("pre").text_content() == file + "\n"
+
+        page.route("**/completions", lambda _: None)  # As if the model were loading.
+        say(page, "Another")
+        expect(page.locator("#send")).to_have_text("Stop")
+        page.reload()
+        expect(page.get_by_label("Message")).to_have_value("Another")
+
+
 def test_models_settings_edits_and_a_reload(page, tmp_path):
     sent = sent_chats(page)
     with started("--models-dir", fronts.write_models(tmp_path), "--ignore-eos") as front:

@@ -33,13 +33,21 @@ TEST(Seating, GivesSmallModelsCoresOrNodesByTheirWork) {
   EXPECT_EQ(all, node::Topology::x3950().cpus());
 }
 
-TEST(Seating, LetsLargeModelsTakeTurnsOnAllCoresUnlessTheyAreResident) {
-  Tenant other = kHuge;
-  for (const Seat& seat : seats_on_x3950({kHuge, other})) EXPECT_EQ(part_of(seat).cores.size(), 144);
-  other.is_resident = true;
-  const std::vector<Seat> seats = seats_on_x3950({other, kHuge});
+TEST(Seating, LetsLargeModelsTakeTurnsOnAllCoresUnlessBothAreResident) {
+  Tenant resident = kHuge;
+  resident.is_resident = true;
+  for (const Seat& seat : seats_on_x3950({resident, kHuge, kHuge}))
+    EXPECT_EQ(part_of(seat).cores.size(), 144);
+  const std::vector<Seat> seats = seats_on_x3950({resident, resident});
   EXPECT_THAT(part_of(seats[0]).usable_nodes(), ElementsAre(4, 5, 6, 7));
   EXPECT_THAT(part_of(seats[1]).usable_nodes(), ElementsAre(0, 1, 2, 3));
+}
+
+TEST(Seating, GivesNoModelNodesThatCannotHoldIt) {
+  const Tenant large{.work = 100, .bytes = 700 * kGiB, .is_resident = true};
+  const std::vector<Seat> seats = seats_on_x3950({large, large, {.work = 1, .bytes = kGiB}});
+  EXPECT_EQ(seats[0].cpus, seats[1].cpus);
+  EXPECT_EQ(part_of(seats[0]).cores.size() + part_of(seats[2]).cores.size(), 144);
 }
 
 TEST(Seating, LeavesWhatAModelWasToldToIt) {

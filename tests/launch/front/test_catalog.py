@@ -24,7 +24,9 @@ load-on-startup = true
 [small]
 m = "MODELS/qwen.gguf"
 ctx-size = 200
-temp = 0.25
+Temp = 0.25
+no-webui = true
+slot-save = 0
 
 [broken]
 model = MODELS/llama.gguf
@@ -43,13 +45,16 @@ def settings_of(front, name):
     return settings["n_ctx"], props["total_slots"], settings["params"]["temperature"]
 
 
-@pytest.mark.parametrize("text", [PRESET, "\ufeff" + PRESET.replace("\n", " \r\n")], ids=["plain", "windows"])
+@pytest.mark.parametrize(
+    "text", [PRESET, "\ufeff" + PRESET.replace("\n", "\u00a0\r\n")], ids=["plain", "windows"]
+)
 def test_a_section_beats_the_shared_one_which_beats_the_environment(models, text):
     environment = {"LLAMA_ARG_CTX_SIZE": "100", "LLAMA_ARG_TEMP": "0.5"}
     with fronts.with_preset(models, text, environment=environment) as front:
         assert fronts.states(front) == {"big model": "loaded", "small": "unloaded", "broken": "unloaded"}
         assert settings_of(front, "default") == (300, 3, 0.5)
         assert settings_of(front, "small") == (200, 4, 0.25)
+        assert "[small]: these options do nothing here: no-webui slot-save" in front.log
         assert "there is no option 'lora'" in front.error(500, "/props?model=broken")["message"]
         assert front.json("/v1/models/big%20model")["max_model_len"] == 300
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support import fronts, numoe, processes
-from support.server import serving, started, wait_for
+from support.server import events_of, serving, started, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +98,17 @@ def test_no_model_is_unloaded_in_mid_answer(models):
         assert fronts.states(front) == {"glm": "unloaded", "llama": "unloaded", "qwen": "loaded"}
 
 
+def test_a_stream_is_kept_alive_while_its_model_loads(models):
+    slow = {"LD_PRELOAD": str(numoe.BUILD / "tests/libstalled_disk.so"), "CROWDED_DISK": "10"}
+    with started("--models-dir", models, "-c", 100, environment=slow) as front:
+        body = {"model": "llama", "stream": True, "n_predict": 2}
+        sent = [front.send("/completion", body | {"prompt": "7" * length}) for length in (5, 500)]
+        good, bad = (connection.getresponse() for connection in sent)
+        assert good.readline() == bad.readline() == b":\n"
+        assert list(events_of(good))[-1]["tokens_predicted"] == 2
+        assert [event["error"]["n_ctx"] for event in events_of(bad)] == [100]
+
+
 def test_models_load_and_unload_as_told(models):
     with started("--models-dir", models, "--no-models-autoload") as front:
         assert "/models/load" in front.error(400, "/completion", {"model": "glm", "prompt": "a"})["message"]
@@ -108,20 +119,24 @@ def test_models_load_and_unload_as_told(models):
         assert fronts.states(front)["glm"] == "unloaded"
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_lost_child_is_started_again_and_touches_no_other(models, fate):
-    with started("--models-dir", models, "--peer-timeout", 3, "-c", 60000) as front:
+def test_a_lost_child_is_started_again_and_touches_no_other(models):
+    with started("--models-dir", models, "--peer-timeout", 2, "-c", 60000) as front:
         expected = chances(front, model="glm")
-        (_lost, lost), (_other, other) = (fronts.begin_answer(front, name) for name in ("glm", "qwen"))
-        [child] = fronts.children_of(front, "glm")
-        os.kill(child, fate)
+        (_lost, lost), (connection, other) = (fronts.begin_answer(front, name) for name in ("glm", "qwen"))
+        os.kill(*fronts.children_of(front, "glm"), signal.SIGKILL)
         *_, last = lost
         assert "is being started again" in last["error"]["message"]
         assert chances(front, model="glm") == expected
         assert all("content" in next(other) for _ in range(100))
+        other.close()
+        connection.close()
+
+        [frozen] = fronts.children_of(front, "glm")
+        os.kill(frozen, signal.SIGSTOP)
+        processes.expect_all_to_end([frozen])
+        assert chances(front, model="glm") == expected
         figures = front.figures()
-        assert [figures[("numoe_replica_deaths_total", name, "0")] for name in ("glm", "qwen")] == [1, 0]
-        processes.expect_all_to_end([child])
+        assert [figures[("numoe_replica_deaths_total", name, "0")] for name in ("glm", "qwen")] == [2, 0]
 
 
 def test_a_conversation_goes_back_to_its_replica(models):
