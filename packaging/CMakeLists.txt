@@ -63,6 +63,7 @@ install(DIRECTORY ${headers}/numoe TYPE INCLUDE COMPONENT library)
 set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} numoe Unspecified /)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The numoe authors")
+set(CPACK_PACKAGE_VENDOR ${CPACK_PACKAGE_CONTACT})
 set(CPACK_PACKAGE_DESCRIPTION "numoe starts one MPI rank on each NUMA socket, and each rank keeps its slice
 of every weight matrix in its own memory. It has a terminal chat, an HTTP
 server, a benchmark and a planner.")
@@ -75,7 +76,7 @@ set(CPACK_RPM_PACKAGE_REQUIRES "openmpi, openssh-clients, python3-jinja2, ca-cer
 set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
 set(CPACK_RPM_PACKAGE_LICENSE MIT)
 set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
-set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)
+set(CPACK_PACKAGE_RELOCATABLE OFF)
 set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/share/man /usr/share/man/man1)
 # Fedora's Open MPI offers its libraries under other names than rpmbuild would ask for.
 set(CPACK_RPM_SPEC_MORE_DEFINE "%define __requires_exclude ^libmpi")

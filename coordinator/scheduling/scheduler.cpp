@@ -111,6 +111,7 @@ std::vector<control::Measurement> Scheduler::count_experts() {
 Status Scheduler::status() const {
   const std::scoped_lock lock(mutex_);
   Status status = published_;
+  status.ranks = measured_;
   status.waiting += arrivals_.size();
   return status;
 }
@@ -486,8 +487,10 @@ void Scheduler::retire(Entry& entry) {
 }
 
 void Scheduler::measure_ranks() {
-  status_.ranks = ranks_.measure();
+  std::vector<control::Measurement> ranks = ranks_.measure();
   status_.measured_at = uptime_.seconds();
+  const std::scoped_lock lock(mutex_);
+  measured_ = std::move(ranks);
 }
 
 void Scheduler::publish() {

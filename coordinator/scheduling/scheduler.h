@@ -139,6 +139,7 @@ class Scheduler {
   std::list<SlotAction> slot_actions_;
   std::optional<std::string> stop_cause_;
   Status published_;
+  std::vector<control::Measurement> measured_;  ///< Apart from that, whose copy at each step would allocate.
 };
 
 }  // namespace numoe::coordinator
