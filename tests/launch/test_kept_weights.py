@@ -122,6 +122,7 @@ def test_replicas_behind_a_front_find_theirs_after_a_death(host, model_file):
         front.logged(r"(?s)starting it again.*1 of 1 ranks found their weights kept")
 
 
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="its two nodes are CPUs 0 and 1")
 def test_a_front_seats_its_models_as_before_whatever_their_kept_weights_take(host, tmp_path):
     """The second start sees less free memory, by just what is kept."""
     model = as_gguf("qwen3moe", num_experts=256, moe_intermediate_size=256).write(tmp_path / "m.gguf")
@@ -133,7 +134,7 @@ def test_a_front_seats_its_models_as_before_whatever_their_kept_weights_take(hos
     script = f'mount --bind {tmp_path}/meminfo /proc/meminfo && exec "$@"'
     prefix = (*host.prefix, "unshare", "--mount", "sh", "-c", script, "sh")
     size = model.stat().st_size >> 10
-    for found, free in enumerate([5 * size, 3 * size]):
+    for found, free in enumerate([size * 7 // 2, size * 3 // 2]):
         (tmp_path / "meminfo").write_text(f"MemTotal: 16000000 kB\nMemAvailable: {free} kB\n")
         with started(*options, environment=nodes, prefix=prefix) as front:
             assert front.log.count(f"{found} of 1 ranks found their weights kept") == 2, front.log

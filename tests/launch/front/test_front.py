@@ -14,6 +14,7 @@ import pytest
 
 from support import fronts, numoe, processes
 from support.server import events_of, serving, started, wait_for
+from support.topologies import Node, write_topology
 
 
 @pytest.fixture(scope="module")
@@ -69,13 +70,9 @@ def test_children_are_no_way_around_the_keys(models):
             assert direct.recv(100) == b""
 
 
-def test_the_idlest_is_unloaded_when_memory_is_short(models):
-    """Each asks for 0.4 of the free memory for its prompts, which it never touches."""
-    meminfo = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
-    free = int(meminfo["MemAvailable"].split()[0]) // 1024
-    with suppress(OSError, ValueError):
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) >> 20)
-    with started("--models-dir", models, "--cache-ram", free * 2 // 5) as front:
+def test_the_idlest_is_unloaded_when_memory_is_short(models, tmp_path):
+    host = {"HWLOC_XMLFILE": str(write_topology(tmp_path / "host.xml", [[Node(0, 2, 2)]]))}
+    with started("--models-dir", models, "--cache-ram", 800, environment=host) as front:
         for name in ("glm", "qwen", "glm", "llama"):
             chances(front, model=name)
         assert fronts.states(front) == {"glm": "loaded", "llama": "loaded", "qwen": "unloaded"}
