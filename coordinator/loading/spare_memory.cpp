@@ -104,12 +104,18 @@ class Spender {
     constexpr int64_t kSpareBytesForEachSpent = 4;
     if (!budget_.needs.streams()) return;
     const CardBudget before = budget_;
+    // What longer steps take, experts that are ours to place lose. That is not worth it if few are missing.
+    std::vector<int64_t> worth;
+    for (size_t card = 0; card < added_.size(); ++card) {
+      const int64_t spare = before.spare_bytes(card);
+      worth.push_back(open_bytes(card) > spare ? std::min(spare, open_bytes(card) - spare) : spare);
+    }
     for (size_t tokens = uses_.most_step_tokens; tokens > before.load.max_step_tokens(); tokens /= 2) {
       budget_.load.set_max_step_tokens(static_cast<uint32_t>(tokens));
       budget_.measure();
       const auto can_afford = [&](size_t card) {
-        const int64_t spare = before.spare_bytes(card);
-        return kSpareBytesForEachSpent * (spare - budget_.spare_bytes(card)) <= spare;
+        return kSpareBytesForEachSpent * (before.spare_bytes(card) - budget_.spare_bytes(card)) <=
+               worth[card];
       };
       if (std::ranges::all_of(budget_.cards_by_spare(), can_afford)) return;
     }
@@ -154,14 +160,22 @@ class Spender {
 }  // namespace
 
 void spend_spare_memory(CardBudget& budget, const ExpertPlaces& places, SpareUses uses) {
-  // All experts may fit only once there are no buffers for streaming them.
-  CardBudget whole = budget;
-  whole.load.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
-  whole.measure();
-  Spender(whole, places, {ExpertCaching::kNever, 0}).spend();
-  if (whole.leaves_experts_to_cpus()) return Spender(budget, places, uses).spend();
-  *budget.load.mutable_gpu()->mutable_card_of_experts() = whole.load.gpu().card_of_experts();
-  budget.measure();
+  // All experts may fit only with no buffers for streaming them, or with shorter steps.
+  constexpr uint32_t kLeastStepTokens = 512;
+  for (uint32_t tokens = budget.load.max_step_tokens();; tokens /= 2) {
+    CardBudget whole = budget;
+    whole.load.mutable_gpu()->set_streaming(control::GpuLoad::NEVER);
+    whole.load.set_max_step_tokens(tokens);
+    whole.measure();
+    Spender(whole, places, {ExpertCaching::kNever, 0}).spend();
+    if (!whole.leaves_experts_to_cpus()) {
+      whole.load.mutable_gpu()->set_streaming(budget.load.gpu().streaming());
+      budget.load = whole.load;
+      return budget.measure();
+    }
+    if (uses.most_step_tokens == 0 || tokens / 2 < kLeastStepTokens) break;
+  }
+  Spender(budget, places, uses).spend();
 }
 
 void warn_of_ungranted(const CardBudget& budget, const ExpertPlaces& places) {

@@ -7,7 +7,7 @@ namespace numoe::coordinator {
 
 struct SpareUses {
   ExpertCaching caching;
-  size_t most_step_tokens;
+  size_t most_step_tokens;  ///< 0 if the steps must stay as they are.
 };
 
 /// Spends what the cards have left beside their layers: on the experts that were asked for, on longer steps

@@ -91,10 +91,14 @@ void ChildServer::follow_log(int pipe) {
 
 void ChildServer::check_health() {
   try {
-    const bool is_well =
-        coordinator::fetch_from_child(socket_name_, "/health", is_ready_ ? orders_.patience_seconds : 1)
-            .has_value();
-    if (is_ready_ && !is_well) orders_.on_silence(socket_name_);
+    const Stopwatch clock;
+    const double patience = is_ready_ ? orders_.patience_seconds : 1;
+    const bool is_well = coordinator::fetch_from_child(socket_name_, "/health", patience).has_value();
+    // A prompt refusal only says that it is busy, or already on its way out.
+    if (is_ready_ && !is_well && clock.seconds() > patience / 2) {
+      last_error_ = fmt::format("its server did not answer for {} s, and was ended", patience);
+      orders_.on_silence(socket_name_);
+    }
     if (is_well && !std::exchange(is_ready_, true)) orders_.on_ready();
   } catch (const Error& error) {
     spdlog::debug("[{}] {}", orders_.label, error.what());  // The next time, a descriptor may be free.

@@ -10,6 +10,7 @@
 #include "engine/rank/handshake.h"
 #include "launch/commands/commands.h"
 #include "node/kept_slices.h"
+#include "node/limits.h"
 
 namespace numoe::launch {
 namespace {
@@ -57,10 +58,9 @@ Fleet::Lease::~Lease() {
   if (model_.phase == Phase::kDraining) fleet_.changed_.notify_all();
 }
 
-bool Fleet::Lease::check_child() const {
-  if (coordinator::fetch_from_child(socket_name, "/health", model_.entry.peer_timeout)) return true;
-  fleet_.end_silent_child(model_.replicas[index], socket_name);
-  return false;
+void Fleet::Lease::note_loss() const {
+  if (!coordinator::Upstream(socket_name, model_.entry.peer_timeout).is_connected())
+    fleet_.end_silent_child(model_.replicas[index], socket_name);
 }
 
 void Fleet::Lease::note_success() const {
@@ -75,6 +75,7 @@ Fleet::Fleet(std::vector<CatalogEntry> catalog, const ServeOptions& options)
       loads_on_demand_(options.loads_on_demand) {
   for (CatalogEntry& entry : catalog) models_.emplace_back(std::move(entry));
   seat_models(host_, models_);
+  budget_.emplace(host_, models_);
   manager_ = std::thread([this] { manage(); });
 }
 
@@ -85,7 +86,7 @@ Fleet::~Fleet() {
 
 void Fleet::inspect(FunctionRef<void(const MemoryBudget&)> read) {
   const std::scoped_lock lock(mutex_);
-  read(budget_);
+  read(*budget_);
 }
 
 void Fleet::measure(HostedModel& model) {
@@ -129,9 +130,12 @@ Fleet::Lease Fleet::acquire(HostedModel& model, const Wish& wish, FunctionRef<vo
     lock.lock();
   }
   ++model.waiting;
-  const auto leave = [](size_t* waiting) { --*waiting; };
+  const auto leave = [&](size_t* waiting) {
+    if (!lock.owns_lock()) lock.lock();
+    --*waiting;
+  };
   const std::unique_ptr<size_t, decltype(leave)> waiting(&model.waiting, leave);
-  for (const uint64_t earlier_failures = model.failed_loads;; on_wait()) {
+  for (const uint64_t earlier_failures = model.failed_loads;;) {
     if (stop_cause_) throw Refusal(coordinator::kUnavailable, "{}", *stop_cause_);
     if (model.failed_loads != earlier_failures)
       throw Refusal(coordinator::kInternalError, "'{}' cannot be loaded: {}", model.entry.name,
@@ -145,6 +149,9 @@ Fleet::Lease Fleet::acquire(HostedModel& model, const Wish& wish, FunctionRef<vo
                     model.entry.name);
     enqueue(model);
     changed_.wait_for(lock, kTick);
+    lock.unlock();  // A client may be slow to read.
+    on_wait();
+    lock.lock();
   }
 }
 
@@ -229,14 +236,16 @@ void Fleet::admit() {
   while (!queue_.empty()) {
     HostedModel& model = *queue_.front();
     const bool is_needed = model.waiting != 0 || model.is_wanted;
+    budget_->note_free_memory(node::Limits().free_memory());
     const std::vector<const HostedModel*> others =
-        is_needed ? budget_.in_the_way(model) : std::vector<const HostedModel*>();
+        is_needed ? budget_->in_the_way(model) : std::vector<const HostedModel*>();
     if (!others.empty()) return make_way(others, model);
     queue_.pop_front();
     model.phase = is_needed ? Phase::kLoaded : Phase::kUnloaded;
     model.is_wanted = false;
     changed_.notify_all();
     if (!is_needed) continue;
+    model.allowance = budget_->allowance(model);
     model.last_use = ++uses_;
     model.has_failed = false;
     ++model.loads;
@@ -288,7 +297,7 @@ void Fleet::tend(HostedModel& model) {
 void Fleet::start(HostedModel& model, Replica& replica, size_t index) {
   const CatalogEntry& entry = model.entry;
   std::vector<std::string> arguments =
-      words_of(layered(layered(replica.settings, entry.settings), budget_.allowance(model).settings));
+      words_of(layered(layered(replica.settings, entry.settings), model.allowance.settings));
   arguments.insert(arguments.end(), {"--alias", entry.name});
   const auto on_ready = [this, &replica] {
     const std::scoped_lock lock(mutex_);

@@ -21,8 +21,8 @@ class Fleet {
     Lease& operator=(const Lease&) = delete;
     ~Lease();
 
-    /// Ends the child if it no longer answers. Returns whether it does.
-    [[nodiscard]] bool check_child() const;
+    /// For a broken connection. If the child has died, no other request is then sent to it.
+    void note_loss() const;
     void note_success() const;
 
     const size_t index;
@@ -79,7 +79,7 @@ class Fleet {
   FrontHost host_;
   bool loads_on_demand_;
   std::deque<HostedModel> models_;
-  MemoryBudget budget_{host_, models_};
+  std::optional<MemoryBudget> budget_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

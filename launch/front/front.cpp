@@ -32,17 +32,13 @@ void pass_chunks(Upstream& child, HttpTransaction& http) {
   body.erase(0, whole);
 }
 
-/// Returns false if the child was lost first.
+/// Returns false if the child was lost first. One that hangs is ended by its ChildServer, and so is lost too.
 bool relay_reply(Upstream& child, const Fleet::Lease& lease, HttpTransaction& http) {
-  // A reply that is not streamed may be silent for long, so the child is asked whether it lives.
-  constexpr double kSilentSeconds = 2;
-  while (true) {
-    const Upstream::Progress progress = child.receive(kSilentSeconds, http.socket());
+  constexpr double kAnySeconds = 60;
+  for (auto progress = Upstream::Progress::kMore; progress != Upstream::Progress::kDone;) {
+    progress = child.receive(kAnySeconds, http.socket());
     pass_chunks(child, http);
-    if (progress == Upstream::Progress::kDone) break;
-    if (progress != Upstream::Progress::kMore &&
-        (!lease.check_child() || progress == Upstream::Progress::kLost))
-      return false;
+    if (progress == Upstream::Progress::kLost) return false;
   }
   if (child.status() == coordinator::kOk) lease.note_success();
   if (child.is_chunked()) return true;
@@ -174,11 +170,12 @@ class Front {
       });
       Upstream child(lease.socket_name, model.entry.peer_timeout);
       if (!child.send(std::string(route.method), http.target(), http.owner, body)) {
-        static_cast<void>(lease.check_child());
+        lease.note_loss();
         continue;
       }
       http.set_header("X-Numoe-Replica", std::to_string(lease.index));
       if (relay_reply(child, lease, http)) return;
+      lease.note_loss();
       // Half of a JSON text has no place for an error.
       if (http.status() != 0 && !wish.is_streamed) throw coordinator::ClientGone();
       break;

@@ -15,6 +15,13 @@ namespace numoe::launch {
 
 using Clock = std::chrono::steady_clock;
 
+/// The memory of one replica.
+struct Allowance {
+  Settings settings;  ///< They keep any sizes that the model was told.
+  size_t context = 0;
+  uint64_t bytes = 0;
+};
+
 struct Replica {
   enum class State { kDown, kLoading, kReady, kStopping };
 
@@ -72,6 +79,7 @@ struct HostedModel {
 
   Phase phase = Phase::kUnloaded;
   bool is_wanted = false;  ///< Even with no request that waits.
+  Allowance allowance;     ///< Of the latest load.
   size_t waiting = 0;
   uint64_t last_use = 0;
   uint64_t loads = 0;

@@ -1,8 +1,8 @@
 #include "launch/front/memory_budget.h"
 
+#include <set>
 #include "base/units.h"
 #include "node/kept_slices.h"
-#include "node/limits.h"
 
 namespace numoe::launch {
 namespace {
@@ -18,7 +18,37 @@ size_t count_common(const std::vector<Number>& some, const std::vector<Number>& 
 
 uint64_t weights_of(const HostedModel& model) { return model.demand->fixed_bytes * model.replicas.size(); }
 
+bool has_other_hosts(const HostedModel& model) {
+  const HostOptions& hosts = model.entry.options.hosts;
+  return !hosts.list.empty() || !hosts.file.empty();
+}
+
 }  // namespace
+
+// A loaded model has taken between its weights and its allowance.
+void MemoryBudget::note_free_memory(uint64_t bytes) {
+  uint64_t least = bytes;
+  uint64_t most = bytes;
+  std::set<std::string> kept;
+  for (const HostedModel& model : models_) {
+    if (model.holds_memory()) {
+      most += held_bytes(model);
+      if (model.has_replica(Replica::State::kReady) && !has_other_hosts(model))
+        least += weights_of(model) - std::min(weights_of(model), bytes_of_cards(model));
+    } else if (const auto name = model.kept_name(); name && kept.insert(*name).second) {
+      least += held_bytes(model);
+      most += held_bytes(model);
+    }
+  }
+  node::Topology& now = host_.topology;
+  now.free_bytes = std::min(std::max(now.free_bytes, least), most);
+  const double factor = static_cast<double>(now.free_bytes) / static_cast<double>(at_start_.free_bytes + 1);
+  for (auto& [number, memory] : now.nodes) {
+    const auto scaled =
+        static_cast<uint64_t>(factor * static_cast<double>(at_start_.nodes.at(number).free_bytes));
+    memory.free_bytes = std::min(memory.bytes, scaled);
+  }
+}
 
 uint64_t MemoryBudget::bytes_of_nodes(const HostedModel& model) const {
   uint64_t bytes = 0;
@@ -55,7 +85,7 @@ uint64_t MemoryBudget::share_of_spare(const HostedModel& model) const {
                                static_cast<double>(all_caches + 1));
 }
 
-MemoryBudget::Allowance MemoryBudget::allowance(const HostedModel& model) const {
+Allowance MemoryBudget::allowance(const HostedModel& model) const {
   const uint64_t share = share_of_spare(model);
   const Demand& demand = *model.demand;
   const ModelOptions& told = model.entry.options.engine;
@@ -79,7 +109,7 @@ MemoryBudget::Allowance MemoryBudget::allowance(const HostedModel& model) const 
 }
 
 uint64_t MemoryBudget::held_bytes(const HostedModel& model) const {
-  if (model.holds_memory()) return needed_bytes(model);
+  if (model.holds_memory()) return model.allowance.bytes * model.replicas.size();
   const std::optional<std::string> name = model.kept_name();
   return name ? node::idle_kept_bytes(*name) : 0;
 }
@@ -87,8 +117,7 @@ uint64_t MemoryBudget::held_bytes(const HostedModel& model) const {
 bool MemoryBudget::can_ever_fit(const HostedModel& model) const {
   const ServeOptions& options = model.entry.options;
   const uint64_t cache = options.engine.context != 0 ? model.demand->cache_bytes * model.replicas.size() : 0;
-  const bool has_other_hosts = !options.hosts.list.empty() || !options.hosts.file.empty();
-  return has_other_hosts || weights_of(model) + cache <= bytes_of_nodes(model) + bytes_of_cards(model);
+  return has_other_hosts(model) || weights_of(model) + cache <= bytes_of_nodes(model) + bytes_of_cards(model);
 }
 
 // A child fits itself to what a card has left. So only models of like size that were dealt the same cards
@@ -127,9 +156,7 @@ std::vector<const HostedModel*> MemoryBudget::in_the_way(const HostedModel& mode
     }
   }
   if (on_nodes_bytes > bytes_of_nodes(model) && !on_nodes.empty()) return on_nodes;
-  // Other programs may have taken memory since the start.
-  const uint64_t free_now = node::Limits().free_memory() + held_bytes(model) + bytes_of_cards(model);
-  if (on_host_bytes > host_.topology.free_bytes || weights_of(model) > free_now) return holders;
+  if (on_host_bytes > host_.topology.free_bytes) return holders;
   std::erase_if(holders, [](const HostedModel* other) { return !other->holds_memory(); });
   if (host_.most_loaded == 0 || holders.size() < host_.most_loaded) holders.clear();
   return holders;

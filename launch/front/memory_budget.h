@@ -10,14 +10,11 @@ namespace numoe::launch {
 /// it.
 class MemoryBudget {
  public:
-  /// Of one replica.
-  struct Allowance {
-    Settings settings;  ///< They keep any sizes that the model was told.
-    size_t context;
-    uint64_t bytes;
-  };
+  MemoryBudget(const FrontHost& host, const std::deque<HostedModel>& models)
+      : host_(host), at_start_(host.topology), models_(models) {}
 
-  MemoryBudget(const FrontHost& host, const std::deque<HostedModel>& models) : host_(host), models_(models) {}
+  /// Follows what other programs have taken or given back, as far as the host's free memory proves it.
+  void note_free_memory(uint64_t bytes);
 
   // These require that the model is measured.
   [[nodiscard]] Allowance allowance(const HostedModel& model) const;
@@ -36,7 +33,8 @@ class MemoryBudget {
   [[nodiscard]] bool can_ever_fit(const HostedModel& model) const;
   [[nodiscard]] std::vector<const HostedModel*> in_the_way_on_cards(const HostedModel& model) const;
 
-  const FrontHost& host_;
+  FrontHost host_;
+  node::Topology at_start_;
   const std::deque<HostedModel>& models_;
 };
 

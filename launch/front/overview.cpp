@@ -58,7 +58,9 @@ Json describe_hosted(Fleet& fleet, const HostedModel& model) {
     const bool has_failed = model.has_failed || !model.entry.fault.empty();
     entry["status"] = {{"value", status_of(model)}, {"failed", has_failed}};
     if (has_failed) entry["status"]["error"] = failure;
-    if (model.demand) entry["max_model_len"] = budget.allowance(model).context;
+    if (model.demand)
+      entry["max_model_len"] =
+          model.holds_memory() ? model.allowance.context : budget.allowance(model).context;
     entry["nodes"] = model.nodes;
     entry["gpus"] = model.seat.cards;
     Json& replicas = entry["replicas"] = Json::array();

@@ -75,7 +75,7 @@ void add_template(CLI::App& app, AnsweringOptions& options) {
     return word == "auto" || truth_of(word) ? "" : fmt::format("'{}' is not on, off or auto", word);
   };
   app.add_option_function<std::string>("--reasoning", set_reasoning,
-                                       "(-rea) off is the same as --reasoning-budget 0")
+                                       "(-rea) off turns it off, whatever the budget")
       ->type_name("on|off|auto")
       ->check(check_reasoning);
 }

@@ -23,11 +23,13 @@ def test_a_model_that_fits_is_bound_by_its_card():
 def test_whole_layers_give_way_to_the_cache_gradually():
     options = ("--shape", "glm-4.7-flash", "--type", "q4_0", *DESKTOP, "--gpus", "rtx3090")
     needed = math.ceil(plan(*options)["gpus"][0]["bytes"] / 2**20)
-    plans = [plan(*options, "--gpu-memory", needed - short) for short in (0, 500, 8000)]
-    enough, nearly, few = (made["n_gpu_expert_layers"] for made in plans)
-    assert (enough, few) == (46, 0) and 10 < nearly < 46
+    plans = [plan(*options, "--gpu-memory", needed - short) for short in (0, 20, 1000, 8000)]
+    enough, barely, nearly, few = ((made["n_gpu_expert_layers"], made["n_ubatch"]) for made in plans)
+    assert (enough, barely, nearly[1], few[0]) == ((46, 2048), (46, 1024), 2048, 0)
+    # Three layers' experts have 970 MiB. That is a quarter of twelve, and streaming takes half a layer's.
+    assert 46 - 16 <= nearly[0] <= 46 - 12
     # The cache starts full, so a prompt sends fewer experts.
-    assert plans[2]["forecast"]["prefill_ts"] > 1.2 * plan(*options, "--cpu-moe")["forecast"]["prefill_ts"]
+    assert plans[3]["forecast"]["prefill_ts"] > 1.2 * plan(*options, "--cpu-moe")["forecast"]["prefill_ts"]
 
 
 def test_described_cards_are_used_beside_a_described_link():

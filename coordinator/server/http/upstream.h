@@ -19,6 +19,7 @@ class Upstream {
   Upstream& operator=(const Upstream&) = delete;
   ~Upstream();
 
+  [[nodiscard]] bool is_connected() const { return is_connected_; }
   /// False if there is no such child.
   [[nodiscard]] bool send(const std::string& method, const std::string& target, Owner owner,
                           std::string_view body) const;

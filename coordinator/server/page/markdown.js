@@ -52,19 +52,20 @@ function build(items) {
 export const asPlainText = (text) => element("div", "plain", text);
 
 // Asked for a whole file, a model may leave out the fence, and Markdown would eat the file's punctuation.
-// The first alternative passes over fenced code.
-function withFencedFiles(text) {
-  const blocks = /^[ \t]*(`{3,}|~{3,})[^]*?(?:^[ \t]*\1|(?![^]))|^<(?:!doctype )?(html|svg)\b[^]*?(?:<\/\2>|(?![^]))/gim;
-  return text.replace(blocks, (block, _, kind) => {
-    const fence = "`".repeat(1 + Math.max(2, ...(block.match(/`+/g) ?? []).map((run) => run.length)));
-    return kind ? `${fence}${kind.toLowerCase()}\n${block}\n${fence}\n` : block;
-  });
+function withFencedFile(text) {
+  const start = /^(?:<!doctype (html)|<(html|svg)(?: [^>]*)?>\s*(?:$|<))/im.exec(text);
+  if (!start || /```|~~~/.test(text.slice(0, start.index))) return text;
+  const kind = (start[1] ?? start[2]).toLowerCase();
+  const rest = text.slice(start.index);
+  const file = new RegExp(`^[^]*</${kind}>(?=[ \\t\\r]*(?:\\n|$))`, "i").exec(rest)?.[0] ?? rest;
+  const fence = "`".repeat((file.match(/`+/g) ?? []).reduce((most, run) => Math.max(most, run.length + 1), 3));
+  return `${text.slice(0, start.index)}${fence}${kind}\n${file}\n${fence}${rest.slice(file.length)}`;
 }
 
 // It stays plain if the server is away, or refuses it.
 export async function asMarkdown(text) {
   try {
-    return build(await (await post("markdown", { text: withFencedFiles(text) })).json());
+    return build(await (await post("markdown", { text: withFencedFile(text) })).json());
   } catch {
     return asPlainText(text);
   }

@@ -66,8 +66,8 @@ def test_markdown_is_shown_but_a_models_text_stays_text(page, tmp_path):
 
 
 def test_a_file_without_a_fence_is_code_too(page, tmp_path):
-    file = "<!DOCTYPE html>\n<style>\n\n* { margin: 0 }\n</style>\n```\na*b*c &amp; \\_\n</html>"
-    model = scripted(["</think>", f"Here:\n{file}", " **Done**", "<|user|>"])
+    file = "<!DOCTYPE html>\n<style>\n\n* { margin: 0 }\n</style>\n```\na*b*c &amp; \\_ '</html>'\n</html>"
+    model = scripted(["</think>", f"<html> is its root:\n{file}", "\n**Done**", "<|user|>"])
     with serving(model.write(tmp_path / "m.gguf"), "--temp", 0, ranks=1) as server:
         page.goto(server.url)
         say(page, "A page, please")

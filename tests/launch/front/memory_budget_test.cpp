@@ -7,32 +7,45 @@
 namespace numoe::launch {
 namespace {
 
-/// One node with 64 MiB, so that the machine that runs the tests has more.
+FrontHost host_of_one_node() {
+  FrontHost host{{}, {16 * kMiB}, 0};
+  host.topology.nodes[0] = {256 * kMiB, 64 * kMiB};
+  host.topology.free_bytes = 64 * kMiB;
+  return host;
+}
+
 class Budget : public ::testing::Test {
  protected:
-  Budget() {
-    host.topology.nodes[0] = {64 * kMiB};
-    host.topology.free_bytes = 64 * kMiB;
-  }
-
   HostedModel& add(uint64_t mebibytes, HostedModel::Phase phase = HostedModel::Phase::kUnloaded) {
     HostedModel& model = models.emplace_back(CatalogEntry());
     model.demand = {"", 1, mebibytes * kMiB, 131072, 8 * kMiB};
     model.nodes = {0};
     model.replicas.emplace_back();
     model.phase = phase;
+    model.allowance = budget.allowance(model);
     return model;
   }
 
-  FrontHost host{{}, {16 * kMiB}, 0};
   std::deque<HostedModel> models;
-  MemoryBudget budget{host, models};
+  MemoryBudget budget{host_of_one_node(), models};
 };
 
 TEST_F(Budget, UnloadsNothingForAModelThatCannotFitAnyway) {
   const HostedModel& loaded = add(20, HostedModel::Phase::kLoaded);
   EXPECT_THAT(budget.in_the_way(add(50)), ::testing::ElementsAre(&loaded));
   EXPECT_THAT(budget.in_the_way(add(70)), ::testing::IsEmpty());
+}
+
+TEST_F(Budget, FollowsWhatOtherProgramsTakeAndGiveBack) {
+  add(20, HostedModel::Phase::kLoaded);
+  const HostedModel& large = add(70);
+  budget.note_free_memory(80 * kMiB);
+  EXPECT_THAT(budget.in_the_way(large), ::testing::SizeIs(1));
+  budget.note_free_memory(200 * kMiB);
+  EXPECT_THAT(budget.in_the_way(large), ::testing::IsEmpty());
+  budget.note_free_memory(kMiB);
+  EXPECT_THAT(budget.in_the_way(add(50)), ::testing::IsEmpty());
+  EXPECT_THAT(budget.in_the_way(add(20)), ::testing::SizeIs(1));
 }
 
 TEST_F(Budget, LeavesAModelRoomForCachesHoweverManyOthersAreListed) {

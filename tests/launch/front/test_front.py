@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -72,7 +73,7 @@ def test_children_are_no_way_around_the_keys(models):
 
 def test_the_idlest_is_unloaded_when_memory_is_short(models, tmp_path):
     host = {"HWLOC_XMLFILE": str(write_topology(tmp_path / "host.xml", [[Node(0, 2, 2)]]))}
-    with started("--models-dir", models, "--cache-ram", 800, environment=host) as front:
+    with started("--models-dir", models, "--cache-ram", 690, environment=host) as front:
         for name in ("glm", "qwen", "glm", "llama"):
             chances(front, model=name)
         assert fronts.states(front) == {"glm": "loaded", "llama": "loaded", "qwen": "unloaded"}
@@ -134,6 +135,19 @@ def test_a_lost_child_is_started_again_and_touches_no_other(models):
         assert chances(front, model="glm") == expected
         figures = front.figures()
         assert [figures[("numoe_replica_deaths_total", name, "0")] for name in ("glm", "qwen")] == [2, 0]
+
+
+def test_a_child_with_a_long_queue_is_not_taken_for_dead(models):
+    with started("--models-dir", models, "-np", 1, "-c", 60000) as front:
+        connection, events = fronts.begin_answer(front, "llama")
+        queued = [
+            front.send("/completion", {"model": "llama", "prompt": "a", "n_predict": 1}) for _ in range(380)
+        ]
+        wait_for(lambda: front.json("/stats")["waiting"] == 380)
+        time.sleep(2.5)  # Until the front has asked after its health.
+        events.close()
+        connection.close()
+        assert {waiting.getresponse().status for waiting in queued} == {200}
 
 
 def test_a_conversation_goes_back_to_its_replica(models):
