@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include <deque>
 #include "base/error.h"
 #include "base/text.h"
 #include "gguf/model_file.h"
@@ -67,24 +68,28 @@ std::string name_of_file(const std::string& path) {
   return shard ? fs::path(shard->stem).filename() : fs::path(path).stem();
 }
 
-/// A file has its own name. So has one in a sub-folder, unless it is the only model there and takes the
-/// folder's.
-std::vector<PresetSection> scan_folder(const std::string& folder) {
-  if (!fs::is_directory(folder))
-    throw Error("--models-dir '{}' is no folder; name one that has GGUF files", folder);
+/// A file has its own name, unless it is the only model in a sub-folder and takes that one's path.
+std::vector<PresetSection> scan_folder(const std::string& root) {
+  // Enough for OWNER/REPOSITORY/QUANTISATION, and an end to links that lead in a circle.
+  constexpr size_t kMostDepth = 3;
+  if (!fs::is_directory(root))
+    throw Error("--models-dir '{}' is no folder; name one that has GGUF files", root);
   std::vector<PresetSection> found;
-  const auto add = [&](std::string name, const std::string& path) {
-    if (std::ranges::count(found, name, &PresetSection::name) != 0)
-      name = fs::path(path).lexically_relative(folder);
-    found.push_back({name, {{"model", path}}});
-  };
-  const std::vector<std::string> paths = paths_in(folder);
-  for (const std::string& path : models_among(paths)) add(name_of_file(path), path);
-  for (const std::string& inner : paths) {
-    const std::vector<std::string> models =
-        fs::is_directory(inner) ? models_among(paths_in(inner)) : std::vector<std::string>();
-    for (const std::string& path : models)
-      add(models.size() == 1 ? fs::path(inner).filename().string() : name_of_file(path), path);
+  for (std::deque<std::pair<std::string, size_t>> folders{{root, 0}}; !folders.empty(); folders.pop_front()) {
+    const auto& [folder, depth] = folders.front();
+    const std::vector<std::string> paths = paths_in(folder);
+    const std::vector<std::string> models = models_among(paths);
+    for (const std::string& path : models) {
+      const fs::path relative = fs::path(path).lexically_relative(root);
+      const std::string name =
+          depth != 0 && models.size() == 1 ? relative.parent_path().string() : name_of_file(path);
+      const bool is_taken = std::ranges::count(found, name, &PresetSection::name) != 0;
+      found.push_back({is_taken ? relative.string() : name, {{"model", path}}});
+    }
+    for (const std::string& path : paths) {
+      if (std::error_code unreadable; depth < kMostDepth && fs::is_directory(path, unreadable))
+        folders.emplace_back(path, depth + 1);
+    }
   }
   return found;
 }

@@ -66,6 +66,8 @@ def test_the_command_line_beats_all(models):
 
 def test_a_folder_offers_its_files_and_sub_folders(models, tmp_path):
     (tmp_path / "Qwen Q8").mkdir()
+    (tmp_path / "owner/repository").mkdir(parents=True)
+    (tmp_path / "owner/repository/c.gguf").symlink_to(models / "llama.gguf")
     for name in [
         "a.gguf",
         "mmproj-a.gguf",
@@ -76,8 +78,8 @@ def test_a_folder_offers_its_files_and_sub_folders(models, tmp_path):
     ]:
         shutil.copy(models / "qwen.gguf", tmp_path / name)
     (tmp_path / "cut.gguf").write_bytes((models / "glm.gguf").read_bytes()[:-1000])
-    with started("--models-dir", tmp_path) as front:
-        assert list(fronts.states(front)) == ["a", "cut", "Qwen Q8"]
+    with started("--models-dir", f"{tmp_path}/") as front:
+        assert list(fronts.states(front)) == ["a", "cut", "Qwen Q8", "owner/repository"]
         assert (
             front.complete("Tide", model="Qwen Q8")["content"] == front.complete("Tide", model="a")["content"]
         )
