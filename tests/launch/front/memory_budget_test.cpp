@@ -51,7 +51,7 @@ TEST_F(Budget, FollowsWhatOtherProgramsTakeAndGiveBack) {
 TEST_F(Budget, LeavesAModelRoomForCachesHoweverManyOthersAreListed) {
   for (int count = 0; count < 10; ++count) add(9);
   // Of the 55 MiB beside its weights, three others get 27, and the four share the rest.
-  EXPECT_NEAR(static_cast<double>(budget.allowance(models[0]).bytes) / kMiB, 9 + 28 / 4, 1);
+  EXPECT_NEAR(static_cast<double>(budget.allowance(models[0]).bytes) / kMiB, 9 + 28.0 / 4, 1);
 }
 
 TEST_F(Budget, UnloadsNoLargeModelToGiveItsCardToASmallOne) {
