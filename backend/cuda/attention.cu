@@ -4,9 +4,9 @@
 // slot of each lane, which keeps the order of the merges. With enough tiles, one slot has all lanes.
 
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 
-#include <type_traits>
 #include "backend/cuda/float_attender.h"
 #include "backend/cuda/half_attender.h"
 #include "backend/cuda/sequence_kernels.h"

@@ -3,10 +3,10 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <deque>
 #include <filesystem>
 #include <sstream>
 
-#include <deque>
 #include "base/error.h"
 #include "base/text.h"
 #include "gguf/model_file.h"

@@ -3,8 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include <csignal>
-
 #include <future>
+
 #include "backend/accelerator.h"
 #include "coordinator/server/http/upstream.h"
 #include "engine/rank/handshake.h"

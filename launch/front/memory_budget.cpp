@@ -1,6 +1,7 @@
 #include "launch/front/memory_budget.h"
 
 #include <set>
+
 #include "base/units.h"
 #include "node/kept_slices.h"
 
