@@ -232,8 +232,7 @@ ChatPrompt ChatFormat::render(Conversation conversation) {
 
 AnswerShape ChatFormat::prepare(Conversation conversation, size_t context, Task& task) {
   using Start = AnswerShape::Start;
-  offer_rules(source(), conversation);
-  AnswerRules rules = std::exchange(conversation.rules, {});
+  AnswerRules rules = conversation.rules;
   rules.grammar = task.grammar;
   const std::optional<size_t> budget = budget_for(conversation);
   ChatPrompt prompt = render(std::move(conversation));
