@@ -113,10 +113,9 @@ std::vector<KeptSlice> list_kept_slices() {
   return slices;
 }
 
-uint64_t idle_kept_bytes(const std::string& model) {
+uint64_t idle_kept_bytes() {
   uint64_t bytes = 0;
-  for (const KeptSlice& slice : list_kept_slices())
-    bytes += !slice.is_in_use && (model.empty() || slice.label.model == model) ? slice.bytes : 0;
+  for (const KeptSlice& slice : list_kept_slices()) bytes += slice.is_in_use ? 0 : slice.bytes;
   return bytes;
 }
 

@@ -36,8 +36,8 @@ struct KeptSlice {
 
 /// This user's, on this host.
 std::vector<KeptSlice> list_kept_slices();
-/// Of those that no process uses, and of one model if that is named.
-uint64_t idle_kept_bytes(const std::string& model = "");
+/// Of those that no process uses.
+uint64_t idle_kept_bytes();
 
 /// Returns it with its mapping, which holds zeros. Throws an Error if the kernel refuses.
 std::pair<KeptSlice, Mapping> create_kept_slice(const SliceLabel& label, size_t bytes);

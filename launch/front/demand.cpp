@@ -21,8 +21,12 @@ Demand measure_demand(const std::filesystem::path& model, const ServeOptions& op
   const control::Load load = outline_load(file, options.engine);
   const engine::Forecast forecast = engine::forecast({file, load}, load, hardware_on(host, 1), {});
   const engine::RankForecast& own = forecast.ranks[0];
-  return {engine::kept_name_of(file.name()), forecast.seconds_for({}), own.weight_bytes + own.scratch_bytes,
-          load.context(), own.cache_bytes};
+  return {model,
+          engine::kept_name_of(file.name()),
+          forecast.seconds_for({}),
+          own.weight_bytes + own.scratch_bytes,
+          load.context(),
+          own.cache_bytes};
 }
 
 size_t choose_replicas(const std::filesystem::path& model, const ServeOptions& options,

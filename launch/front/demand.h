@@ -11,6 +11,7 @@ namespace numoe::launch {
 
 /// Of one replica.
 struct Demand {
+  std::filesystem::path path;
   std::string kept_name;  ///< See node::SliceLabel.
   double work;            ///< The seconds of a usual request on the whole host.
   uint64_t fixed_bytes;   ///< Weights and buffers.

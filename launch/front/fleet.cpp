@@ -10,7 +10,6 @@
 #include "engine/rank/handshake.h"
 #include "launch/commands/commands.h"
 #include "node/kept_slices.h"
-#include "node/limits.h"
 
 namespace numoe::launch {
 namespace {
@@ -37,6 +36,12 @@ void stop_child(Replica& replica, int signal, double seconds) {
   replica.state = Replica::State::kStopping;
   replica.deadline = after(seconds);
   replica.child->signal(signal);
+}
+
+void fail_load(HostedModel& model, const std::string& cause) {
+  spdlog::error("'{}' cannot be loaded: {}", model.entry.name, cause);
+  model.fail(cause);
+  ++model.failed_loads;
 }
 
 }  // namespace
@@ -114,6 +119,8 @@ void Fleet::end_silent_child(Replica& replica, const std::string& socket_name) {
 
 void Fleet::enqueue(HostedModel& model) {
   if (model.phase != Phase::kUnloaded) return;
+  budget_->note_memory(machine_.topology(), node::list_kept_slices());
+  model.allowance = budget_->allowance(model);
   model.phase = Phase::kQueued;
   queue_.push_back(&model);
   changed_.notify_all();
@@ -144,6 +151,11 @@ Fleet::Lease Fleet::acquire(HostedModel& model, const Wish& wish, FunctionRef<vo
       model.replicas[*index].trail.add(wish.sketch);
       return {*this, model, *index};
     }
+    // While another replica runs, the model as a whole never fails.
+    if (wish.needs_first_replica && model.has_replica(State::kReady) && model.replicas[0].deaths_in_a_row > 1)
+      throw Refusal(coordinator::kUnavailable,
+                    "the first replica of '{}', which has the numbered slots, keeps ending; see the log",
+                    model.entry.name);
     if (model.phase == Phase::kUnloaded && !loads_on_demand_)
       throw Refusal(coordinator::kBadRequest, "'{}' is not loaded; POST its name to /models/load",
                     model.entry.name);
@@ -190,15 +202,14 @@ void Fleet::load(HostedModel& model) {
 void Fleet::unload(HostedModel& model) {
   const std::scoped_lock lock(mutex_);
   model.is_wanted = false;
+  model.last_use = 0;  // So that no room is left for its return.
   if (model.phase == Phase::kLoaded) model.phase = Phase::kDraining;
   changed_.notify_all();
 }
 
 bool Fleet::is_settled() const {
   return std::ranges::all_of(models_, [](const HostedModel& model) {
-    const auto is_ready = [](const Replica& replica) { return replica.state == State::kReady; };
-    return model.phase == Phase::kUnloaded ||
-           (model.phase == Phase::kLoaded && std::ranges::all_of(model.replicas, is_ready));
+    return model.phase == Phase::kUnloaded || (model.phase == Phase::kLoaded && model.is_ready());
   });
 }
 
@@ -235,17 +246,18 @@ void Fleet::manage() {
 void Fleet::admit() {
   while (!queue_.empty()) {
     HostedModel& model = *queue_.front();
-    const bool is_needed = model.waiting != 0 || model.is_wanted;
-    budget_->note_free_memory(node::Limits().free_memory());
+    budget_->note_memory(machine_.topology(), node::list_kept_slices());
+    const std::string shortage = budget_->shortage(model);
+    if (!shortage.empty()) fail_load(model, shortage);
+    const bool loads = shortage.empty() && (model.waiting != 0 || model.is_wanted);
     const std::vector<const HostedModel*> others =
-        is_needed ? budget_->in_the_way(model) : std::vector<const HostedModel*>();
+        loads ? budget_->in_the_way(model) : std::vector<const HostedModel*>();
     if (!others.empty()) return make_way(others, model);
     queue_.pop_front();
-    model.phase = is_needed ? Phase::kLoaded : Phase::kUnloaded;
+    model.phase = loads ? Phase::kLoaded : Phase::kUnloaded;
     model.is_wanted = false;
     changed_.notify_all();
-    if (!is_needed) continue;
-    model.allowance = budget_->allowance(model);
+    if (!loads) continue;
     model.last_use = ++uses_;
     model.has_failed = false;
     ++model.loads;
@@ -335,10 +347,8 @@ void Fleet::note_end(HostedModel& model, Replica& replica, const std::string& ca
     spdlog::warn("[{}] starting it again: {}", model.entry.name, cause);
     return;
   }
-  spdlog::error("'{}' cannot be loaded: {}", model.entry.name, cause);
   model.phase = Phase::kDraining;
-  model.fail(cause);
-  ++model.failed_loads;
+  fail_load(model, cause);
 }
 
 }  // namespace numoe::launch

@@ -97,7 +97,7 @@ void add_replicas(const FrontHost& host, HostedModel& model) {
   seat.cpu_quota = SIZE_MAX;
   model.nodes = seat.usable_nodes();
   size_t count = options.replicas;
-  if (count == 0) count = model.demand ? choose_replicas(path_here(options.model).value(), options, seat) : 1;
+  if (count == 0) count = model.demand ? choose_replicas(model.demand->path, options, seat) : 1;
   for (const node::Binding& binding : node::assign_bindings(seat, std::vector(count, model.seat.cpus), 0)) {
     node::Topology own = seat;
     std::erase_if(own.cores, [&](const node::Core& core) {

@@ -53,6 +53,10 @@ struct HostedModel {
   [[nodiscard]] bool has_replica(Replica::State state) const {
     return std::ranges::count(replicas, state, &Replica::state) != 0;
   }
+  [[nodiscard]] bool is_ready() const {
+    return std::ranges::all_of(
+        replicas, [](const Replica& replica) { return replica.state == Replica::State::kReady; });
+  }
   [[nodiscard]] bool has_children() const {
     return std::ranges::any_of(replicas,
                                [](const Replica& replica) { return replica.state != Replica::State::kDown; });
@@ -79,7 +83,7 @@ struct HostedModel {
 
   Phase phase = Phase::kUnloaded;
   bool is_wanted = false;  ///< Even with no request that waits.
-  Allowance allowance;     ///< Of the latest load.
+  Allowance allowance;     ///< Of the latest load, from when it was queued.
   size_t waiting = 0;
   uint64_t last_use = 0;
   uint64_t loads = 0;

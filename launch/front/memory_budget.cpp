@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/units.h"
-#include "node/kept_slices.h"
 
 namespace numoe::launch {
 namespace {
@@ -19,6 +18,25 @@ size_t count_common(const std::vector<Number>& some, const std::vector<Number>& 
 
 uint64_t weights_of(const HostedModel& model) { return model.demand->fixed_bytes * model.replicas.size(); }
 
+uint64_t allowed_bytes(const HostedModel& model) { return model.allowance.bytes * model.replicas.size(); }
+
+uint64_t cache_bytes_for(const Demand& demand, size_t context) {
+  return ceil_div(demand.cache_bytes, demand.context) * context;
+}
+
+size_t least_context_of(const HostedModel& model) {
+  const size_t whole = model.demand->context;
+  return model.entry.options.engine.context != 0 ? whole : std::min(whole, kLeastSharedContext);
+}
+
+/// With less than this, it does not share the host.
+uint64_t least_bytes_of(const HostedModel& model) {
+  const auto prompts =
+      static_cast<uint64_t>(std::max<int64_t>(model.entry.options.engine.cache_mebibytes, 0));
+  return weights_of(model) +
+         (cache_bytes_for(*model.demand, least_context_of(model)) + prompts * kMiB) * model.replicas.size();
+}
+
 bool has_other_hosts(const HostedModel& model) {
   const HostOptions& hosts = model.entry.options.hosts;
   return !hosts.list.empty() || !hosts.file.empty();
@@ -26,35 +44,62 @@ bool has_other_hosts(const HostedModel& model) {
 
 }  // namespace
 
-// A loaded model has taken between its weights and its allowance.
-void MemoryBudget::note_free_memory(uint64_t bytes) {
-  uint64_t least = bytes;
-  uint64_t most = bytes;
-  std::set<std::string> kept;
-  for (const HostedModel& model : models_) {
-    if (model.holds_memory()) {
-      most += held_bytes(model);
-      if (model.has_replica(Replica::State::kReady) && !has_other_hosts(model))
-        least += weights_of(model) - std::min(weights_of(model), bytes_of_cards(model));
-    } else if (const auto name = model.kept_name(); name && kept.insert(*name).second) {
-      least += held_bytes(model);
-      most += held_bytes(model);
-    }
-  }
-  node::Topology& now = host_.topology;
-  now.free_bytes = std::min(std::max(now.free_bytes, least), most);
-  const double factor = static_cast<double>(now.free_bytes) / static_cast<double>(at_start_.free_bytes + 1);
-  for (auto& [number, memory] : now.nodes) {
-    const auto scaled =
-        static_cast<uint64_t>(factor * static_cast<double>(at_start_.nodes.at(number).free_bytes));
-    memory.free_bytes = std::min(memory.bytes, scaled);
-  }
+uint64_t MemoryBudget::Pool::part(const HostedModel& model, uint64_t whole) const {
+  return nodes.empty() || model.nodes.empty() ? whole
+                                              : whole * count_common(model.nodes, nodes) / model.nodes.size();
 }
 
-uint64_t MemoryBudget::bytes_of_nodes(const HostedModel& model) const {
+// Sections of a preset may share a file. Its idle kept weights count once, and not at all if a child is about
+// to attach to them.
+MemoryBudget::Holdings MemoryBudget::holdings_beside(const HostedModel* wanted) const {
+  std::set<std::optional<std::string>> counted{std::nullopt};
+  if (wanted != nullptr) counted.insert(wanted->kept_name());
+  Holdings held;
+  for (const HostedModel& model : models_) {
+    if (!model.holds_memory()) continue;
+    held[&model] = allowed_bytes(model);
+    if (!model.is_ready()) counted.insert(model.kept_name());
+  }
+  for (const HostedModel& model : models_) {
+    if (model.holds_memory() || !counted.insert(model.kept_name()).second) continue;
+    if (const auto kept = idle_kept_bytes_.find(model.demand->kept_name); kept != idle_kept_bytes_.end())
+      held[&model] = kept->second;
+  }
+  return held;
+}
+
+// A loaded model has taken between its weights and its allowance.
+void MemoryBudget::note_memory(const node::Topology& now, const std::vector<node::KeptSlice>& kept) {
+  idle_kept_bytes_.clear();
+  for (const node::KeptSlice& slice : kept) {
+    if (!slice.is_in_use && slice.bytes != 0) idle_kept_bytes_[slice.label.model] += slice.bytes;
+  }
+  const Holdings held = holdings_beside(nullptr);
+  const auto surely_held = [&](const HostedModel& model) -> uint64_t {
+    if (!model.holds_memory()) return held.at(&model);
+    if (!model.has_replica(Replica::State::kReady) || has_other_hosts(model)) return 0;
+    return weights_of(model) - std::min(weights_of(model), bytes_of_cards(model));
+  };
+  const auto corrected = [&](uint64_t assumed, const Pool& free) {
+    uint64_t least = free.bytes;
+    uint64_t most = free.bytes;
+    for (const auto& [model, bytes] : held) {
+      least += free.part(*model, surely_held(*model));
+      most += free.part(*model, bytes);
+    }
+    return std::min(std::max(assumed, least), most);
+  };
+  host_.topology.free_bytes = corrected(host_.topology.free_bytes, {{}, now.free_bytes});
+  for (auto& [number, memory] : host_.topology.nodes)
+    memory.free_bytes =
+        std::min(memory.bytes, corrected(memory.free_bytes, {{number}, now.nodes.at(number).free_bytes}));
+}
+
+MemoryBudget::Pool MemoryBudget::nodes_of(const HostedModel& model) const {
+  if (model.nodes.empty()) return whole_host();
   uint64_t bytes = 0;
   for (const unsigned node : model.nodes) bytes += host_.topology.nodes.at(node).free_bytes;
-  return model.nodes.empty() ? host_.topology.free_bytes : std::min(bytes, host_.topology.free_bytes);
+  return {model.nodes, std::min(bytes, host_.topology.free_bytes)};
 }
 
 uint64_t MemoryBudget::bytes_of_cards(const HostedModel& model) const {
@@ -64,61 +109,85 @@ uint64_t MemoryBudget::bytes_of_cards(const HostedModel& model) const {
   return bytes;
 }
 
-// What the weights leave goes to the models that could be loaded beside this one, by what their contexts
-// need. Those that load on demand may never do so, and so their weights get at most half of it.
-uint64_t MemoryBudget::share_of_spare(const HostedModel& model) const {
-  const uint64_t room = bytes_of_nodes(model);
-  uint64_t spare = room - std::min(room, weights_of(model));
-  uint64_t for_guests = spare / 2;
-  uint64_t all_caches = model.demand->cache_bytes * model.replicas.size();
-  for (size_t loaded = 1; const HostedModel& other : models_) {
-    const size_t common = count_common(other.nodes, model.nodes);
-    if (&other == &model || !other.demand || common == 0 || loaded == host_.most_loaded) continue;
-    const uint64_t bytes = weights_of(other) * common / other.nodes.size();
-    if (bytes > spare || (!other.entry.loads_at_start && bytes > for_guests)) continue;
+// Each model that fits beside this one gets its least, and the rest goes by what their contexts need. Those
+// that nobody has asked for may never load, and so get at most half of the room.
+MemoryBudget::Share MemoryBudget::share_in(const Pool& pool, const HostedModel& model,
+                                           const Holdings& held) const {
+  const auto is_staying = [&](const HostedModel* other) {
+    return held.contains(other) && other->phase != HostedModel::Phase::kDraining;
+  };
+  const auto is_expected = [&](const HostedModel* other) {
+    const bool alternates = model.last_use != 0 && other->last_use > model.last_use;
+    return is_staying(other) || alternates || other->phase == HostedModel::Phase::kQueued ||
+           other->entry.loads_at_start;
+  };
+  std::vector<const HostedModel*> others;
+  for (const HostedModel& other : models_) {
+    if (&other != &model && other.demand && pool.part(other, weights_of(other)) != 0)
+      others.push_back(&other);
+  }
+  std::ranges::stable_sort(others, std::greater(), [&](const HostedModel* other) {
+    return std::tuple(is_staying(other), is_expected(other), other->last_use);
+  });
+
+  const uint64_t room = pool.bytes - std::min(pool.bytes, least_bytes_of(model));
+  uint64_t spare = room;
+  uint64_t for_guests = room / 2;
+  uint64_t claimed = 0;
+  const uint64_t own_caches = model.demand->cache_bytes * model.replicas.size();
+  uint64_t all_caches = own_caches;
+  for (size_t loaded = 1; const HostedModel* other : others) {
+    const uint64_t bytes = pool.part(*other, least_bytes_of(*other));
+    if (loaded == host_.most_loaded || bytes > spare || (!is_expected(other) && bytes > for_guests)) continue;
     spare -= bytes;
     for_guests -= std::min(for_guests, bytes);
-    all_caches += other.demand->cache_bytes * other.replicas.size() * common / other.nodes.size();
+    if (is_expected(other))
+      claimed += std::max(bytes, is_staying(other) ? pool.part(*other, held.at(other)) : 0);
+    all_caches += pool.part(*other, other->demand->cache_bytes * other->replicas.size());
     ++loaded;
   }
-  return static_cast<uint64_t>(static_cast<double>(spare) *
-                               static_cast<double>(model.demand->cache_bytes + 1) /
-                               static_cast<double>(all_caches + 1));
+  return {static_cast<uint64_t>(static_cast<double>(spare) * static_cast<double>(own_caches + 1) /
+                                static_cast<double>(all_caches + 1)),
+          claimed <= room ? std::optional(room - claimed) : std::nullopt};
 }
 
 Allowance MemoryBudget::allowance(const HostedModel& model) const {
-  const uint64_t share = share_of_spare(model);
+  const Holdings held = holdings_beside(&model);
+  const Share near = share_in(nodes_of(model), model, held);
+  // Models on other nodes matter only once the host is full, as under a container's limit.
+  const Share far = share_in(whole_host(), model, held);
+  const uint64_t share =
+      std::min({near.fair, near.unclaimed.value_or(near.fair), far.unclaimed.value_or(far.fair)}) /
+      model.replicas.size();
+
   const Demand& demand = *model.demand;
-  const ModelOptions& told = model.entry.options.engine;
-  const auto cache_bytes = [&](size_t context) {
-    return ceil_div(demand.cache_bytes, demand.context) * context;
-  };
+  const size_t least_context = least_context_of(model);
   size_t context = demand.context;
-  while (told.context == 0 && context > kLeastSharedContext && cache_bytes(context) > share / 4 * 3)
-    context = std::max(context / 4 * 3, kLeastSharedContext);
+  while (cache_bytes_for(demand, context - least_context) > share / 4 * 3)
+    context = std::max(context / 4 * 3, least_context);
   // A small model's prompts should not be why a large one has no room.
-  const uint64_t prompts = told.cache_mebibytes >= 0
-                               ? static_cast<uint64_t>(told.cache_mebibytes) * kMiB
-                               : std::min(share / 4, demand.fixed_bytes + demand.cache_bytes);
+  const int64_t told_mebibytes = model.entry.options.engine.cache_mebibytes;
+  const uint64_t prompts = told_mebibytes >= 0 ? static_cast<uint64_t>(told_mebibytes) * kMiB
+                                               : std::min(share / 4, demand.fixed_bytes + demand.cache_bytes);
   Allowance allowance{{{"--cache-ram", {"--cache-ram", std::to_string(prompts / kMiB)}}},
                       context,
-                      demand.fixed_bytes + cache_bytes(context) + prompts};
+                      demand.fixed_bytes + cache_bytes_for(demand, context) + prompts};
   // If even that is too much for it alone, the child shortens the context itself.
-  if (context != demand.context && allowance.bytes * model.replicas.size() <= bytes_of_nodes(model))
+  if (context != demand.context && least_bytes_of(model) <= nodes_of(model).bytes)
     allowance.settings.push_back({"--ctx-size", {"--ctx-size", std::to_string(context)}});
   return allowance;
 }
 
-uint64_t MemoryBudget::held_bytes(const HostedModel& model) const {
-  if (model.holds_memory()) return model.allowance.bytes * model.replicas.size();
-  const std::optional<std::string> name = model.kept_name();
-  return name ? node::idle_kept_bytes(*name) : 0;
-}
-
-bool MemoryBudget::can_ever_fit(const HostedModel& model) const {
-  const ServeOptions& options = model.entry.options;
-  const uint64_t cache = options.engine.context != 0 ? model.demand->cache_bytes * model.replicas.size() : 0;
-  return has_other_hosts(model) || weights_of(model) + cache <= bytes_of_nodes(model) + bytes_of_cards(model);
+std::string MemoryBudget::shortage(const HostedModel& model) const {
+  const size_t replicas = model.replicas.size();
+  const uint64_t cache = model.entry.options.engine.context != 0 ? model.demand->cache_bytes * replicas : 0;
+  const uint64_t room = nodes_of(model).bytes + bytes_of_cards(model);
+  if (has_other_hosts(model) || weights_of(model) + cache <= room) return "";
+  return fmt::format(
+      "it needs {}, but its nodes{} have only {} free, even with no other model loaded; {}{}use a smaller "
+      "quantisation, or free some memory (numoe weights list shows any kept weights)",
+      format_bytes(weights_of(model) + cache), model.seat.cards.empty() ? "" : " and cards",
+      format_bytes(room), cache != 0 ? "lower ctx-size, " : "", replicas > 1 ? "lower replicas, " : "");
 }
 
 // A child fits itself to what a card has left. So only models of like size that were dealt the same cards
@@ -138,26 +207,19 @@ std::vector<const HostedModel*> MemoryBudget::in_the_way_on_cards(const HostedMo
 }
 
 std::vector<const HostedModel*> MemoryBudget::in_the_way(const HostedModel& model) const {
-  if (!can_ever_fit(model)) return {};
   if (std::vector<const HostedModel*> on_cards = in_the_way_on_cards(model); !on_cards.empty())
     return on_cards;
+  const Holdings held = holdings_beside(&model);
   std::vector<const HostedModel*> holders;
-  std::vector<const HostedModel*> on_nodes;
-  uint64_t on_host_bytes = needed_bytes(model);
-  uint64_t on_nodes_bytes = on_host_bytes;
-  for (const HostedModel& other : models_) {
-    const bool has_same_weights = !other.holds_memory() && other.kept_name() == model.kept_name();
-    const uint64_t bytes = has_same_weights ? 0 : held_bytes(other);
-    if (bytes == 0) continue;
-    holders.push_back(&other);
-    on_host_bytes += bytes;
-    if (const size_t common = count_common(other.nodes, model.nodes); common != 0) {
-      on_nodes.push_back(&other);
-      on_nodes_bytes += bytes * common / other.nodes.size();
+  for (const Pool& pool : {nodes_of(model), whole_host()}) {
+    holders.clear();
+    uint64_t bytes = allowed_bytes(model);
+    for (const auto& [other, whole] : held) {
+      bytes += pool.part(*other, whole);
+      if (pool.part(*other, whole) != 0) holders.push_back(other);
     }
+    if (bytes > pool.bytes && !holders.empty()) return holders;
   }
-  if (on_nodes_bytes > bytes_of_nodes(model) && !on_nodes.empty()) return on_nodes;
-  if (on_host_bytes > host_.topology.free_bytes) return holders;
   std::erase_if(holders, [](const HostedModel* other) { return !other->holds_memory(); });
   if (host_.most_loaded == 0 || holders.size() < host_.most_loaded) holders.clear();
   return holders;

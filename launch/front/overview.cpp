@@ -59,8 +59,8 @@ Json describe_hosted(Fleet& fleet, const HostedModel& model) {
     entry["status"] = {{"value", status_of(model)}, {"failed", has_failed}};
     if (has_failed) entry["status"]["error"] = failure;
     if (model.demand)
-      entry["max_model_len"] =
-          model.holds_memory() ? model.allowance.context : budget.allowance(model).context;
+      entry["max_model_len"] = model.phase == HostedModel::Phase::kUnloaded ? budget.allowance(model).context
+                                                                            : model.allowance.context;
     entry["nodes"] = model.nodes;
     entry["gpus"] = model.seat.cards;
     Json& replicas = entry["replicas"] = Json::array();

@@ -90,7 +90,10 @@ void HttpTransaction::parse_until(bool whole) {
   }
 }
 
-void HttpTransaction::read_head() { parse_until(false); }
+void HttpTransaction::read_head() {
+  parse_until(false);
+  silence_ = {};  // Until now, the client was waiting for nothing.
+}
 
 std::string HttpTransaction::method() const { return std::string(messages_->parser.get().method_string()); }
 

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from support import fronts, numoe
+from support.mock_hub import REPOSITORY, MockHub
 from support.server import started
 
 PRESET = """\
@@ -86,6 +87,15 @@ def test_a_folder_offers_its_files_and_sub_folders(models, tmp_path):
         assert "'cut' cannot be loaded" in front.error(500, "/completion", {"model": "cut"})["message"]
         shutil.copy(models / "glm.gguf", tmp_path / "cut.gguf")
         assert front.complete("Tide", model="cut")["tokens_predicted"] == 4
+
+
+def test_replicas_are_counted_for_a_file_that_only_the_hub_tells_from_a_drafter(models, tmp_path):
+    with MockHub() as hub:
+        hub.files = {"m-MTP-Q8_0.gguf": (models / "glm.gguf").read_bytes()}
+        environment = {"HF_ENDPOINT": hub.url, "NUMOE_CACHE": str(tmp_path), "HF_TOKEN": "", "no_proxy": "*"}
+        with started("-hf", REPOSITORY, "--replicas", "auto", environment=environment) as front:
+            assert front.complete("Tide")["tokens_predicted"] == 4
+        hub.shutdown()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import json
 import os
+import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -25,6 +27,10 @@ def models(tmp_path_factory):
 
 def chances(server, **fields):
     return server.complete("High water", **fields)["completion_probabilities"]
+
+
+def first_cpu_of(process):
+    return min(os.sched_getaffinity(process))
 
 
 def test_requests_go_by_their_model_and_get_a_lone_servers_bits(models):
@@ -79,6 +85,16 @@ def test_the_idlest_is_unloaded_when_memory_is_short(models, tmp_path):
         assert fronts.states(front) == {"glm": "loaded", "llama": "loaded", "qwen": "unloaded"}
 
 
+def test_a_model_that_cannot_fit_is_refused_and_unloads_none(models, tmp_path):
+    host = {"HWLOC_XMLFILE": str(write_topology(tmp_path / "host.xml", [[Node(0, 2, 2)]]))}
+    preset = "[small]\nm = MODELS/glm.gguf\n[huge]\nm = MODELS/llama.gguf\nc = 8000000\nreplicas = 2"
+    with fronts.with_preset(models, preset, "--models-max", 1, environment=host) as front:
+        chances(front, model="small")
+        message = front.error(500, "/completion", {"model": "huge", "prompt": "a"})["message"]
+        assert "only 2.00 GiB free" in message and "lower ctx-size, lower replicas" in message
+        assert fronts.states(front) == {"small": "loaded", "huge": "unloaded"}
+
+
 def test_no_model_is_unloaded_in_mid_answer(models):
     with (
         started("--models-dir", models, "--models-max", 1, "-c", 60000) as front,
@@ -99,12 +115,17 @@ def test_no_model_is_unloaded_in_mid_answer(models):
 def test_a_stream_is_kept_alive_while_its_model_loads(models):
     slow = {"LD_PRELOAD": str(numoe.BUILD / "tests/libstalled_disk.so"), "CROWDED_DISK": "10"}
     with started("--models-dir", models, "-c", 100, environment=slow) as front:
+        idle = front.send("/v1/models")
+        idle.getresponse().read()
         body = {"model": "llama", "stream": True, "n_predict": 2}
         sent = [front.send("/completion", body | {"prompt": "7" * length}) for length in (5, 500)]
         good, bad = (connection.getresponse() for connection in sent)
         assert good.readline() == bad.readline() == b":\n"
         assert list(events_of(good))[-1]["tokens_predicted"] == 2
         assert [event["error"]["n_ctx"] for event in events_of(bad)] == [100]
+        # A keep-alive fixes the status, so the time before a request must not count towards it.
+        idle.request("POST", "/completion", json.dumps(body | {"model": "glm", "prompt": "7"}))
+        assert select.select([idle.sock], [], [], 0.5)[0] == []
 
 
 def test_models_load_and_unload_as_told(models):
@@ -163,6 +184,17 @@ def test_a_conversation_goes_back_to_its_replica(models):
             chats[index] += [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "More"}]
             replica, cached = turn(chats[index])
             assert replica == homes[index] and cached > 30
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="only their CPUs tell the replicas apart")
+def test_a_numbered_slot_does_not_wait_for_a_replica_that_cannot_start(models, tmp_path):
+    model = Path(shutil.copy(models / "glm.gguf", tmp_path))
+    with started("-m", model, "--replicas", 2, "--alias", "glm") as front:
+        model.unlink()
+        os.kill(min(fronts.children_of(front, "glm"), key=first_cpu_of), signal.SIGKILL)
+        wait_for(lambda: front.figures()[("numoe_replica_ready", "glm", "0")] == 0)
+        assert "the first replica of 'glm'" in front.error(503, "/slots")["message"]
+        assert len(chances(front)) == 4
 
 
 def test_a_short_soak(models):
