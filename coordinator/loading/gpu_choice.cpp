@@ -32,6 +32,7 @@ class CardFitter : CardBudget {
     spend_spare(places, hardware);
     warn_of_ungranted(*this, places);
     warn_of_idle_options();
+    suggest_shorter_context(*this, places, std::max(least_context_, kLeastUnaskedContext));
     return load;
   }
 

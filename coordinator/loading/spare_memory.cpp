@@ -200,4 +200,24 @@ void warn_of_ungranted(const CardBudget& budget, const ExpertPlaces& places) {
   }
 }
 
+void suggest_shorter_context(const CardBudget& budget, const ExpertPlaces& places, uint64_t context) {
+  constexpr int64_t kRoomForEachByteWorthSaying = 10;
+  const auto lacks_room = [&](const auto& entry) {
+    return !is_placed(budget, entry.first) && places.of_layer(entry.first).device != TensorPlace::kCpu;
+  };
+  if (context >= budget.load.context() || std::ranges::none_of(budget.needs.experts, lacks_room)) return;
+  CardBudget shorter = budget;
+  shorter.load.set_context(context);
+  shorter.measure();
+  int64_t freed = 0;
+  uint64_t room = 0;
+  for (size_t card = 0; card < budget.rooms.size(); ++card) {
+    freed += shorter.spare_bytes(card) - budget.spare_bytes(card);
+    room += budget.rooms[card].bytes;
+  }
+  if (std::cmp_less(freed * kRoomForEachByteWorthSaying, room)) return;
+  spdlog::info("for more speed, lower -c: {} tokens in place of {} would leave {} more VRAM for experts",
+               context, budget.load.context(), format_bytes(static_cast<uint64_t>(freed)));
+}
+
 }  // namespace numoe::coordinator

@@ -17,4 +17,8 @@ void spend_spare_memory(CardBudget& budget, const ExpertPlaces& places, SpareUse
 /// Warns of experts that were asked onto a card in vain.
 void warn_of_ungranted(const CardBudget& budget, const ExpertPlaces& places);
 
+/// The KV cache is allocated in full, so a long context can crowd the experts out. Says so if the shorter one
+/// would give them a tenth of the cards' memory.
+void suggest_shorter_context(const CardBudget& budget, const ExpertPlaces& places, uint64_t context);
+
 }  // namespace numoe::coordinator

@@ -1,6 +1,7 @@
 """Plans with cards, described or present."""
 
 import math
+import re
 
 import pytest
 
@@ -30,6 +31,17 @@ def test_whole_layers_give_way_to_the_cache_gradually():
     assert 46 - 16 <= nearly[0] <= 46 - 12
     # The cache starts full, so a prompt sends fewer experts.
     assert plans[3]["forecast"]["prefill_ts"] > 1.2 * plan(*options, "--cpu-moe")["forecast"]["prefill_ts"]
+
+
+def test_a_context_that_crowds_the_experts_out_is_named():
+    options = (*FLASH, "--machine", "cpu=zen4,cores=16,memory=128G", "-ngl", "auto", "--gpus")
+    made, log = plan_and_log(*options, "rtx3090")
+    found = re.search(r"lower -c: 32768 tokens in place of (\d+) would leave ([\d.]+) GiB", log)
+    # A token has 576 values of two bytes in each of 47 layers.
+    assert float(found[2]) == pytest.approx((int(found[1]) - 32768) * 576 * 2 * 47 / GIB, rel=0.1)
+    assert made["n_gpu_expert_layers"] < 46
+    for quiet in (["rtx3090", "-c", found[1]], ["rtx3090", "--cpu-moe"], ["h100"]):
+        assert "lower -c" not in plan_and_log(*options, *quiet)[1]
 
 
 def test_described_cards_are_used_beside_a_described_link():
