@@ -10,6 +10,7 @@
 #include <random>
 
 #include "comm/mpirun.h"
+#include "coordinator/json.h"
 #include "coordinator/server/http/upstream.h"
 #include "tools/child.h"
 
@@ -99,7 +100,11 @@ void ChildServer::check_health() {
       last_error_ = fmt::format("its server did not answer for {} s, and was ended", patience);
       orders_.on_silence(socket_name_);
     }
-    if (is_well && !std::exchange(is_ready_, true)) orders_.on_ready();
+    if (!is_well || is_ready_) return;
+    // It may have shortened its context, to fit a card.
+    const auto models = coordinator::fetch_from_child(socket_name_, "/v1/models", patience);
+    is_ready_ = models.has_value();
+    if (is_ready_) orders_.on_ready(coordinator::parse_json(*models).at("data").at(0).at("max_model_len"));
   } catch (const Error& error) {
     spdlog::debug("[{}] {}", orders_.label, error.what());  // The next time, a descriptor may be free.
   }

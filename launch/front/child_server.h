@@ -21,7 +21,7 @@ class ChildServer {
     node::CpuList cpus;
     double patience_seconds;
     // A thread of its own calls these, and ends with `on_end`.
-    std::function<void()> on_ready;
+    std::function<void(size_t context)> on_ready;
     std::function<void(const std::string& socket_name)> on_silence;
     std::function<void(const std::string& cause)> on_end;
   };

@@ -1,8 +1,10 @@
 #include "launch/front/demand.h"
 
 #include "coordinator/loading/loading.h"
+#include "engine/load/keys.h"
 #include "engine/rank/handshake.h"
 #include "engine/rank/weight_sharing.h"
+#include "launch/ranks/hosts.h"
 
 namespace numoe::launch {
 namespace {
@@ -18,15 +20,27 @@ engine::Hardware hardware_on(const node::Topology& topology, size_t ranks) {
 Demand measure_demand(const std::filesystem::path& model, const ServeOptions& options,
                       const node::Topology& host) {
   const gguf::ModelFile file(model);
-  const control::Load load = outline_load(file, options.engine);
-  const engine::Forecast forecast = engine::forecast({file, load}, load, hardware_on(host, 1), {});
-  const engine::RankForecast& own = forecast.ranks[0];
-  return {model,
-          engine::kept_name_of(file.name()),
-          forecast.seconds_for({}),
-          own.weight_bytes + own.scratch_bytes,
-          load.context(),
-          own.cache_bytes};
+  const size_t hosts = std::max<size_t>(list_hosts(options.hosts).size(), 1);
+  const auto forecast_of = [&](const control::Load& load) {
+    return engine::forecast({file, load}, load, hardware_on(host, 1), {});
+  };
+  const auto fixed_bytes_of = [&](const engine::Forecast& forecast) {
+    return forecast.ranks[0].weight_bytes / hosts + forecast.ranks[0].scratch_bytes;
+  };
+  control::Load load = outline_load(file, options.engine);
+  const engine::Forecast forecast = forecast_of(load);
+  const bool can_drop_drafter =
+      load.drafter() != control::NO_DRAFTER && options.engine.speculation.is_automatic();
+  load.clear_drafter();
+  return {.path = model,
+          .kept_name = engine::kept_name_of(file.name()),
+          .work = forecast.seconds_for({}),
+          .layers = engine::Keys(file.metadata()).size("block_count"),
+          .hosts = hosts,
+          .fixed_bytes = fixed_bytes_of(forecast),
+          .least_fixed_bytes = fixed_bytes_of(can_drop_drafter ? forecast_of(load) : forecast),
+          .context = load.context(),
+          .cache_bytes = forecast.ranks[0].cache_bytes};
 }
 
 size_t choose_replicas(const std::filesystem::path& model, const ServeOptions& options,

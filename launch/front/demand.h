@@ -14,9 +14,12 @@ struct Demand {
   std::filesystem::path path;
   std::string kept_name;  ///< See node::SliceLabel.
   double work;            ///< The seconds of a usual request on the whole host.
-  uint64_t fixed_bytes;   ///< Weights and buffers.
-  size_t context;         ///< As given, or else the model's.
-  uint64_t cache_bytes;   ///< For that.
+  size_t layers;
+  size_t hosts;
+  uint64_t fixed_bytes;        ///< Weights and buffers. With several hosts, an equal share of them.
+  uint64_t least_fixed_bytes;  ///< Without a drafter that the child would drop rather than fail.
+  size_t context;              ///< As given, or else the model's.
+  uint64_t cache_bytes;        ///< For that.
 };
 
 /// Throws an Error if the file cannot be run.

@@ -9,6 +9,7 @@
 #include "coordinator/server/http/upstream.h"
 #include "engine/rank/handshake.h"
 #include "launch/commands/commands.h"
+#include "launch/front/footprint.h"
 #include "node/kept_slices.h"
 
 namespace numoe::launch {
@@ -103,6 +104,7 @@ void Fleet::measure(HostedModel& model) {
         measure_demand(model_path(model.entry.options.model), model.entry.options, host_.topology);
     const std::scoped_lock lock(mutex_);
     model.demand = demand;
+    update_footprints(host_, models_);
   } catch (const Error& error) {
     const std::scoped_lock lock(mutex_);
     model.fail(error.what());
@@ -151,7 +153,7 @@ Fleet::Lease Fleet::acquire(HostedModel& model, const Wish& wish, FunctionRef<vo
       model.replicas[*index].trail.add(wish.sketch);
       return {*this, model, *index};
     }
-    // While another replica runs, the model as a whole never fails.
+    // While another replica runs, the model as a whole never fails, and so this would wait for ever.
     if (wish.needs_first_replica && model.has_replica(State::kReady) && model.replicas[0].deaths_in_a_row > 1)
       throw Refusal(coordinator::kUnavailable,
                     "the first replica of '{}', which has the numbered slots, keeps ending; see the log",
@@ -273,10 +275,7 @@ void Fleet::admit() {
 void Fleet::make_way(const std::vector<const HostedModel*>& others, const HostedModel& wanted) {
   const auto is_leaving = [](const HostedModel* other) { return other->phase == Phase::kDraining; };
   if (std::ranges::any_of(others, is_leaving)) return;
-  const auto reluctance = [](const HostedModel* other) {
-    return std::tuple(other->holds_memory(), other->waiting != 0, other->requests() != 0, other->last_use);
-  };
-  const HostedModel* idlest = std::ranges::min(others, {}, reluctance);
+  const HostedModel* idlest = std::ranges::min(others, {}, &HostedModel::worth);
   HostedModel& model = *std::ranges::find(models_, idlest, [](const HostedModel& any) { return &any; });
   if (!model.holds_memory()) {
     spdlog::info("[{}] freeing its kept weights, to make room for '{}'", model.entry.name, wanted.entry.name);
@@ -311,8 +310,9 @@ void Fleet::start(HostedModel& model, Replica& replica, size_t index) {
   std::vector<std::string> arguments =
       words_of(layered(layered(replica.settings, entry.settings), model.allowance.settings));
   arguments.insert(arguments.end(), {"--alias", entry.name});
-  const auto on_ready = [this, &replica] {
+  const auto on_ready = [this, &replica](size_t context) {
     const std::scoped_lock lock(mutex_);
+    replica.context = context;
     if (replica.state == State::kLoading) replica.state = State::kReady;
     replica.was_ready = true;
     changed_.notify_all();

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "launch/commands/commands.h"
+#include "launch/front/footprint.h"
 #include "node/binding.h"
 #include "node/kept_slices.h"
 #include "tools/hub/pull.h"
@@ -143,6 +144,7 @@ void seat_models(FrontHost& host, std::deque<HostedModel>& models) {
         node::format_list(model.seat.cpus), node::format_list(model.nodes),
         model.seat.cards.empty() ? "" : fmt::format(" and CUDA{}", fmt::join(model.seat.cards, ",CUDA")));
   }
+  update_footprints(host, models);
 }
 
 }  // namespace numoe::launch

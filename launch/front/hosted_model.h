@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <tuple>
 
 #include "launch/front/catalog.h"
 #include "launch/front/child_server.h"
@@ -15,7 +16,20 @@ namespace numoe::launch {
 
 using Clock = std::chrono::steady_clock;
 
-/// The memory of one replica.
+/// What one replica needs of the host's memory, beside what lies on its cards.
+struct Footprint {
+  uint64_t fixed_bytes = 0;  ///< Weights and buffers.
+  uint64_t token_bytes = 0;  ///< Of the KV cache.
+  // With less than these, it does not share the host.
+  size_t least_context = 0;
+  uint64_t least_prompt_bytes = 0;
+
+  [[nodiscard]] uint64_t bytes_for(size_t context) const {
+    return fixed_bytes + token_bytes * context + least_prompt_bytes;
+  }
+};
+
+/// The memory that one replica is given.
 struct Allowance {
   Settings settings;  ///< They keep any sizes that the model was told.
   size_t context = 0;
@@ -32,6 +46,7 @@ struct Replica {
   std::unique_ptr<ChildServer> child = nullptr;  ///< The latest.
   Clock::time_point deadline = {};               ///< For its next start, or for killing it.
   bool was_ready = false;                        ///< The latest child.
+  size_t context = 0;                            ///< That of the latest child that was ready.
   size_t deaths_in_a_row = 0;
   uint64_t deaths = 0;
   size_t requests = 0;  ///< In progress.
@@ -62,6 +77,10 @@ struct HostedModel {
                                [](const Replica& replica) { return replica.state != Replica::State::kDown; });
   }
   [[nodiscard]] bool holds_memory() const { return phase == Phase::kLoaded || phase == Phase::kDraining; }
+  /// When memory is short, the model with the least gives way first.
+  [[nodiscard]] auto worth() const {
+    return std::tuple(phase != Phase::kDraining, holds_memory(), waiting != 0, requests() != 0, last_use);
+  }
 
   /// Empty unless it keeps its weights.
   [[nodiscard]] std::optional<std::string> kept_name() const {
@@ -80,6 +99,7 @@ struct HostedModel {
   std::deque<Replica> replicas;
   std::mutex measuring;
   std::optional<Demand> demand;  ///< Empty until its file could be read.
+  Footprint footprint;
 
   Phase phase = Phase::kUnloaded;
   bool is_wanted = false;  ///< Even with no request that waits.

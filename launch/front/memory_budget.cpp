@@ -3,51 +3,40 @@
 #include <set>
 
 #include "base/units.h"
+#include "coordinator/loading/loading.h"
+#include "launch/front/shared_cards.h"
 
 namespace numoe::launch {
 namespace {
 
-/// Rather than leave an agent less, models take turns.
-constexpr size_t kLeastSharedContext = 32768;
-
-template <typename Number>
-size_t count_common(const std::vector<Number>& some, const std::vector<Number>& others) {
-  return static_cast<size_t>(
-      std::ranges::count_if(some, [&](Number own) { return std::ranges::count(others, own) != 0; }));
+// Each of these is of the host's memory, for all replicas.
+uint64_t weights_of(const HostedModel& model) { return model.footprint.fixed_bytes * model.replicas.size(); }
+uint64_t least_bytes_of(const HostedModel& model) {
+  return model.footprint.bytes_for(model.footprint.least_context) * model.replicas.size();
 }
-
-uint64_t weights_of(const HostedModel& model) { return model.demand->fixed_bytes * model.replicas.size(); }
-
 uint64_t allowed_bytes(const HostedModel& model) { return model.allowance.bytes * model.replicas.size(); }
 
-uint64_t cache_bytes_for(const Demand& demand, size_t context) {
-  return ceil_div(demand.cache_bytes, demand.context) * context;
+/// The weights of the replicas that have loaded, but for what their cards may have.
+uint64_t surely_taken(const FrontHost& host, const HostedModel& model) {
+  if (model.demand->hosts > 1) return 0;
+  const uint64_t weights = model.demand->fixed_bytes;
+  const auto ready = std::ranges::count(model.replicas, Replica::State::kReady, &Replica::state);
+  return (weights - std::min(weights, bytes_of_cards(host, model) / model.replicas.size())) *
+         static_cast<uint64_t>(ready);
 }
 
-size_t least_context_of(const HostedModel& model) {
-  const size_t whole = model.demand->context;
-  return model.entry.options.engine.context != 0 ? whole : std::min(whole, kLeastSharedContext);
+/// It has been used since the model was, which is now wanted again.
+bool alternates(const HostedModel& other, const HostedModel& model) {
+  return model.last_use != 0 && other.last_use > model.last_use;
 }
 
-/// With less than this, it does not share the host.
-uint64_t least_bytes_of(const HostedModel& model) {
-  const auto prompts =
-      static_cast<uint64_t>(std::max<int64_t>(model.entry.options.engine.cache_mebibytes, 0));
-  return weights_of(model) +
-         (cache_bytes_for(*model.demand, least_context_of(model)) + prompts * kMiB) * model.replicas.size();
-}
-
-bool has_other_hosts(const HostedModel& model) {
-  const HostOptions& hosts = model.entry.options.hosts;
-  return !hosts.list.empty() || !hosts.file.empty();
+/// Shortens a context in steps until its cache fits, but not below the `least`.
+size_t fit_context(size_t context, size_t least, uint64_t token_bytes, uint64_t bytes) {
+  while (context > least && context * token_bytes > bytes) context = std::max(context / 4 * 3, least);
+  return context;
 }
 
 }  // namespace
-
-uint64_t MemoryBudget::Pool::part(const HostedModel& model, uint64_t whole) const {
-  return nodes.empty() || model.nodes.empty() ? whole
-                                              : whole * count_common(model.nodes, nodes) / model.nodes.size();
-}
 
 // Sections of a preset may share a file. Its idle kept weights count once, and not at all if a child is about
 // to attach to them.
@@ -68,161 +57,164 @@ MemoryBudget::Holdings MemoryBudget::holdings_beside(const HostedModel* wanted) 
   return held;
 }
 
-// A loaded model has taken between its weights and its allowance.
 void MemoryBudget::note_memory(const node::Topology& now, const std::vector<node::KeptSlice>& kept) {
   idle_kept_bytes_.clear();
   for (const node::KeptSlice& slice : kept) {
     if (!slice.is_in_use && slice.bytes != 0) idle_kept_bytes_[slice.label.model] += slice.bytes;
   }
-  const Holdings held = holdings_beside(nullptr);
-  const auto surely_held = [&](const HostedModel& model) -> uint64_t {
-    if (!model.holds_memory()) return held.at(&model);
-    if (!model.has_replica(Replica::State::kReady) || has_other_hosts(model)) return 0;
-    return weights_of(model) - std::min(weights_of(model), bytes_of_cards(model));
-  };
-  const auto corrected = [&](uint64_t assumed, const Pool& free) {
-    uint64_t least = free.bytes;
-    uint64_t most = free.bytes;
-    for (const auto& [model, bytes] : held) {
-      least += free.part(*model, surely_held(*model));
-      most += free.part(*model, bytes);
-    }
-    return std::min(std::max(assumed, least), most);
-  };
-  host_.topology.free_bytes = corrected(host_.topology.free_bytes, {{}, now.free_bytes});
-  for (auto& [number, memory] : host_.topology.nodes)
-    memory.free_bytes =
-        std::min(memory.bytes, corrected(memory.free_bytes, {{number}, now.nodes.at(number).free_bytes}));
+  std::vector<FreeMemory::Taken> taken;
+  for (const auto& [model, bytes] : holdings_beside(nullptr))
+    taken.push_back({model, model->holds_memory() ? surely_taken(host_, *model) : bytes, bytes});
+  free_.correct(now, taken);
 }
 
-MemoryBudget::Pool MemoryBudget::nodes_of(const HostedModel& model) const {
-  if (model.nodes.empty()) return whole_host();
-  uint64_t bytes = 0;
-  for (const unsigned node : model.nodes) bytes += host_.topology.nodes.at(node).free_bytes;
-  return {model.nodes, std::min(bytes, host_.topology.free_bytes)};
+MemoryBudget::Claim MemoryBudget::claim_of(const HostedModel& other, const HostedModel& model,
+                                           const Holdings& held) {
+  if (held.contains(&other) && other.phase != HostedModel::Phase::kDraining) return Claim::kPresent;
+  return alternates(other, model) || other.phase == HostedModel::Phase::kQueued || other.entry.loads_at_start
+             ? Claim::kExpected
+             : Claim::kPossible;
 }
 
-uint64_t MemoryBudget::bytes_of_cards(const HostedModel& model) const {
-  uint64_t bytes = 0;
-  for (const uint32_t card : model.seat.cards)
-    bytes += card < host_.card_bytes.size() ? host_.card_bytes[card] : 0;
-  return bytes;
-}
-
-// Each model that fits beside this one gets its least, and the rest goes by what their contexts need. Those
-// that nobody has asked for may never load, and so get at most half of the room.
-MemoryBudget::Share MemoryBudget::share_in(const Pool& pool, const HostedModel& model,
+// In the order of their claims, the others get their least while it fits, or failing that the room for their
+// kept weights. Those that may never load get at most half of the room.
+MemoryBudget::Share MemoryBudget::share_in(const MemoryPool& pool, const HostedModel& model,
                                            const Holdings& held) const {
-  const auto is_staying = [&](const HostedModel* other) {
-    return held.contains(other) && other->phase != HostedModel::Phase::kDraining;
-  };
-  const auto is_expected = [&](const HostedModel* other) {
-    const bool alternates = model.last_use != 0 && other->last_use > model.last_use;
-    return is_staying(other) || alternates || other->phase == HostedModel::Phase::kQueued ||
-           other->entry.loads_at_start;
-  };
-  std::vector<const HostedModel*> others;
+  std::vector<std::pair<Claim, const HostedModel*>> others;
   for (const HostedModel& other : models_) {
     if (&other != &model && other.demand && pool.part(other, weights_of(other)) != 0)
-      others.push_back(&other);
+      others.emplace_back(claim_of(other, model, held), &other);
   }
-  std::ranges::stable_sort(others, std::greater(), [&](const HostedModel* other) {
-    return std::tuple(is_staying(other), is_expected(other), other->last_use);
-  });
+  std::ranges::stable_sort(others, std::greater(),
+                           [](const auto& other) { return std::pair(other.first, other.second->last_use); });
 
-  const uint64_t room = pool.bytes - std::min(pool.bytes, least_bytes_of(model));
+  const auto caches_of = [&](const HostedModel& any) {
+    return static_cast<double>(pool.part(any, any.demand->cache_bytes * any.replicas.size()) + 1);
+  };
+  const uint64_t room = pool.bytes - std::min(pool.bytes, pool.part(model, least_bytes_of(model)));
   uint64_t spare = room;
-  uint64_t for_guests = room / 2;
   uint64_t claimed = 0;
-  const uint64_t own_caches = model.demand->cache_bytes * model.replicas.size();
-  uint64_t all_caches = own_caches;
-  for (size_t loaded = 1; const HostedModel* other : others) {
-    const uint64_t bytes = pool.part(*other, least_bytes_of(*other));
-    if (loaded == host_.most_loaded || bytes > spare || (!is_expected(other) && bytes > for_guests)) continue;
-    spare -= bytes;
-    for_guests -= std::min(for_guests, bytes);
-    if (is_expected(other))
-      claimed += std::max(bytes, is_staying(other) ? pool.part(*other, held.at(other)) : 0);
-    all_caches += pool.part(*other, other->demand->cache_bytes * other->replicas.size());
-    ++loaded;
+  double all_caches = caches_of(model);
+  size_t loaded = 1;
+  std::set<std::optional<std::string>> kept{std::nullopt, model.kept_name()};
+  for (const auto& [claim, other] : others) {
+    const uint64_t limit = claim == Claim::kPossible ? spare - std::min(spare, room - room / 2) : spare;
+    const uint64_t least = pool.part(*other, least_bytes_of(*other));
+    const uint64_t weights = pool.part(*other, weights_of(*other));
+    const bool is_kept = kept.insert(other->kept_name()).second && held.contains(other);
+    if (loaded != host_.most_loaded && least <= limit) {
+      spare -= least;
+      if (claim != Claim::kPossible)
+        claimed += std::max(least, claim == Claim::kPresent ? pool.part(*other, held.at(other)) : 0);
+      all_caches += caches_of(*other);
+      ++loaded;
+    } else if (is_kept && weights <= limit) {
+      spare -= weights;
+      claimed += weights;
+    }
   }
-  return {static_cast<uint64_t>(static_cast<double>(spare) * static_cast<double>(own_caches + 1) /
-                                static_cast<double>(all_caches + 1)),
-          claimed <= room ? std::optional(room - claimed) : std::nullopt};
+  return {static_cast<uint64_t>(static_cast<double>(spare) * caches_of(model) / all_caches),
+          claimed <= room ? std::optional(room - claimed) : std::nullopt, spare != room};
+}
+
+uint64_t MemoryBudget::share_of_replica(const HostedModel& model) const {
+  const Holdings held = holdings_beside(&model);
+  // Models on other nodes matter only once the host is full, as under a container's limit.
+  const Share of_host = share_in(free_.likely({}), model, held);
+  uint64_t bytes = of_host.unclaimed.value_or(of_host.fair);
+
+  // A neighbour on some of its nodes needs its room on just those.
+  std::set<std::vector<unsigned>> seats;
+  for (const HostedModel& any : models_) seats.insert(any.nodes);
+  for (const std::vector<unsigned>& nodes : seats) {
+    const MemoryPool pool = free_.likely(nodes);
+    const size_t count = std::max<size_t>(model.nodes.size(), 1);
+    const uint64_t common = pool.part(model, count);
+    if (nodes != model.nodes && (nodes.empty() || common == 0)) continue;
+    const Share share = share_in(pool, model, held);
+    if (nodes == model.nodes || share.has_neighbours)
+      bytes = std::min(bytes, std::min(share.fair, share.unclaimed.value_or(share.fair)) * count / common);
+  }
+  return bytes / model.replicas.size();
 }
 
 Allowance MemoryBudget::allowance(const HostedModel& model) const {
-  const Holdings held = holdings_beside(&model);
-  const Share near = share_in(nodes_of(model), model, held);
-  // Models on other nodes matter only once the host is full, as under a container's limit.
-  const Share far = share_in(whole_host(), model, held);
-  const uint64_t share =
-      std::min({near.fair, near.unclaimed.value_or(near.fair), far.unclaimed.value_or(far.fair)}) /
-      model.replicas.size();
-
   const Demand& demand = *model.demand;
-  const size_t least_context = least_context_of(model);
-  size_t context = demand.context;
-  while (cache_bytes_for(demand, context - least_context) > share / 4 * 3)
-    context = std::max(context / 4 * 3, least_context);
+  const Footprint& footprint = model.footprint;
+  const coordinator::ModelOptions& options = model.entry.options.engine;
+  const uint64_t share = share_of_replica(model);
+  size_t context = fit_context(demand.context, footprint.least_context, footprint.token_bytes,
+                               footprint.least_context * footprint.token_bytes + share / 4 * 3);
+  // With too little even for that, a lone child shortens the context best itself. Replicas would each count
+  // on the same memory.
+  const uint64_t room = free_.likely(model.nodes).bytes / model.replicas.size();
+  const bool is_left_to_child = model.replicas.size() == 1 && footprint.bytes_for(context) > room;
+  if (model.replicas.size() > 1 && options.context == 0)
+    context = fit_context(context, coordinator::kLeastAnswerTokens, footprint.token_bytes,
+                          room - std::min(room, footprint.bytes_for(0)));
+
   // A small model's prompts should not be why a large one has no room.
-  const int64_t told_mebibytes = model.entry.options.engine.cache_mebibytes;
-  const uint64_t prompts = told_mebibytes >= 0 ? static_cast<uint64_t>(told_mebibytes) * kMiB
-                                               : std::min(share / 4, demand.fixed_bytes + demand.cache_bytes);
-  Allowance allowance{{{"--cache-ram", {"--cache-ram", std::to_string(prompts / kMiB)}}},
-                      context,
-                      demand.fixed_bytes + cache_bytes_for(demand, context) + prompts};
-  // If even that is too much for it alone, the child shortens the context itself.
-  if (context != demand.context && least_bytes_of(model) <= nodes_of(model).bytes)
+  const uint64_t more_prompts =
+      options.cache_mebibytes >= 0 ? 0 : std::min(share / 4, demand.fixed_bytes + demand.cache_bytes);
+  const std::string prompts = std::to_string((footprint.least_prompt_bytes + more_prompts) / kMiB);
+  Allowance allowance{
+      {{"--cache-ram", {"--cache-ram", prompts}}}, context, footprint.bytes_for(context) + more_prompts};
+  if (context != demand.context && !is_left_to_child)
     allowance.settings.push_back({"--ctx-size", {"--ctx-size", std::to_string(context)}});
   return allowance;
 }
 
 std::string MemoryBudget::shortage(const HostedModel& model) const {
+  const Demand& demand = *model.demand;
   const size_t replicas = model.replicas.size();
-  const uint64_t cache = model.entry.options.engine.context != 0 ? model.demand->cache_bytes * replicas : 0;
-  const uint64_t room = nodes_of(model).bytes + bytes_of_cards(model);
-  if (has_other_hosts(model) || weights_of(model) + cache <= room) return "";
+  const uint64_t cache = model.entry.options.engine.context != 0 ? demand.cache_bytes : 0;
+  const uint64_t bytes = (demand.least_fixed_bytes + cache) * replicas;
+  const uint64_t room = free_.at_best(model.nodes) + bytes_of_cards(host_, model);
+  if (demand.hosts > 1 || bytes <= room) return "";
   return fmt::format(
-      "it needs {}, but its nodes{} have only {} free, even with no other model loaded; {}{}use a smaller "
-      "quantisation, or free some memory (numoe weights list shows any kept weights)",
-      format_bytes(weights_of(model) + cache), model.seat.cards.empty() ? "" : " and cards",
-      format_bytes(room), cache != 0 ? "lower ctx-size, " : "", replicas > 1 ? "lower replicas, " : "");
+      "it needs {}, but its nodes{} have only {} free, even without the weights of other models; {}{}use a "
+      "smaller quantisation, or free some memory (numoe weights list shows any kept weights)",
+      format_bytes(bytes), model.seat.cards.empty() ? "" : " and cards", format_bytes(room),
+      cache != 0 ? "lower ctx-size, " : "", replicas > 1 ? "lower replicas, " : "");
 }
 
-// A child fits itself to what a card has left. So only models of like size that were dealt the same cards
-// take turns on them.
-std::vector<const HostedModel*> MemoryBudget::in_the_way_on_cards(const HostedModel& model) const {
-  std::vector<const HostedModel*> others;
-  uint64_t bytes = model.demand->fixed_bytes + model.demand->cache_bytes;
-  for (const HostedModel& other : models_) {
-    if (!other.holds_memory() || !other.was_dealt_cards ||
-        count_common(other.seat.cards, model.seat.cards) == 0)
-      continue;
-    bytes += other.demand->fixed_bytes + other.demand->cache_bytes;
-    if (weights_of(other) <= 2 * weights_of(model)) others.push_back(&other);
-  }
-  if (bytes <= bytes_of_cards(model) || model.entry.has("--gpu-memory")) others.clear();
-  return others;
-}
-
+// Each stays if it fits beside those that are worth more, so that none goes in vain.
 std::vector<const HostedModel*> MemoryBudget::in_the_way(const HostedModel& model) const {
-  if (std::vector<const HostedModel*> on_cards = in_the_way_on_cards(model); !on_cards.empty())
-    return on_cards;
+  std::vector<const HostedModel*> others = in_the_way_on_cards(host_, models_, model);
+  if (!others.empty()) return others;
   const Holdings held = holdings_beside(&model);
-  std::vector<const HostedModel*> holders;
-  for (const Pool& pool : {nodes_of(model), whole_host()}) {
-    holders.clear();
-    uint64_t bytes = allowed_bytes(model);
-    for (const auto& [other, whole] : held) {
-      bytes += pool.part(*other, whole);
-      if (pool.part(*other, whole) != 0) holders.push_back(other);
-    }
-    if (bytes > pool.bytes && !holders.empty()) return holders;
+  for (const HostedModel& other : models_) {
+    if (held.contains(&other)) others.push_back(&other);
   }
-  std::erase_if(holders, [](const HostedModel* other) { return !other->holds_memory(); });
-  if (host_.most_loaded == 0 || holders.size() < host_.most_loaded) holders.clear();
-  return holders;
+  std::ranges::stable_sort(others, std::greater(), &HostedModel::worth);
+
+  std::array left{free_.likely(model.nodes), free_.likely({})};
+  for (MemoryPool& pool : left) pool.bytes -= std::min(pool.bytes, allowed_bytes(model));
+  const auto take = [&](const HostedModel& other, uint64_t bytes) {
+    if (std::ranges::any_of(left,
+                            [&](const MemoryPool& pool) { return pool.part(other, bytes) > pool.bytes; }))
+      return false;
+    for (MemoryPool& pool : left) pool.bytes -= pool.part(other, bytes);
+    return true;
+  };
+  // Those in regular use get their least first. Otherwise two of them would take turns for ever, beside one
+  // that has taken too much.
+  Holdings granted;
+  for (const HostedModel* other : others) {
+    const uint64_t least = std::min(least_bytes_of(*other), held.at(other));
+    if (other->phase == HostedModel::Phase::kLoaded && alternates(*other, model) &&
+        granted.size() + 1 != host_.most_loaded && take(*other, least))
+      granted[other] = least;
+  }
+  std::vector<const HostedModel*> leaving;
+  for (size_t loaded = 1; const HostedModel* other : others) {
+    if ((other->holds_memory() && loaded == host_.most_loaded) ||
+        !take(*other, held.at(other) - granted[other]))
+      leaving.push_back(other);
+    else if (other->holds_memory())
+      ++loaded;
+  }
+  return leaving;
 }
 
 }  // namespace numoe::launch

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "launch/front/free_memory.h"
 #include "launch/front/hosted_model.h"
 #include "node/kept_slices.h"
 
@@ -12,9 +13,9 @@ namespace numoe::launch {
 class MemoryBudget {
  public:
   MemoryBudget(FrontHost host, const std::deque<HostedModel>& models)
-      : host_(std::move(host)), models_(models) {}
+      : host_(std::move(host)), models_(models), free_(host_.topology) {}
 
-  /// Follows what other programs have taken or given back, as far as the free memory proves it.
+  /// Follows what other programs take and give back, and which weights are kept.
   void note_memory(const node::Topology& now, const std::vector<node::KeptSlice>& kept);
 
   // These require that the model is measured.
@@ -23,35 +24,37 @@ class MemoryBudget {
   [[nodiscard]] Allowance allowance(const HostedModel& model) const;
   /// Empty unless it cannot fit even alone.
   [[nodiscard]] std::string shortage(const HostedModel& model) const;
-  /// The models of which one must give way before this one gets its allowance: loaded ones, and those with
-  /// kept weights.
+  /// The models that must give way before this one gets its allowance: loaded ones, and those with kept
+  /// weights. Ask again after each has gone.
   [[nodiscard]] std::vector<const HostedModel*> in_the_way(const HostedModel& model) const;
 
  private:
   using Holdings = std::map<const HostedModel*, uint64_t>;
-  /// Memory that several models draw on: that of some nodes, or with none the host's, which may have a limit.
-  struct Pool {
-    std::vector<unsigned> nodes;
-    uint64_t bytes;
 
-    /// How much of so many bytes of a model lie in it.
-    [[nodiscard]] uint64_t part(const HostedModel& model, uint64_t whole) const;
+  /// How surely another model needs room beside the one that is about to load.
+  enum class Claim {
+    kPossible,  ///< Nobody has asked for it.
+    kExpected,  ///< It is queued, or loads at the start, or the two have been used in turn.
+    kPresent,   ///< It is loaded, or its weights are kept.
   };
-  /// What a model can have beyond its least.
+
+  /// What a model's replicas can have of a pool beyond their least.
   struct Share {
-    uint64_t fair;
-    std::optional<uint64_t> unclaimed;  ///< Empty if a neighbour has taken too much, and must give way.
+    uint64_t fair;  ///< By the size of its KV cache, beside those of the models that fit with it.
+    /// What those that are present or expected leave. Empty if one has taken too much, and must give way.
+    std::optional<uint64_t> unclaimed;
+    bool has_neighbours;
   };
 
+  [[nodiscard]] static Claim claim_of(const HostedModel& other, const HostedModel& model,
+                                      const Holdings& held);
   [[nodiscard]] Holdings holdings_beside(const HostedModel* wanted) const;
-  [[nodiscard]] Pool whole_host() const { return {{}, host_.topology.free_bytes}; }
-  [[nodiscard]] Pool nodes_of(const HostedModel& model) const;
-  [[nodiscard]] uint64_t bytes_of_cards(const HostedModel& model) const;
-  [[nodiscard]] Share share_in(const Pool& pool, const HostedModel& model, const Holdings& held) const;
-  [[nodiscard]] std::vector<const HostedModel*> in_the_way_on_cards(const HostedModel& model) const;
+  [[nodiscard]] Share share_in(const MemoryPool& pool, const HostedModel& model, const Holdings& held) const;
+  [[nodiscard]] uint64_t share_of_replica(const HostedModel& model) const;
 
-  FrontHost host_;  ///< Its free memory includes what the models hold.
+  FrontHost host_;
   const std::deque<HostedModel>& models_;
+  FreeMemory free_;
   std::map<std::string, uint64_t> idle_kept_bytes_;  ///< By the name of their model.
 };
 

@@ -45,6 +45,16 @@ const char* status_of(const HostedModel& model) {
              : "unloaded";
 }
 
+/// The shortest that its replicas have, or else what they would be given.
+size_t context_of(const HostedModel& model, const MemoryBudget& budget) {
+  if (model.phase == HostedModel::Phase::kUnloaded) return budget.allowance(model).context;
+  size_t context = model.allowance.context;
+  for (const Replica& replica : model.replicas) {
+    if (replica.state == Replica::State::kReady) context = std::min(context, replica.context);
+  }
+  return context;
+}
+
 }  // namespace
 
 Json describe_hosted(Fleet& fleet, const HostedModel& model) {
@@ -58,9 +68,7 @@ Json describe_hosted(Fleet& fleet, const HostedModel& model) {
     const bool has_failed = model.has_failed || !model.entry.fault.empty();
     entry["status"] = {{"value", status_of(model)}, {"failed", has_failed}};
     if (has_failed) entry["status"]["error"] = failure;
-    if (model.demand)
-      entry["max_model_len"] = model.phase == HostedModel::Phase::kUnloaded ? budget.allowance(model).context
-                                                                            : model.allowance.context;
+    if (model.demand) entry["max_model_len"] = context_of(model, budget);
     entry["nodes"] = model.nodes;
     entry["gpus"] = model.seat.cards;
     Json& replicas = entry["replicas"] = Json::array();
