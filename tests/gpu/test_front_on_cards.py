@@ -9,7 +9,7 @@ def test_each_model_gets_a_card_and_tells_the_context_that_fitted_it(tmp_path):
     long = chatting("qwen3moe")
     long.keys["*.context_length"] = 2**22
     long.write(tmp_path / "qwen.gguf")
-    preset = "[*]\nload-on-startup = true\nngl = auto\n[glm]\nm = MODELS/glm.gguf\n[qwen]\nm = MODELS/qwen.gguf"
+    preset = "[*]\nload-on-startup = 1\nngl = auto\n[glm]\nm = MODELS/glm.gguf\n[qwen]\nm = MODELS/qwen.gguf"
     launch = {"program": gpus.EMULATED, "environment": {"CUDA_VISIBLE_DEVICES": "0,1"}}
     with fronts.with_preset(tmp_path, preset, "--gpu-memory", 350, **launch) as front:
         models = {model["id"]: model for model in front.json("/v1/models")["data"]}

@@ -80,6 +80,15 @@ class Server:
         families = text_string_to_metric_families(self.ask(f"/metrics{query}").body.decode())
         return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
+    def figures_once(self, least):
+        """Waits until these have at least such values. A request is counted only after its reply has gone."""
+
+        def if_reached():
+            figures = self.figures()
+            return all(figures.get(key, 0) >= value for key, value in least.items()) and figures
+
+        return wait_for(if_reached)
+
     def busy_slots(self):
         return [slot for slot in self.json("/slots") if slot["is_processing"]]
 

@@ -56,13 +56,13 @@ def test_metrics_count_requests_tokens_and_each_ranks_work(server):
     for _ in range(2):
         server.complete(list(range(300, 340)), n_predict=5)
     server.error(400, "/completion", {})
-    wait_for(lambda: server.figures().get(("numoe_requests_total", "/completion", "400")))
-    wait_for(
-        lambda: (
-            server.figures()["numoe_rank_sent_bytes_total", "1"] > before["numoe_rank_sent_bytes_total", "1"]
-        )
-    )
-    gained = {key: value - before.get(key, 0) for key, value in server.figures().items()}
+    awaited = {
+        ("numoe_requests_total", "/completion", "200"): 2,
+        ("numoe_requests_total", "/completion", "400"): 1,
+        ("numoe_rank_sent_bytes_total", "1"): 1,
+    }
+    after = server.figures_once({key: before.get(key, 0) + gain for key, gain in awaited.items()})
+    gained = {key: value - before.get(key, 0) for key, value in after.items()}
     assert gained["numoe_requests_total", "/completion", "200"] == 2
     assert (gained["llamacpp:prompt_tokens_total",], gained["llamacpp:tokens_predicted_total",]) == (41, 10)
     assert (gained["numoe_cache_hits_total",], gained["numoe_cached_tokens_total",]) == (1, 39)

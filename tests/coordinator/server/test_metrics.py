@@ -46,10 +46,14 @@ def test_a_route_has_one_label_however_it_is_spelt(model_file):
     with serving(model_file("llama"), ranks=1) as server:
         for path in ("/models", "/v1/models", "/v1/models/a", "/models/b", "/nothing"):
             server.ask(path)
-        counts = {
-            key[1]: value for key, value in server.figures().items() if key[0] == "numoe_requests_total"
+        expected = {
+            ("numoe_requests_total", "/v1/models", "200"): 2,
+            ("numoe_requests_total", "/v1/models/{id}", "200"): 2,
+            ("numoe_requests_total", "other", "404"): 1,
         }
-    assert counts == {"/v1/models": 2, "/v1/models/{id}": 2, "other": 1}
+        figures = server.figures_once(expected)
+    counts = {key: value for key, value in figures.items() if key[0] == "numoe_requests_total"}
+    assert {key: value for key, value in counts.items() if key[1] != "/metrics"} == expected
 
 
 def test_a_drafter_that_does_not_pay_is_said_to_be_idle(model_file):

@@ -47,9 +47,10 @@ def test_requests_go_by_their_model_and_get_a_lone_servers_bits(models):
         )
         assert "names no model" in front.error(400, "/completion", {"prompt": "a"})["message"]
 
-        figures = front.figures()
+        counted = ("numoe_requests_total", "qwen", "/v1/messages", "200")
+        figures = front.figures_once({counted: 1})
         assert figures[("llamacpp:tokens_predicted_total", "glm", "0")] == 4
-        assert figures[("numoe_requests_total", "qwen", "/v1/messages", "200")] == 1
+        assert figures[counted] == 1
         assert figures[("numoe_replica_ready", "llama", "0")] == 0
         children = processes.descendants(front.process.pid)
         front.process.kill()
