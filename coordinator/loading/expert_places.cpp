@@ -17,8 +17,6 @@ std::optional<size_t> layer_of(const std::string& tensor) {
   return std::sscanf(tensor.c_str(), "blk.%zu.", &layer) == 1 ? std::optional(layer) : std::nullopt;
 }
 
-bool is_routed_expert(const std::string& tensor) { return tensor.find("_exps.") != std::string::npos; }
-
 std::regex pattern_of(const TensorOverride& rule) {
   try {
     return std::regex(rule.pattern);

@@ -9,6 +9,8 @@
 
 namespace numoe::coordinator {
 
+inline bool is_routed_expert(const std::string& tensor) { return tensor.find("_exps.") != std::string::npos; }
+
 /// Where -ot, --cpu-moe and --n-cpu-moe put each layer's routed experts, in that order of precedence.
 class ExpertPlaces {
  public:

@@ -1,5 +1,6 @@
 #include "launch/front/demand.h"
 
+#include "coordinator/loading/expert_places.h"
 #include "coordinator/loading/loading.h"
 #include "engine/load/keys.h"
 #include "engine/rank/handshake.h"
@@ -13,6 +14,13 @@ engine::Hardware hardware_on(const node::Topology& topology, size_t ranks) {
   const std::vector<node::Binding> bindings =
       node::assign_bindings(topology, std::vector(ranks, topology.cpus()), 0);
   return {engine::describe_bindings(topology, bindings, ""), {{0, ranks}}};
+}
+
+uint64_t dense_bytes_of(const gguf::ModelFile& file) {
+  uint64_t bytes = 0;
+  for (const auto& [name, tensor] : file.tensors())
+    bytes += coordinator::is_routed_expert(name) ? 0 : tensor.bytes();
+  return bytes;
 }
 
 }  // namespace
@@ -39,6 +47,7 @@ Demand measure_demand(const std::filesystem::path& model, const ServeOptions& op
           .hosts = hosts,
           .fixed_bytes = fixed_bytes_of(forecast),
           .least_fixed_bytes = fixed_bytes_of(can_drop_drafter ? forecast_of(load) : forecast),
+          .dense_bytes = dense_bytes_of(file),
           .context = load.context(),
           .cache_bytes = forecast.ranks[0].cache_bytes};
 }

@@ -18,6 +18,7 @@ struct Demand {
   size_t hosts;
   uint64_t fixed_bytes;        ///< Weights and buffers. With several hosts, an equal share of them.
   uint64_t least_fixed_bytes;  ///< Without a drafter that the child would drop rather than fail.
+  uint64_t dense_bytes;        ///< The weights but for the routed experts.
   size_t context;              ///< As given, or else the model's.
   uint64_t cache_bytes;        ///< For that.
 };

@@ -260,6 +260,13 @@ void Fleet::admit() {
     model.is_wanted = false;
     changed_.notify_all();
     if (!loads) continue;
+    if (model.allowance.shortens_context) {
+      spdlog::warn(
+          "[{}] the context is {} tokens, not {}, since it shares the host's memory; for more, give "
+          "ctx-size, "
+          "or lower cache-ram or replicas",
+          model.entry.name, model.allowance.context, model.demand->context);
+    }
     model.last_use = ++uses_;
     model.has_failed = false;
     ++model.loads;

@@ -20,6 +20,7 @@ using Clock = std::chrono::steady_clock;
 struct Footprint {
   uint64_t fixed_bytes = 0;  ///< Weights and buffers.
   uint64_t token_bytes = 0;  ///< Of the KV cache.
+  size_t most_context = 0;   ///< What the child would take by itself.
   // With less than these, it does not share the host.
   size_t least_context = 0;
   uint64_t least_prompt_bytes = 0;
@@ -34,6 +35,7 @@ struct Allowance {
   Settings settings;  ///< They keep any sizes that the model was told.
   size_t context = 0;
   uint64_t bytes = 0;
+  bool shortens_context = false;
 };
 
 struct Replica {

@@ -117,23 +117,30 @@ MemoryBudget::Share MemoryBudget::share_in(const MemoryPool& pool, const HostedM
           claimed <= room ? std::optional(room - claimed) : std::nullopt, spare != room};
 }
 
+// A neighbour on only some of its nodes needs its room on just those.
+std::vector<MemoryPool> MemoryBudget::seats_around(const HostedModel& model) const {
+  std::set<std::vector<unsigned>> seats{model.nodes};
+  for (const HostedModel& other : models_) {
+    if (std::ranges::find_first_of(other.nodes, model.nodes) != other.nodes.end()) seats.insert(other.nodes);
+  }
+  std::vector<MemoryPool> pools;
+  pools.reserve(seats.size());
+  for (const std::vector<unsigned>& nodes : seats) pools.push_back(free_.likely(nodes));
+  return pools;
+}
+
 uint64_t MemoryBudget::share_of_replica(const HostedModel& model) const {
   const Holdings held = holdings_beside(&model);
   // Models on other nodes matter only once the host is full, as under a container's limit.
   const Share of_host = share_in(free_.likely({}), model, held);
   uint64_t bytes = of_host.unclaimed.value_or(of_host.fair);
 
-  // A neighbour on some of its nodes needs its room on just those.
-  std::set<std::vector<unsigned>> seats;
-  for (const HostedModel& any : models_) seats.insert(any.nodes);
-  for (const std::vector<unsigned>& nodes : seats) {
-    const MemoryPool pool = free_.likely(nodes);
-    const size_t count = std::max<size_t>(model.nodes.size(), 1);
-    const uint64_t common = pool.part(model, count);
-    if (nodes != model.nodes && (nodes.empty() || common == 0)) continue;
+  const size_t count = std::max<size_t>(model.nodes.size(), 1);
+  for (const MemoryPool& pool : seats_around(model)) {
     const Share share = share_in(pool, model, held);
-    if (nodes == model.nodes || share.has_neighbours)
-      bytes = std::min(bytes, std::min(share.fair, share.unclaimed.value_or(share.fair)) * count / common);
+    if (pool.nodes != model.nodes && !share.has_neighbours) continue;
+    const uint64_t in_pool = std::min(share.fair, share.unclaimed.value_or(share.fair));
+    bytes = std::min(bytes, in_pool * count / pool.part(model, count));
   }
   return bytes / model.replicas.size();
 }
@@ -143,7 +150,7 @@ Allowance MemoryBudget::allowance(const HostedModel& model) const {
   const Footprint& footprint = model.footprint;
   const coordinator::ModelOptions& options = model.entry.options.engine;
   const uint64_t share = share_of_replica(model);
-  size_t context = fit_context(demand.context, footprint.least_context, footprint.token_bytes,
+  size_t context = fit_context(footprint.most_context, footprint.least_context, footprint.token_bytes,
                                footprint.least_context * footprint.token_bytes + share / 4 * 3);
   // With too little even for that, a lone child shortens the context best itself. Replicas would each count
   // on the same memory.
@@ -159,7 +166,8 @@ Allowance MemoryBudget::allowance(const HostedModel& model) const {
   const std::string prompts = std::to_string((footprint.least_prompt_bytes + more_prompts) / kMiB);
   Allowance allowance{
       {{"--cache-ram", {"--cache-ram", prompts}}}, context, footprint.bytes_for(context) + more_prompts};
-  if (context != demand.context && !is_left_to_child)
+  allowance.shortens_context = context != footprint.most_context && !is_left_to_child;
+  if (allowance.shortens_context)
     allowance.settings.push_back({"--ctx-size", {"--ctx-size", std::to_string(context)}});
   return allowance;
 }
@@ -188,8 +196,9 @@ std::vector<const HostedModel*> MemoryBudget::in_the_way(const HostedModel& mode
   }
   std::ranges::stable_sort(others, std::greater(), &HostedModel::worth);
 
-  std::array left{free_.likely(model.nodes), free_.likely({})};
-  for (MemoryPool& pool : left) pool.bytes -= std::min(pool.bytes, allowed_bytes(model));
+  std::vector<MemoryPool> left = seats_around(model);
+  left.push_back(free_.likely({}));
+  for (MemoryPool& pool : left) pool.bytes -= std::min(pool.bytes, pool.part(model, allowed_bytes(model)));
   const auto take = [&](const HostedModel& other, uint64_t bytes) {
     if (std::ranges::any_of(left,
                             [&](const MemoryPool& pool) { return pool.part(other, bytes) > pool.bytes; }))

@@ -49,6 +49,7 @@ class MemoryBudget {
   [[nodiscard]] static Claim claim_of(const HostedModel& other, const HostedModel& model,
                                       const Holdings& held);
   [[nodiscard]] Holdings holdings_beside(const HostedModel* wanted) const;
+  [[nodiscard]] std::vector<MemoryPool> seats_around(const HostedModel& model) const;
   [[nodiscard]] Share share_in(const MemoryPool& pool, const HostedModel& model, const Holdings& held) const;
   [[nodiscard]] uint64_t share_of_replica(const HostedModel& model) const;
 

@@ -48,7 +48,8 @@ const char* status_of(const HostedModel& model) {
 /// The shortest that its replicas have, or else what they would be given.
 size_t context_of(const HostedModel& model, const MemoryBudget& budget) {
   if (model.phase == HostedModel::Phase::kUnloaded) return budget.allowance(model).context;
-  size_t context = model.allowance.context;
+  if (!model.has_replica(Replica::State::kReady)) return model.allowance.context;
+  size_t context = SIZE_MAX;
   for (const Replica& replica : model.replicas) {
     if (replica.state == Replica::State::kReady) context = std::min(context, replica.context);
   }

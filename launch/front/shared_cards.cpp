@@ -36,27 +36,42 @@ uint64_t bytes_of_cards(const FrontHost& host, const HostedModel& model) {
   return bytes;
 }
 
-bool fits_its_cards(const FrontHost& host, const std::deque<HostedModel>& models, const HostedModel& model) {
+uint64_t room_on_cards(const FrontHost& host, const std::deque<HostedModel>& models,
+                       const HostedModel& model) {
   uint64_t beside = 0;
   for (const HostedModel& other : models) {
     if (contends_with(model, other) && !gives_way(other, model))
       beside = std::max(beside, whole_bytes_of(other));
   }
-  return whole_bytes_of(model) + beside <= bytes_of_cards(host, model);
+  const uint64_t bytes = bytes_of_cards(host, model);
+  return bytes - std::min(bytes, beside);
 }
 
 std::vector<const HostedModel*> in_the_way_on_cards(const FrontHost& host,
                                                     const std::deque<HostedModel>& models,
                                                     const HostedModel& model) {
   std::vector<const HostedModel*> others;
-  uint64_t bytes = whole_bytes_of(model);
+  uint64_t staying = 0;
   for (const HostedModel& other : models) {
     if (!other.holds_memory() || !other.was_dealt_cards || !contends_with(model, other)) continue;
-    bytes += whole_bytes_of(other);
-    if (gives_way(other, model)) others.push_back(&other);
+    if (gives_way(other, model))
+      others.push_back(&other);
+    else
+      staying += whole_bytes_of(other);
   }
-  if (bytes <= bytes_of_cards(host, model)) others.clear();
-  return others;
+  const uint64_t room = bytes_of_cards(host, model);
+  uint64_t taken = staying + whole_bytes_of(model);
+  // Beside a far larger model it would not fit, whoever else went.
+  if (staying != 0 && taken > room) return {};
+  std::ranges::stable_sort(others, std::greater(), &HostedModel::worth);
+  std::vector<const HostedModel*> leaving;
+  for (const HostedModel* other : others) {
+    if (taken + whole_bytes_of(*other) <= room)
+      taken += whole_bytes_of(*other);
+    else
+      leaving.push_back(other);
+  }
+  return leaving;
 }
 
 }  // namespace numoe::launch

@@ -12,10 +12,11 @@ namespace numoe::launch {
 /// What its replicas may take of their cards, together.
 uint64_t bytes_of_cards(const FrontHost& host, const HostedModel& model);
 
-/// With its whole context, and beside any one model that would not give way to it.
-bool fits_its_cards(const FrontHost& host, const std::deque<HostedModel>& models, const HostedModel& model);
+/// What is left of that beside the largest model that would not give way to it.
+uint64_t room_on_cards(const FrontHost& host, const std::deque<HostedModel>& models,
+                       const HostedModel& model);
 
-/// The loaded models of which one must give way before it loads.
+/// The loaded models that must give way before it loads.
 std::vector<const HostedModel*> in_the_way_on_cards(const FrontHost& host,
                                                     const std::deque<HostedModel>& models,
                                                     const HostedModel& model);

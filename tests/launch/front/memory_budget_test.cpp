@@ -29,7 +29,7 @@ struct PaperFront {
                    std::vector<unsigned> nodes = {0}) {
     HostedModel& model = models.emplace_back(CatalogEntry());
     const uint64_t weights = weight_mebibytes * kMiB;
-    model.demand = {"", "file", 1, 10, 1, weights, weights, 131072, cache_mebibytes * kMiB};
+    model.demand = {"", "file", 1, 10, 1, weights, weights, weights / 4, 131072, cache_mebibytes * kMiB};
     model.nodes = std::move(nodes);
     model.replicas.emplace_back();
     update_footprints(host, models);
@@ -111,12 +111,12 @@ TEST(Budget, ModelsThatFitTogetherEndUpLoadedTogether) {
     add_models_that_fit(front, random, static_cast<double>(limit));
     for (size_t round = 0; round < front.models.size(); ++round) front.use_each();
     ASSERT_EQ(front.use_each(), 0);
-    // A child on both nodes can shift its weights to the one with room.
-    std::array<uint64_t, 3> taken{};
-    for (const HostedModel& model : front.models)
-      taken[model.nodes.size() == 1 ? model.nodes[0] : 2] += model.allowance.bytes;
+    std::array<uint64_t, 2> taken{};
+    for (const HostedModel& model : front.models) {
+      for (const unsigned node : model.nodes) taken[node] += model.allowance.bytes / model.nodes.size();
+    }
     ASSERT_LE(std::max(taken[0], taken[1]), 100 * kMiB);
-    ASSERT_LE(taken[0] + taken[1] + taken[2], limit * kMiB);
+    ASSERT_LE(taken[0] + taken[1], limit * kMiB);
   }
 }
 
@@ -240,6 +240,31 @@ TEST(Budget, UnloadsNoLargeModelToGiveItsCardToASmallOne) {
   front.use(front.models[0]);
   EXPECT_THAT(front.in_the_way(front.models[1]), IsEmpty());
   EXPECT_THAT(front.in_the_way(front.models[2]), ElementsAre(&front.models.front()));
+}
+
+TEST(Budget, UnloadsNoModelFromACardInVain) {
+  PaperFront front(with_free(256, 0, 256));
+  for (const uint64_t mebibytes : {2U, 40U, 40U, 100U, 2U}) front.deal_card(front.add(mebibytes), 1);
+  front.use(front.models[0]);
+  front.use(front.models[1]);
+  EXPECT_THAT(front.in_the_way(front.models[2]), ElementsAre(&front.models[1]));
+  // The largest fills the card, so the small ones gain nothing by taking turns.
+  front.use(front.models[3]);
+  front.use(front.models[0]);
+  EXPECT_THAT(front.in_the_way(front.models[4]), IsEmpty());
+}
+
+TEST(Budget, ChargesTheHostForACacheThatACardHasNoRoomFor) {
+  PaperFront front(with_free(256, 0, 256));
+  HostedModel& large = front.add(60);
+  HostedModel& small = front.add(4);
+  for (HostedModel& model : front.models) front.deal_card(model, 0);
+  // A quarter of the first one's weights and of its cache need 17 MiB of the card's 16.
+  EXPECT_EQ(large.footprint.token_bytes, 64);
+  EXPECT_EQ(front.budget.allowance(large).context, 32768);
+  EXPECT_FALSE(front.budget.allowance(large).shortens_context);
+  EXPECT_EQ(small.footprint.token_bytes, 64);
+  EXPECT_EQ(front.budget.allowance(small).context, 131072);
 }
 
 TEST(Budget, ChargesTheHostNothingThatLiesOnACard) {

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from support import fronts, numoe, processes
+from support.chat_models import chatting
 from support.server import events_of, serving, started, wait_for
 from support.topologies import Node, write_topology
 
@@ -94,6 +95,18 @@ def test_a_model_that_cannot_fit_is_refused_and_unloads_none(models, tmp_path):
         message = front.error(500, "/completion", {"model": "huge", "prompt": "a"})["message"]
         assert "only 2.00 GiB free" in message and "lower ctx-size, lower replicas" in message
         assert fronts.states(front) == {"small": "loaded", "huge": "unloaded"}
+
+
+@pytest.mark.parametrize("options", [("--replicas", 2), ("--cache-ram", 2048)])
+def test_a_shortened_context_is_told(tmp_path, options):
+    host = {"HWLOC_XMLFILE": str(write_topology(tmp_path / "host.xml", [[Node(0, 2, 2)]]))}
+    model = chatting("qwen3moe")
+    model.keys["*.context_length"] = 2**22
+    model.write(tmp_path / "long.gguf")
+    with started("--models-dir", tmp_path, *options, environment=host) as front:
+        context = front.json("/props?model=long")["default_generation_settings"]["n_ctx"]
+        assert front.json("/v1/models/long")["max_model_len"] == context < 2**22
+        front.logged(rf"warning: \[long\] the context is {context} tokens")
 
 
 def test_no_model_is_unloaded_in_mid_answer(models):
