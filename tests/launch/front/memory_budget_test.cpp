@@ -246,7 +246,7 @@ TEST(Budget, UnloadsNoModelFromACardInVain) {
   PaperFront front(with_free(256, 0, 256));
   for (const uint64_t mebibytes : {2U, 40U, 40U, 100U, 2U}) front.deal_card(front.add(mebibytes), 1);
   front.use(front.models[0]);
-  front.use(front.models[1]);
+  EXPECT_EQ(front.use(front.models[1]), 0);
   EXPECT_THAT(front.in_the_way(front.models[2]), ElementsAre(&front.models[1]));
   // The largest fills the card, so the small ones gain nothing by taking turns.
   front.use(front.models[3]);
