@@ -225,8 +225,10 @@ bool Scheduler::try_to_start(Entries::iterator entry) {
   if (!slot) return false;
   entry->outcome.slot = *slot;
   if (!std::exchange(entry->has_begun, true)) {
-    entry->clock = clock;
-    status_.queue.add(entry->latest.seconds() - clock.seconds());
+    // Restoring from the prompt cache is time for the prompt.
+    const double restoring_seconds = clock.seconds();
+    entry->queue_seconds = std::exchange(entry->clock, clock).seconds() - restoring_seconds;
+    status_.queue.add(entry->queue_seconds);
     entry->outcome.prompt_tokens = task.prompt.size();
     entry->outcome.cached_tokens = slots_.length(*slot);
     status_.totals.cached_tokens += slots_.length(*slot);
@@ -361,8 +363,9 @@ void Scheduler::take_rows(Entry& entry, backend::Rows logits) {
     entry.job->fail(std::current_exception());
     return retire(entry);
   }
-  if (for_sampling != 0)
-    samplings_.push_back({&entry, logits.slice({logits.count - for_sampling, logits.count})});
+  if (for_sampling == 0) return;
+  const Range last_rows{logits.count - for_sampling, logits.count};
+  samplings_.push_back({&entry, logits.slice(last_rows), entry.generator.written()});
 }
 
 void Scheduler::report_progress(Entry& entry) {
@@ -402,7 +405,6 @@ bool Scheduler::begin_token(Sampling& sampling) {
   Entry& entry = *sampling.entry;
   Generator& generator = entry.generator;
   const std::span<float> logits = sampling.logits[sampling.rows_taken++];
-  if (generator.written() == 0) entry.outcome.prompt_seconds = std::exchange(entry.clock, {}).seconds();
   try {
     as_own_fault([&] { require_finite(logits, generator.tokens().size() - 1, load_); });
     entry.job->take_logits(generator.tokens().size() - 1, logits);
@@ -430,14 +432,19 @@ bool Scheduler::end_token(Sampling& sampling) {
          speculator_.drafted(entry.outcome.slot)[sampling.rows_taken - 1] == entry.generator.tokens().back();
 }
 
-// The tokens of a draft share the time of their step.
+// One reading serves the answer's timings and the histograms, so that they agree.
 void Scheduler::note_times(const Sampling& sampling) {
-  const double seconds = std::exchange(sampling.entry->latest, {}).seconds();
-  const size_t written = sampling.entry->generator.written();
-  if (written > sampling.rows_taken)
-    status_.token.add(seconds / static_cast<double>(sampling.rows_taken), sampling.rows_taken);
-  else if (written != 0)
-    status_.first_token.add(seconds);
+  Entry& entry = *sampling.entry;
+  const double seconds = std::exchange(entry.clock, {}).seconds();
+  const size_t tokens = entry.generator.written() - sampling.written_before;
+  if (sampling.written_before == 0) {
+    entry.outcome.prompt_seconds = seconds;
+    if (tokens != 0) status_.first_token.add(entry.queue_seconds + seconds);
+  } else if (tokens != 0) {
+    entry.outcome.generation_seconds += seconds;
+    // The tokens of a draft share the time of their step.
+    status_.token.add(seconds / static_cast<double>(tokens), tokens);
+  }
 }
 
 void Scheduler::settle_draft(const Sampling& sampling) {
@@ -466,7 +473,6 @@ Outcome Scheduler::outcome_of(const Entry& entry, Ending otherwise) {
   outcome.ending = entry.generator.ending().value_or(otherwise);
   outcome.stop_text = entry.generator.stop_text();
   outcome.generated_tokens = entry.generator.written();
-  outcome.generation_seconds = entry.clock.seconds();
   return outcome;
 }
 

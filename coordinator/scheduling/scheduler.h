@@ -61,8 +61,8 @@ class Scheduler {
     Outcome outcome = {};
     bool has_begun = false;
     bool was_passed_over = false;  ///< By shorter prompts, in the last step.
-    Stopwatch clock = {};          ///< Of the prompt, and then of the answer.
-    Stopwatch latest = {};         ///< Since its arrival, and then since its last step with tokens.
+    Stopwatch clock = {};          ///< Since its arrival, then its start, and then its latest token.
+    double queue_seconds = 0;
     Progress logged = {};
   };
   using Entries = std::list<Entry>;
@@ -71,6 +71,7 @@ class Scheduler {
   struct Sampling {
     Entry* entry;
     backend::Rows logits;
+    size_t written_before;
     size_t rows_taken = 0;
     bool goes_on = true;  ///< The answer, after those.
     // Of its latest token.

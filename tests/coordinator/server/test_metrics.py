@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 import subprocess
+import time
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
@@ -21,14 +22,17 @@ DASHBOARD = json.loads((Path(__file__).parents[3] / "packaging/dashboard.json").
 
 def test_histograms_agree_with_the_answers_timings(model_file):
     with serving(model_file("glm4moe"), "--spec-type", "none") as server:
+        start = time.monotonic()
         timings = [server.complete(prompt, n_predict=30)["timings"] for prompt in ("Tide", "Ferry " * 50)]
+        elapsed = time.monotonic() - start
         figures = server.figures()
     counts = [figures[(f"numoe_{name}_seconds_count",)] for name in ("queue", "first_token", "token")]
     assert counts == [2, 2, 58] and figures[("numoe_token_seconds_bucket", "+Inf")] == 58
     decode = sum(own["predicted_ms"] for own in timings) / 1000
-    assert figures[("numoe_token_seconds_sum",)] == pytest.approx(decode, rel=0.05)
+    assert figures[("numoe_token_seconds_sum",)] == pytest.approx(decode)
     waited = figures[("numoe_first_token_seconds_sum",)] - figures[("numoe_queue_seconds_sum",)]
-    assert waited == pytest.approx(sum(own["prompt_ms"] for own in timings) / 1000, rel=0.05)
+    assert waited == pytest.approx(sum(own["prompt_ms"] for own in timings) / 1000)
+    assert min(waited, decode) > 0 and figures[("numoe_first_token_seconds_sum",)] + decode < elapsed
 
 
 def test_the_use_of_experts_comes_on_request(model_file):
