@@ -65,7 +65,7 @@ Fleet::Lease::~Lease() {
 }
 
 void Fleet::Lease::note_loss() const {
-  if (!coordinator::Upstream(socket_name, model_.entry.peer_timeout).is_connected())
+  if (coordinator::has_child_died(socket_name, model_.entry.peer_timeout))
     fleet_.end_silent_child(model_.replicas[index], socket_name);
 }
 

@@ -74,4 +74,14 @@ std::optional<std::string> fetch_from_child(const std::string& socket_name, cons
   return std::move(child.body());
 }
 
+bool has_child_died(const std::string& socket_name, double seconds) {
+  Upstream child(socket_name, seconds);
+  if (!child.is_connected()) return true;
+  // A busy child may have sent its refusal and hung up already.
+  static_cast<void>(child.send("GET", "/health", Owner::kEveryone, ""));
+  auto progress = Upstream::Progress::kMore;
+  while (progress == Upstream::Progress::kMore) progress = child.receive(seconds);
+  return progress == Upstream::Progress::kLost;
+}
+
 }  // namespace numoe::coordinator

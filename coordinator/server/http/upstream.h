@@ -47,4 +47,7 @@ class Upstream {
 std::optional<std::string> fetch_from_child(const std::string& socket_name, const std::string& target,
                                             double seconds);
 
+/// Whether a child hangs up without any reply. One that is dying may take connections for a moment more.
+[[nodiscard]] bool has_child_died(const std::string& socket_name, double seconds);
+
 }  // namespace numoe::coordinator
