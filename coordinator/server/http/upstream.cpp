@@ -54,6 +54,14 @@ Upstream::Progress Upstream::receive(double seconds, int client) {
   return parser_->is_done() ? Progress::kDone : Progress::kMore;
 }
 
+Upstream::Progress Upstream::get(const std::string& target, double seconds) {
+  // Sending may fail because a busy child has refused already, and that is a reply too.
+  static_cast<void>(send("GET", target, Owner::kEveryone, ""));
+  auto progress = is_connected_ ? Progress::kMore : Progress::kLost;
+  while (progress == Progress::kMore) progress = receive(seconds);
+  return progress;
+}
+
 bool Upstream::has_head() const { return parser_->is_header_done(); }
 
 HttpStatus Upstream::status() const { return static_cast<HttpStatus>(parser_->get().result_int()); }
@@ -67,21 +75,12 @@ std::string& Upstream::body() { return parser_->get().body(); }
 std::optional<std::string> fetch_from_child(const std::string& socket_name, const std::string& target,
                                             double seconds) {
   Upstream child(socket_name, seconds);
-  auto progress =
-      child.send("GET", target, Owner::kEveryone, "") ? Upstream::Progress::kMore : Upstream::Progress::kLost;
-  while (progress == Upstream::Progress::kMore) progress = child.receive(seconds);
-  if (progress != Upstream::Progress::kDone || child.status() != kOk) return std::nullopt;
+  if (child.get(target, seconds) != Upstream::Progress::kDone || child.status() != kOk) return std::nullopt;
   return std::move(child.body());
 }
 
 bool has_child_died(const std::string& socket_name, double seconds) {
-  Upstream child(socket_name, seconds);
-  if (!child.is_connected()) return true;
-  // A busy child may have sent its refusal and hung up already.
-  static_cast<void>(child.send("GET", "/health", Owner::kEveryone, ""));
-  auto progress = Upstream::Progress::kMore;
-  while (progress == Upstream::Progress::kMore) progress = child.receive(seconds);
-  return progress == Upstream::Progress::kLost;
+  return Upstream(socket_name, seconds).get("/health", seconds) == Upstream::Progress::kLost;
 }
 
 }  // namespace numoe::coordinator

@@ -19,12 +19,13 @@ class Upstream {
   Upstream& operator=(const Upstream&) = delete;
   ~Upstream();
 
-  [[nodiscard]] bool is_connected() const { return is_connected_; }
   /// False if there is no such child.
   [[nodiscard]] bool send(const std::string& method, const std::string& target, Owner owner,
                           std::string_view body) const;
   /// Throws ClientGone if the `client`'s socket hangs up meanwhile.
   Progress receive(double seconds, int client = -1);
+  /// Sends a GET, and receives until the reply is whole, the child is lost, or it is silent for `seconds`.
+  Progress get(const std::string& target, double seconds);
 
   // Once the head has come.
   [[nodiscard]] bool has_head() const;
